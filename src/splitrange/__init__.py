@@ -1,0 +1,1 @@
+"""The science of splitrange: data, models, training, attacks, defences, encryption and scores."""

@@ -1,0 +1,58 @@
+"""Where, and in what precision, one party computes."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Self, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+ModuleT = TypeVar("ModuleT", bound=nn.Module)
+
+
+@dataclass(frozen=True)
+class Compute:
+    device: torch.device
+    precision: str
+
+    @classmethod
+    def choose(cls, device: str, precision: str) -> Self:
+        """Settles `auto` by asking this machine's hardware."""
+        if device == "auto":
+            device = "cuda" if torch.cuda.is_available() else "cpu"
+        chosen = torch.device(device)
+        if chosen.type == "cuda":
+            # cuDNN would otherwise pick kernels by timing them, and a seed would not repeat.
+            torch.backends.cudnn.benchmark, torch.backends.cudnn.deterministic = False, True
+        if precision == "auto":
+            precision = "bfloat16" if _has_native_bfloat16(chosen) else "float32"
+        return cls(chosen, precision)
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bfloat16")
+
+    def place(self, module: ModuleT) -> ModuleT:
+        return module.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload, no-any-return]
+
+    def move(self, tensor: Tensor) -> Tensor:
+        layout = torch.channels_last if tensor.dim() == 4 else torch.preserve_format
+        return tensor.to(self.device, memory_format=layout)
+
+    @contextmanager
+    def seeded(self, seed: int) -> Iterator[None]:
+        """Seeds the draws that take no generator (initial weights, dropout), then restores torch's own state."""
+        on_gpu = self.device.type == "cuda"
+        with torch.random.fork_rng([self.device] if on_gpu else []):
+            torch.default_generator.manual_seed(seed)
+            if on_gpu:
+                torch.cuda.manual_seed_all(seed)
+            yield
+
+
+def _has_native_bfloat16(device: torch.device) -> bool:
+    # Emulated bfloat16 is several times slower than float32.
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    capabilities = torch.cpu.get_capabilities()
+    return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))

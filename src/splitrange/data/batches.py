@@ -1,0 +1,76 @@
+"""Turning a shard into an endless stream of augmented, standardised batches."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import affine_grid, grid_sample
+
+from splitrange.compute import Compute
+from splitrange.data.dataset import Images, PixelStatistics
+from splitrange.settings.section import Section
+
+
+class Batch(NamedTuple):
+    """Standardised `images` of (count, channels, size, size), and `labels` of (count,)."""
+
+    images: Tensor
+    labels: Tensor
+
+
+class Augmentation(Section):
+    crop: int = 0
+    flip: bool = False
+    rotate: float = 0
+
+    def apply(self, images: Tensor, random: np.random.Generator) -> Tensor:
+        """Shifts, mirrors and rotates each image differently in one pass; what comes into view is black."""
+        if not (self.crop or self.flip or self.rotate):
+            return images
+        count, size = len(images), images.shape[-1]
+        shift = random.integers(-self.crop, self.crop, (2, count), endpoint=True) * 2 / size
+        mirror = random.choice([-1, 1] if self.flip else [1], count)
+        angle = np.radians(random.uniform(-self.rotate, self.rotate, count))
+        cos, sin = np.cos(angle), np.sin(angle)
+        maps = np.array([[mirror * cos, -mirror * sin, shift[0]], [sin, cos, shift[1]]]).transpose(2, 0, 1)
+        grid = affine_grid(torch.from_numpy(maps).to(images), list(images.shape), align_corners=False)
+        return grid_sample(images, grid, mode="nearest", align_corners=False)
+
+
+class Standardiser:
+    """Converts between pixels of 0 to 255 and the model's inputs, both (count, channels, size, size)."""
+
+    def __init__(self, statistics: PixelStatistics, device: torch.device) -> None:
+        self._mean = 255 * torch.tensor(statistics.mean, device=device).view(-1, 1, 1)
+        self._deviation = 255 * torch.tensor(statistics.deviation, device=device).view(-1, 1, 1)
+
+    def to_inputs(self, pixels: Tensor) -> Tensor:
+        return (pixels - self._mean) / self._deviation
+
+    def to_pixels(self, inputs: Tensor) -> Tensor:
+        return (inputs * self._deviation + self._mean).round().clamp(0, 255).to(torch.uint8)
+
+
+class BatchStream:
+    """Goes through a shard in a new order each time, carrying on across the end so that every batch is full."""
+
+    def __init__(
+        self, shard: Images, statistics: PixelStatistics, augmentation: Augmentation, compute: Compute, seed: int
+    ) -> None:
+        self._pixels = torch.from_numpy(shard.pixels).to(compute.device)
+        self._labels = torch.from_numpy(shard.labels).to(compute.device)
+        self._standardiser = Standardiser(statistics, compute.device)
+        self._augmentation = augmentation
+        self._compute = compute
+        self._random = np.random.default_rng(seed)
+        self._upcoming = np.empty(0, np.int64)
+
+    def draw(self, count: int) -> Batch:
+        while len(self._upcoming) < count:
+            self._upcoming = np.concatenate([self._upcoming, self._random.permutation(len(self._labels))])
+        chosen, self._upcoming = torch.from_numpy(self._upcoming[:count]), self._upcoming[count:]
+        # Sampling positions need float32: bfloat16 would move pixels.
+        with torch.autocast(self._compute.device.type, enabled=False):
+            pixels = self._augmentation.apply(self._pixels[chosen].permute(0, 3, 1, 2).float(), self._random)
+        return Batch(self._compute.move(self._standardiser.to_inputs(pixels)), self._labels[chosen])

@@ -1,0 +1,1 @@
+"""Attacks that steal the server half from inside a client."""

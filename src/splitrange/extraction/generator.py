@@ -1,0 +1,61 @@
+"""EMGAN's class-conditional generator."""
+
+import math
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import conv_transpose2d, pad
+
+from splitrange.models.spec import ModelSpec
+
+_LARGEST_FIRST_MAP = 8
+
+
+class UpsampleConv(nn.Conv2d):
+    """Nearest-neighbour doubling, then a 3×3 convolution, at 4/9 of the multiplications.
+
+    Doubling makes neighbouring taps read the same pixel, so they can be added first. That leaves a 4×4
+    transposed convolution of stride 2. The parameters stay the 3×3 ones, so training is unchanged too.
+    """
+
+    def __init__(self, before: int, after: int) -> None:
+        super().__init__(before, after, 3, padding=1)
+
+    def forward(self, input: Tensor) -> Tensor:
+        taps = pad(self.weight.flip(2, 3), (1, 1, 1, 1))
+        taps = taps[:, :, 1:] + taps[:, :, :-1]
+        taps = taps[..., 1:] + taps[..., :-1]
+        return conv_transpose2d(input, taps.transpose(0, 1), self.bias, stride=2, padding=1)
+
+
+class Generator(nn.Module):
+    """Maps noise (count, inputs) and labels (count,) to standardised images (count, channels, size, size)."""
+
+    def __init__(self, spec: ModelSpec, width: int, inputs: int) -> None:
+        super().__init__()
+        # Two doublings as in the paper; images over 32 pixels get more, so the linear layer does not grow.
+        doublings = max(2, math.ceil(math.log2(spec.size / _LARGEST_FIRST_MAP)))
+        side = math.ceil(spec.size / 2**doublings)
+        widths = [width, *(max(1, width >> stage) for stage in range(doublings))]
+        self.inputs = inputs
+        self._size = spec.size
+        self._first_map = (side, side, width)
+        self.embedding = nn.Embedding(spec.classes, inputs)
+        self.project = nn.Linear(2 * inputs, math.prod(self._first_map))
+        layers: list[nn.Module] = [_batch_norm(width)]
+        for before, after in pairwise(widths):
+            layers += [UpsampleConv(before, after), _batch_norm(after), nn.LeakyReLU(0.2, inplace=True)]
+        layers += [nn.Conv2d(widths[-1], spec.channels, 3, padding=1), nn.Tanh()]
+        self.body = nn.Sequential(*layers, _batch_norm(spec.channels, affine=False))
+
+    def forward(self, noise: Tensor, labels: Tensor) -> Tensor:
+        projected = self.project(torch.cat([noise, self.embedding(labels)], 1))
+        # Read as (height, width, channels), the projection is channels-last without a copy.
+        images: Tensor = self.body(projected.view(-1, *self._first_map).permute(0, 3, 1, 2))
+        return images[..., : self._size, : self._size]
+
+
+def _batch_norm(channels: int, affine: bool = True) -> nn.BatchNorm2d:
+    # A generator only ever runs on whole batches, so running statistics would never be read.
+    return nn.BatchNorm2d(channels, affine=affine, track_running_stats=False)

@@ -1,0 +1,56 @@
+"""MultiGAN: a pool of generators that take turns."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from splitrange.extraction.attack import PREVIEW_ROWS, AttackerKnowledge
+from splitrange.extraction.generator import Generator
+from splitrange.seeds import derive_seed, random_stream
+from splitrange.settings.options import EmganOptions
+from splitrange.training.optimiser import step_and_clear
+
+_PREVIEW_BATCH = 64
+
+
+class GeneratorPool:
+    def __init__(self, options: EmganOptions, knowledge: AttackerKnowledge) -> None:
+        self._knowledge = knowledge
+        self._random = random_stream(knowledge.seed, "noise")
+        with knowledge.compute.seeded(derive_seed(knowledge.seed, "generators")):
+            self._generators = [
+                knowledge.compute.place(Generator(knowledge.spec, options.generator_width, options.generator_inputs))
+                for _ in range(options.generators)
+            ]
+        self._optimisers = [
+            torch.optim.Adam(generator.parameters(), options.generator_lr, betas=(0.5, 0.999), fused=True)
+            for generator in self._generators
+        ]
+        self._turn = -1
+
+    def random_labels(self, count: int) -> Tensor:
+        labels = self._random.integers(self._knowledge.spec.classes, size=count)
+        return self._knowledge.compute.move(torch.from_numpy(labels))
+
+    def generate(self, labels: Tensor) -> Tensor:
+        """One image a label, from the generator whose turn it is."""
+        self._turn = (self._turn + 1) % len(self._generators)
+        return self._run(self._generators[self._turn], labels, self._random)
+
+    def step(self) -> None:
+        """Updates the generator that made the last images, from the gradient that has reached it."""
+        step_and_clear(self._optimisers[self._turn])
+
+    @torch.no_grad()
+    def preview(self, classes: int) -> Tensor:
+        """A row a generator. It draws its own noise, so looking changes nothing."""
+        random = random_stream(self._knowledge.seed, "preview")
+        # Batch norm needs a batch like those of training: full, and of all classes.
+        labels = self._knowledge.compute.move(torch.arange(_PREVIEW_BATCH) % self._knowledge.spec.classes)
+        generators = [self._generators[row % len(self._generators)] for row in range(PREVIEW_ROWS)]
+        return torch.stack([self._run(generator, labels, random)[:classes] for generator in generators])
+
+    def _run(self, generator: Generator, labels: Tensor, random: np.random.Generator) -> Tensor:
+        noise = torch.from_numpy(random.standard_normal((len(labels), generator.inputs), np.float32))
+        images: Tensor = generator(self._knowledge.compute.move(noise), labels)
+        return images.float()

@@ -1,0 +1,1 @@
+"""Models, and cutting them into a client half and a server half."""

@@ -1,0 +1,140 @@
+"""Checks of settings against each other, this machine and the data, and the counts that `auto` comes to."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from splitrange.catalogue import MODELS, installed_backends
+from splitrange.data.dataset import Dataset
+from splitrange.settings.schema import Settings
+
+MIN_SIZE, MAX_SIZE = 8, 256
+MAX_STEPS = 1_000_000
+
+
+class Conflict(NamedTuple):
+    """`keys` are those that the message rests on."""
+
+    keys: tuple[str, ...]
+    message: str
+
+
+class Counts(NamedTuple):
+    train_samples: int
+    test_samples: int
+    size: int
+    clients: int
+    per_round: int
+    samples_each: int
+    steps: int
+
+
+def count_out(settings: Settings, data: Dataset) -> Counts:
+    train_samples = settings.data.train_samples or len(data.train)
+    each = settings.clients.samples or (train_samples - settings.attack.samples) // settings.clients.count
+    return Counts(
+        train_samples=train_samples,
+        test_samples=settings.data.test_samples or len(data.test),
+        size=settings.data.size or max(data.train.pixels.shape[1:3]),
+        clients=_all_clients(settings),
+        per_round=settings.clients.per_round or _all_clients(settings),
+        samples_each=each,
+        steps=settings.train.steps_per_round or math.ceil(each / settings.train.batch_size),
+    )
+
+
+def check_settings(settings: Settings) -> Iterator[Conflict]:
+    model, layers = settings.model, MODELS[settings.model.name].layers
+    if model.cut >= layers:
+        yield Conflict(
+            ("model.name",), f"model.cut = {model.cut}, but {model.name} has {layers} layers; choose 1 to {layers - 1}"
+        )
+    if (steps := settings.train.steps_per_round or 0) > MAX_STEPS:
+        yield Conflict((), f"train.steps_per_round = {steps}; choose at most {MAX_STEPS:,}")
+    yield from _check_roster(settings)
+    if settings.attack.name != "none":
+        yield from _check_attack(settings)
+    yield from _check_machine(settings)
+
+
+def _all_clients(settings: Settings) -> int:
+    return settings.clients.count + (settings.attack.name != "none")
+
+
+def _check_roster(settings: Settings) -> Iterator[Conflict]:
+    clients, everyone = settings.clients, _all_clients(settings)
+    keys = ("clients.count", "attack.name")
+    if clients.per_round and clients.per_round > everyone:
+        yield Conflict(
+            keys,
+            f"clients.per_round = {clients.per_round}, but there are {everyone} clients, any attacker included; "
+            "lower it, or raise clients.count",
+        )
+    elif clients.per_round and clients.per_round < clients.minimum:
+        yield Conflict(
+            ("clients.minimum",),
+            f"clients.per_round = {clients.per_round} is below clients.minimum = {clients.minimum}, "
+            "so no sum could be opened; raise it, or lower clients.minimum",
+        )
+    at_first = everyone if settings.attack.start_round == 1 else clients.count
+    if at_first < clients.minimum:
+        yield Conflict(
+            (*keys, "clients.minimum", "attack.start_round"),
+            f"clients.count = {clients.count} gives round 1 only {at_first} of the clients.minimum = "
+            f"{clients.minimum} updates that a sum needs; raise it, or lower clients.minimum",
+        )
+
+
+def _check_attack(settings: Settings) -> Iterator[Conflict]:
+    attack = settings.attack
+    if attack.start_round > settings.rounds:
+        yield Conflict(
+            ("rounds", "attack.name"),
+            f"attack.start_round = {attack.start_round}, but rounds = {settings.rounds}, so the attacker would "
+            f"never join; choose 1 to {settings.rounds}, or set attack.name = none",
+        )
+    if not attack.generators and not attack.samples:
+        yield Conflict(
+            ("attack.samples", "attack.name"),
+            "attack.generators = 0 and attack.samples = 0 leave the attacker nothing to send; raise one of them",
+        )
+
+
+def _check_machine(settings: Settings) -> Iterator[Conflict]:
+    backend, device = settings.encryption.backend, settings.train.device
+    if settings.encryption.fraction and backend not in ("auto", *installed_backends()):
+        yield Conflict(
+            (), f"encryption.backend = {backend}, which is not installed; choose auto, or install it with scripts/setup"
+        )
+    if device.startswith("cuda"):
+        import torch  # slow to import, and only this check needs it
+
+        if int(device.partition(":")[2] or 0) >= (gpus := torch.cuda.device_count()):
+            yield Conflict((), f"train.device = {device}, but this machine has {gpus} CUDA devices; choose auto or cpu")
+
+
+def check_data(settings: Settings, data: Dataset) -> Iterator[Conflict]:
+    counts = count_out(settings, data)
+    for key, wanted, there in (
+        ("data.train_samples", counts.train_samples, len(data.train)),
+        ("data.test_samples", counts.test_samples, len(data.test)),
+    ):
+        if wanted > there:
+            yield Conflict((), f"{key} = {wanted}, but {settings.data.source} has {there}; choose 1 to {there}")
+    clients, attackers = settings.clients.count, settings.attack.samples
+    available, each = min(counts.train_samples, len(data.train)), settings.clients.samples or 1
+    if clients * each + attackers > available:
+        asked = f"clients.samples = {each}" if settings.clients.samples else "at least 1 image"
+        yield Conflict(
+            ("clients.count",),
+            f"clients.count = {clients} with {asked} each, and attack.samples = {attackers}, need "
+            f"{clients * each + attackers} training images, but there are {available}; lower one of them",
+        )
+    if not MIN_SIZE <= counts.size <= MAX_SIZE:
+        yield Conflict(("data.size",), f"data.size comes to {counts.size}; set it to {MIN_SIZE} to {MAX_SIZE}")
+    elif settings.data.crop > counts.size // 2:
+        yield Conflict(
+            ("data.size",),
+            f"data.crop = {settings.data.crop} would shift most of a {counts.size}-pixel image out of view; "
+            f"choose 0 to {counts.size // 2}",
+        )

@@ -1,0 +1,107 @@
+"""From a TOML file and `--set` assignments to settings, with every mistake collected on the way."""
+
+import difflib
+import tomllib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pydantic import ValidationError
+from pydantic.fields import FieldInfo
+
+from splitrange.errors import InputError
+from splitrange.settings.schema import Settings
+from splitrange.settings.section import Section
+
+MAX_FILE_BYTES = 2**20
+
+Values = dict[str, Any]
+
+
+class Problem(NamedTuple):
+    key: str
+    message: str
+
+
+def every_key(section: type[Section] = Settings, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
+    """Each dotted key. A section's own keys come before the options that it inherits."""
+    own = vars(section).get("__annotations__", {})
+    for name, field in sorted(section.model_fields.items(), key=lambda item: item[0] not in own):
+        if isinstance(field.default, Section):
+            yield from every_key(type(field.default), f"{prefix}{name}.")
+        else:
+            yield prefix + name, field
+
+
+def flatten(table: Values, prefix: str = "") -> Values:
+    flat: Values = {}
+    for name, value in table.items():
+        flat |= flatten(value, f"{prefix}{name}.") if isinstance(value, dict) else {prefix + name: value}
+    return flat
+
+
+def read_file(path: Path) -> Values:
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise InputError(f"{path} is over 1 MiB, so it is no settings file; data is named by data.source")
+        return flatten(tomllib.loads(path.read_text("utf-8-sig")))
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text; give a TOML file, saved as UTF-8") from error
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}") from error
+
+
+def read_assignments(assignments: Sequence[str]) -> tuple[Values, list[Problem]]:
+    """A value is TOML if it reads as TOML, and text otherwise, so that names and paths need no quotes."""
+    values: Values = {}
+    problems = []
+    for assignment in assignments:
+        key, equals, text = (part.strip() for part in assignment.partition("="))
+        if not (key and equals):
+            problems.append(Problem(key, f"--set {assignment}: write it as KEY=VALUE, such as --set rounds=5"))
+            continue
+        try:
+            values |= flatten({key: tomllib.loads(f"value = {text}")["value"]})
+        except tomllib.TOMLDecodeError:
+            values[key] = text
+    return values, problems
+
+
+def validate(values: Values) -> tuple[Settings, list[Problem]]:
+    """A key with a problem falls back to its default, so that the caller can go on to check the others."""
+    known = [key for key, _ in every_key()]
+    problems = [Problem(key, _unknown_key(key, known)) for key in values if key not in known]
+    accepted = {key: value for key, value in values.items() if key in known}
+    try:
+        return _build(accepted), problems
+    except ValidationError as invalid:
+        for error in invalid.errors():
+            path = [str(part) for part in error["loc"]]
+            key = path[0] if path[0] in known else ".".join(path[:2])
+            if key in accepted:
+                reason = error["msg"].removeprefix("Value error, ").replace("Input should be", "it must be")
+                reason = reason.replace("a valid tuple", "a list, such as [0.6, 0.8]")
+                problems.append(Problem(key, f"{key} = {accepted.pop(key)!r}: {reason}"))
+    return _build(accepted), problems
+
+
+def with_values(settings: Settings, values: Values) -> Settings:
+    return _build(flatten(settings.model_dump()) | values)
+
+
+def _build(values: Values) -> Settings:
+    nested: Values = {}
+    for key, value in values.items():
+        section, _, name = key.rpartition(".")
+        (nested.setdefault(section, {}) if section else nested)[name] = value
+    return Settings.model_validate(nested)
+
+
+def _unknown_key(key: str, known: list[str]) -> str:
+    inside = [other for other in known if other.startswith(f"{key}.")]
+    elsewhere = [other for other in known if other.rpartition(".")[2] == key.rpartition(".")[2]]
+    if guesses := inside[:1] or elsewhere or difflib.get_close_matches(key.lower(), known, n=1, cutoff=0.7):
+        return f"{key} is not a setting; did you mean {' or '.join(guesses)}?"
+    return f"{key} is not a setting; `splitrange presets demo` lists them all"

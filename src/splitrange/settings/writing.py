@@ -1,0 +1,28 @@
+"""Settings as a TOML file that explains itself."""
+
+import textwrap
+
+import tomli_w
+
+from splitrange.settings.loading import every_key, flatten
+from splitrange.settings.schema import Settings
+
+
+def to_toml(settings: Settings) -> str:
+    values = flatten(settings.model_dump())
+    lines: list[str] = []
+    open_section = ""
+    for key, field in every_key():
+        section, _, name = key.rpartition(".")
+        if section != open_section:
+            lines += ["", f"[{section}]"]
+            open_section = section
+        lines += textwrap.wrap(field.description or "", 118, initial_indent="# ", subsequent_indent="# ")
+        lines.append(f"{name} = {toml_value(values[key])}")
+    return "\n".join(lines) + "\n"
+
+
+def toml_value(value: object) -> str:
+    if isinstance(value, tuple):
+        return f"[{', '.join(map(toml_value, value))}]"
+    return tomli_w.dumps({"value": value}).removeprefix("value = ").rstrip("\n")

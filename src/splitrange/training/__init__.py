@@ -1,0 +1,1 @@
+"""What a client and the split server compute in a step."""

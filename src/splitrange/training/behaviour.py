@@ -1,0 +1,36 @@
+"""What decides a client's queries: an honest client's data, or an attack."""
+
+from abc import ABC, abstractmethod
+
+from torch import Tensor, nn
+
+from splitrange.data.batches import Batch, BatchStream
+
+
+class Behaviour(ABC):
+    def begin_round(self, lr: float) -> None:  # noqa: B027 (an optional hook)
+        """Called before the first step of each round in which this client trains."""
+
+    @abstractmethod
+    def next_query(self) -> Batch:
+        """The batch to send through the client half."""
+
+    @abstractmethod
+    def learn(self, query: Batch, activation: Tensor, gradient: Tensor | None) -> None:
+        """Takes the reply, `None` if withheld. What this propagates back from `activation` trains the client half."""
+
+    def finish(self, client_half: nn.Module) -> None:  # noqa: B027 (an optional hook)
+        """Called once after the last round, with the final client half in evaluation mode."""
+
+
+class Honest(Behaviour):
+    def __init__(self, batches: BatchStream, batch_size: int) -> None:
+        self._batches = batches
+        self._batch_size = batch_size
+
+    def next_query(self) -> Batch:
+        return self._batches.draw(self._batch_size)
+
+    def learn(self, query: Batch, activation: Tensor, gradient: Tensor | None) -> None:
+        if gradient is not None:
+            activation.backward(gradient)
