@@ -1,0 +1,11 @@
+"""Environment variables that a service's process should start with. The user's own values win."""
+
+TUNING = {
+    # glibc would hand large tensors back to the system, and pay page faults for them again in the next step.
+    "MALLOC_MMAP_THRESHOLD_": str(2**30),
+    "MALLOC_TRIM_THRESHOLD_": str(2**30),
+    # Services share cores, so a thread with no work must sleep, not spin.
+    "OMP_WAIT_POLICY": "PASSIVE",
+    # numpy's own thread pool is never used, and would be started in every service.
+    "OPENBLAS_NUM_THREADS": "1",
+}

@@ -1,0 +1,91 @@
+"""Certificates made for one run: a folder a party, signed by an authority whose key is never stored."""
+
+import datetime
+import ssl
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+from cryptography.x509.oid import NameOID
+
+from splitrange.errors import InputError
+from splitrange_services.parties import Role, role_of
+
+_AUTHORITY = "splitrange authority"
+_LIFETIME = datetime.timedelta(days=365)
+_CLOCK_SKEW = datetime.timedelta(hours=1)
+_FILES = ("ca.pem", "cert.pem", "key.pem")
+
+
+@dataclass(frozen=True, repr=False)
+class Credentials:
+    authority: bytes
+    certificate: bytes
+    key: bytes
+
+    @classmethod
+    def load(cls, folder: Path, role: Role) -> Self:
+        authority, certificate, key = (folder / name for name in _FILES)
+        try:
+            # gRPC would report a bad file only as a port that it cannot bind.
+            ssl.create_default_context(cafile=authority).load_cert_chain(certificate, key)
+            credentials = cls(authority.read_bytes(), certificate.read_bytes(), key.read_bytes())
+        except OSError as error:
+            raise InputError(
+                f"{folder} does not hold a party's {', '.join(_FILES)} ({error.strerror}); "
+                "`splitrange certificates` makes a folder for each party"
+            ) from error
+        if role_of(credentials.name) is not role:
+            raise InputError(f"{folder} holds the certificate of {credentials.name}; give the folder of a {role}")
+        return credentials
+
+    @property
+    def name(self) -> str:
+        subject = x509.load_pem_x509_certificate(self.certificate).subject
+        return "".join(str(part.value) for part in subject.get_attributes_for_oid(NameOID.COMMON_NAME))
+
+    def save(self, folder: Path) -> None:
+        folder.mkdir(mode=0o700, parents=True)
+        for name, content in zip(_FILES, (self.authority, self.certificate, self.key), strict=True):
+            (folder / name).touch(mode=0o600)
+            (folder / name).write_bytes(content)
+
+
+def issue_credentials(names: Iterable[str]) -> dict[str, Credentials]:
+    authority_key = ec.generate_private_key(ec.SECP256R1())
+    authority = _certificate(_AUTHORITY, authority_key, authority_key)
+    keys = {name: ec.generate_private_key(ec.SECP256R1()) for name in names}
+    return {
+        name: Credentials(
+            authority,
+            _certificate(name, key, authority_key),
+            key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()),
+        )
+        for name, key in keys.items()
+    }
+
+
+def save_credentials(names: Iterable[str], folder: Path) -> None:
+    for name, credentials in issue_credentials(names).items():
+        credentials.save(folder / name)
+
+
+def _certificate(name: str, key: ec.EllipticCurvePrivateKey, signer: ec.EllipticCurvePrivateKey) -> bytes:
+    now = datetime.datetime.now(datetime.UTC)
+    is_authority = key is signer
+    builder = x509.CertificateBuilder(
+        issuer_name=x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, _AUTHORITY)]),
+        subject_name=x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, name)]),
+        public_key=key.public_key(),
+        serial_number=x509.random_serial_number(),
+        not_valid_before=now - _CLOCK_SKEW,
+        not_valid_after=now + _LIFETIME,
+    ).add_extension(x509.BasicConstraints(ca=is_authority, path_length=0 if is_authority else None), critical=True)
+    if not is_authority:
+        builder = builder.add_extension(x509.SubjectAlternativeName([x509.DNSName(name)]), critical=False)
+    return builder.sign(signer, hashes.SHA256()).public_bytes(Encoding.PEM)

@@ -1,0 +1,141 @@
+"""The split server: holds the server half, and answers activations with gradients."""
+
+import time
+from collections.abc import AsyncIterator
+from functools import partial
+from pkgutil import resolve_name
+
+import grpc
+import torch
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+
+from splitrange.catalogue import REPLY_DEFENCES
+from splitrange.compute import Compute
+from splitrange.errors import OutOfTurnError, ProtocolError
+from splitrange.models.halves import State, activation_shape, build_halves, outline, snapshot
+from splitrange.training.server import SyncTrainer
+from splitrange_protos.v1 import control_pb2_grpc, split_server_pb2_grpc
+from splitrange_protos.v1.control_pb2 import Configured
+from splitrange_protos.v1.round_pb2 import Done, RoundId, RoundPlan
+from splitrange_protos.v1.split_server_pb2 import Query, Reply, StepRecord
+from splitrange_protos.v1.tensor_pb2 import TensorChunk
+from splitrange_services.barrier import StepBarrier
+from splitrange_services.metrics import LATENCY_BUCKETS
+from splitrange_services.security.access import Context, caller
+from splitrange_services.security.certificates import Credentials
+from splitrange_services.service import Service
+from splitrange_services.setups import SplitServerSetup
+from splitrange_services.transport.tensors import FLOATS, Form, Forms, forms_of, pack, receive_tensors
+from splitrange_services.worker import Worker
+
+
+class SplitServer(
+    Service[SplitServerSetup],
+    split_server_pb2_grpc.SplitServerServicer,
+    split_server_pb2_grpc.SplitServerControlServicer,
+    control_pb2_grpc.RefereeServicer,
+):
+    setup_type = SplitServerSetup
+
+    def __init__(self, credentials: Credentials, work: Worker, registry: CollectorRegistry) -> None:
+        super().__init__(credentials, work, registry)
+        self._replies = Counter(
+            "splitrange_replies", "Replies sent and withheld.", ["client", "outcome"], registry=registry
+        )
+        self._loss = Gauge("splitrange_loss", "The loss of a client's last batch.", ["client"], registry=registry)
+        self._threshold = Gauge(
+            "splitrange_dispatch_threshold", "Replies below this loss are withheld.", ["defence"], registry=registry
+        )
+        self._step_seconds = Histogram(
+            "splitrange_step_seconds", "A step of the whole federation.", buckets=LATENCY_BUCKETS, registry=registry
+        )
+
+    def register(self, server: grpc.aio.Server) -> None:
+        super().register(server)
+        split_server_pb2_grpc.add_SplitServerServicer_to_server(self, server)
+        split_server_pb2_grpc.add_SplitServerControlServicer_to_server(self, server)
+        control_pb2_grpc.add_RefereeServicer_to_server(self, server)
+
+    def expected_tensors(self) -> Forms:
+        return forms_of(outline(self.setup.spec).server.state_dict())
+
+    async def configure(self, tensors: State) -> Configured:
+        for metric in (self._replies, self._loss, self._threshold):
+            metric.clear()
+        return await self.work(self._build, tensors)
+
+    def _build(self, initial: State) -> Configured:
+        setup = self.setup
+        compute = Compute.choose(setup.train.device, setup.train.precision)
+        half = build_halves(setup.spec).server
+        half.load_state_dict(initial)
+        defence = resolve_name(REPLY_DEFENCES[setup.defence.reply])(setup.defence)
+        self._trainer = SyncTrainer(half, defence, setup.train, setup.server, compute, setup.seed)
+        self._query_forms = {
+            "activation": Form((setup.train.batch_size, *activation_shape(setup.spec)), FLOATS),
+            "labels": Form((setup.train.batch_size,), (torch.int64,)),
+        }
+        return Configured(device=str(compute.device), precision=compute.precision)
+
+    async def OpenRound(self, plan: RoundPlan, context: Context) -> Done:
+        self.enter_round(plan)
+        self._barrier = StepBarrier(plan)
+        self._step_began = time.perf_counter()
+        await self.work(self._trainer.begin_round, plan.roster, plan.lr)
+        return Done()
+
+    async def Exchange(self, queries: AsyncIterator[Query], context: Context) -> AsyncIterator[Reply]:
+        client, plan = caller(context), self.current_plan()
+        barrier = self._barrier
+        barrier.admit(client)
+        for step in range(plan.steps):
+            query = await receive_tensors(queries, self._query_forms, partial(self._chunk_of, step))
+            await barrier.wait_for_step(step, partial(self._trainer.has_room_for, client))
+            self.current_plan(plan.id)
+            replies, batch = await self.work(self._answer, client, query)
+            for reply in replies:
+                yield reply
+            self._replies.labels(client, "sent").inc(not batch.withheld)
+            self._replies.labels(client, "withheld").inc(batch.withheld)
+            self._loss.labels(client).set(batch.loss)
+            if await barrier.arrive(batch):
+                await self._end_step()
+                await barrier.release()
+
+    def _chunk_of(self, step: int, query: Query) -> TensorChunk:
+        self.current_plan(query.id)
+        if query.step != step:
+            raise OutOfTurnError(f"the next step is {step}, not {query.step}")
+        return query.chunk
+
+    def _answer(self, client: str, query: State) -> tuple[list[Reply], StepRecord.Batch]:
+        activation, labels = query["activation"], query["labels"]
+        if labels.min() < 0 or labels.max() >= self.setup.spec.classes:
+            raise ProtocolError(f"labels must be from 0 to {self.setup.spec.classes - 1}")
+        gradient, loss = self._trainer.answer(client, activation, labels)
+        replies = [Reply(chunk=chunk) for chunk in pack({} if gradient is None else {"gradient": gradient})]
+        return replies, StepRecord.Batch(
+            client=client,
+            samples=len(labels),
+            loss=loss,
+            withheld=gradient is None,
+            query_bytes=activation.nbytes + labels.nbytes,
+            reply_bytes=0 if gradient is None else gradient.nbytes,
+        )
+
+    async def _end_step(self) -> None:
+        await self.work(self._trainer.end_step)
+        if (threshold := self._trainer.defence.threshold) is not None:
+            self._threshold.labels(self.setup.defence.reply).set(threshold)
+        began, self._step_began = self._step_began, time.perf_counter()
+        self._step_seconds.observe(self._step_began - began)
+
+    async def FollowRound(self, round_id: RoundId, context: Context) -> AsyncIterator[StepRecord]:
+        plan, barrier = self.current_plan(round_id), self._barrier
+        for step in range(plan.steps):
+            yield await barrier.record_of(step)
+
+    async def FetchModel(self, round_id: RoundId, context: Context) -> AsyncIterator[TensorChunk]:
+        self.current_plan(round_id)
+        for chunk in await self.work(lambda: pack(snapshot(self._trainer.half))):
+            yield chunk

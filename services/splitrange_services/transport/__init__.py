@@ -1,0 +1,1 @@
+"""Channels, and the forms in which tensors and updates cross them."""

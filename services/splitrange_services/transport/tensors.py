@@ -1,0 +1,147 @@
+"""Named tensors as headers and raw chunks. A receiver states what it expects, and allocates for nothing else."""
+
+from collections.abc import AsyncIterable, Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from splitrange.errors import DivergedError, ProtocolError
+from splitrange.models.halves import State
+from splitrange_protos.v1 import tensor_pb2
+from splitrange_protos.v1.tensor_pb2 import TensorChunk, TensorHeader
+
+CHUNK_BYTES = 2**20
+FLOATS = (torch.float32, torch.bfloat16)
+
+_WIRE_TYPES = {
+    torch.float32: tensor_pb2.DATA_TYPE_FLOAT32,
+    torch.bfloat16: tensor_pb2.DATA_TYPE_BFLOAT16,
+    torch.int64: tensor_pb2.DATA_TYPE_INT64,
+    torch.uint8: tensor_pb2.DATA_TYPE_UINT8,
+}
+_TORCH_TYPES = {wire: dtype for dtype, wire in _WIRE_TYPES.items()}
+# The word of each float type, and its exponent bits, which are all set in NaN and infinity alone.
+_EXPONENTS = {torch.float32: (np.uint32, 0x7F80_0000), torch.bfloat16: (np.uint16, 0x7F80)}
+
+
+class Form(NamedTuple):
+    shape: tuple[int, ...]
+    dtypes: tuple[torch.dtype, ...]
+
+
+Forms = Mapping[str, Form]
+
+
+def forms_of(tensors: Mapping[str, Tensor]) -> Forms:
+    return {name: Form(tuple(tensor.shape), (tensor.dtype,)) for name, tensor in tensors.items()}
+
+
+def pack(tensors: Mapping[str, Tensor]) -> Iterator[TensorChunk]:
+    """Does its torch work now and cuts the chunks later, so the tensors must not change until they are sent."""
+    headers = [TensorHeader(name=name, data_type=_WIRE_TYPES[t.dtype], shape=t.shape) for name, t in tensors.items()]
+    return _chunks(headers, [_bytes_of(tensor.detach().cpu().contiguous()) for tensor in tensors.values()])
+
+
+def _bytes_of(tensor: Tensor) -> NDArray[np.uint8]:
+    # Not `view(-1)`, which keeps whatever stride a tensor of one element happens to have.
+    return tensor.as_strided((tensor.numel(),), (1,)).view(torch.uint8).numpy()
+
+
+def _chunks(headers: list[TensorHeader], arrays: list[NDArray[np.uint8]]) -> Iterator[TensorChunk]:
+    pieces: list[memoryview] = []
+    room = CHUNK_BYTES
+    for array in arrays:
+        rest = array.data
+        while len(rest) > room:
+            yield TensorChunk(headers=headers, data=b"".join([*pieces, rest[:room]]))
+            headers, pieces, rest, room = [], [], rest[room:], CHUNK_BYTES
+        pieces.append(rest)
+        room -= len(rest)
+    yield TensorChunk(headers=headers, data=b"".join(pieces))
+
+
+class Assembler:
+    """Checks the headers in the first chunk against the forms, then fills the tensors from each chunk."""
+
+    def __init__(self, first: TensorChunk, forms: Forms) -> None:
+        if sorted(header.name for header in first.headers) != sorted(forms):
+            raise ProtocolError(f"the tensors must be exactly: {', '.join(forms) or 'none'}")
+        self.tensors: State = {header.name: _allocate(header, forms[header.name]) for header in first.headers}
+        self._unfilled = [_bytes_of(tensor).data for tensor in reversed(self.tensors.values()) if tensor.numel()]
+        self._fill(first.data)
+
+    @property
+    def is_complete(self) -> bool:
+        return not self._unfilled
+
+    def add(self, chunk: TensorChunk) -> None:
+        data = chunk.data
+        if chunk.headers or not data:
+            raise ProtocolError("every chunk after the first must hold data and no headers")
+        self._fill(data)
+
+    def _fill(self, data: bytes) -> None:
+        rest = memoryview(data)
+        while rest:
+            if self.is_complete:
+                raise ProtocolError("there are more bytes than the tensors' headers state")
+            space = self._unfilled.pop()
+            count = min(len(space), len(rest))
+            space[:count], rest = rest[:count], rest[count:]
+            if count < len(space):
+                self._unfilled.append(space[count:])
+        if self.is_complete:
+            for name, tensor in self.tensors.items():
+                _require_finite(name, tensor)
+
+
+def _allocate(header: TensorHeader, form: Form) -> Tensor:
+    dtype = _TORCH_TYPES.get(header.data_type)
+    if dtype not in form.dtypes or tuple(header.shape) != form.shape:
+        raise ProtocolError(
+            f"{header.name} must be {' or '.join(map(str, form.dtypes))} of shape {form.shape}, "
+            f"not {dtype} of shape {tuple(header.shape[:8])}"
+        )
+    return torch.empty(form.shape, dtype=dtype)
+
+
+def _require_finite(name: str, tensor: Tensor) -> None:
+    if tensor.dtype in _EXPONENTS:
+        word, exponent = _EXPONENTS[tensor.dtype]
+        if (_bytes_of(tensor).view(word) & exponent == exponent).any():
+            raise DivergedError(f"{name} is not finite")
+
+
+async def receive_tensors(
+    messages: AsyncIterable[Any],
+    forms: Forms,
+    chunk_of: Callable[[Any], TensorChunk] = lambda chunk: chunk,
+    *,
+    may_be_none: bool = False,
+) -> State:
+    """Reads one set of tensors and leaves the rest of the stream. With `may_be_none` the set may be empty."""
+    assembler = None
+    async for message in messages:
+        chunk = chunk_of(message)
+        if assembler is None:
+            assembler = Assembler(chunk, {} if may_be_none and not chunk.headers else forms)
+        else:
+            assembler.add(chunk)
+        if assembler.is_complete:
+            return assembler.tensors
+    raise ProtocolError("the stream ended before its tensors were complete")
+
+
+async def receive_answer(messages: AsyncIterable[TensorChunk], forms: Forms, *, may_be_none: bool = False) -> State:
+    """Reads a call whose whole answer is one set of tensors, through to its status."""
+    tensors = await receive_tensors(messages, forms, may_be_none=may_be_none)
+    await require_end(messages)
+    return tensors
+
+
+async def require_end(messages: AsyncIterable[Any]) -> None:
+    async for _ in messages:
+        raise ProtocolError("the stream goes on after its last message")
