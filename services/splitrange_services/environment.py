@@ -2,7 +2,9 @@
 
 TUNING = {
     # glibc would hand large tensors back to the system, and pay page faults for them again in the next step.
-    "MALLOC_MMAP_THRESHOLD_": str(2**30),
+    # Only its main arena can keep them.
+    "MALLOC_ARENA_MAX": "1",
+    "MALLOC_MMAP_MAX_": "0",
     "MALLOC_TRIM_THRESHOLD_": str(2**30),
     # Services share cores, so a thread with no work must sleep, not spin.
     "OMP_WAIT_POLICY": "PASSIVE",

@@ -70,11 +70,6 @@ def issue_credentials(names: Iterable[str]) -> dict[str, Credentials]:
     }
 
 
-def save_credentials(names: Iterable[str], folder: Path) -> None:
-    for name, credentials in issue_credentials(names).items():
-        credentials.save(folder / name)
-
-
 def _certificate(name: str, key: ec.EllipticCurvePrivateKey, signer: ec.EllipticCurvePrivateKey) -> bytes:
     now = datetime.datetime.now(datetime.UTC)
     is_authority = key is signer

@@ -39,17 +39,19 @@ def _load(path: Path) -> dict[str, Array]:
         raise ValueError("this is not a whole .npz file; write one with np.savez")
     with zipfile.ZipFile(path) as archive:
         size = sum(member.file_size for member in archive.infolist())
-    if size > MAX_BYTES:
-        raise ValueError(f"it unpacks to {size / 2**30:.1f} GiB, over the limit of 8; use fewer or smaller images")
-    arrays = {}
-    with np.load(path, allow_pickle=False) as file:
-        for key in file.files:
-            try:
-                if key.lower() in _KEYS:
-                    arrays[key.lower()] = file[key]
-            except (ValueError, MemoryError) as error:
-                raise ValueError(f"{key} cannot be read ({error}); save it as plain numbers or strings") from error
-    return arrays
+        if size > MAX_BYTES:
+            raise ValueError(f"it unpacks to {size / 2**30:.1f} GiB, over the limit of 8; use fewer or smaller images")
+        members = {name.lower().removesuffix(".npy"): name for name in archive.namelist()}
+        return {key: _read_array(archive, members[key]) for key in _KEYS if key in members}
+
+
+def _read_array(archive: zipfile.ZipFile, name: str) -> Array:
+    try:
+        with archive.open(name) as member:
+            return np.lib.format.read_array(member, allow_pickle=False)
+    except (ValueError, MemoryError) as error:
+        key = name.removesuffix(".npy")
+        raise ValueError(f"{key} cannot be read ({error}); save it as plain numbers or strings") from error
 
 
 def _channels_last(arrays: dict[str, Array], split: str) -> Array:

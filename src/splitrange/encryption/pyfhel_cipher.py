@@ -36,6 +36,8 @@ class PyfhelCipher(Cipher[PyCtxt]):
         return bytes(ciphertext.to_bytes("none"))
 
     def decrypt(self, ciphertext: PyCtxt) -> Integers:
+        if self._library.is_secret_key_empty():  # Pyfhel itself would crash the process
+            raise ValueError("this cipher has no secret key")
         return np.asarray(self._library.decryptInt(ciphertext), np.int64)
 
     def _header(self, length: int) -> bytes:

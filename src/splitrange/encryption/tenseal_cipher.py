@@ -2,6 +2,7 @@
 
 import numpy as np
 import tenseal
+import tenseal.sealapi  # binds the type that `ciphertext()` returns
 
 from splitrange.encryption.cipher import PLAIN_MODULUS, SLOTS, Cipher, Integers, require_128_bit_security, seal_header
 
@@ -39,4 +40,9 @@ class TensealCipher(Cipher[tenseal.BFVVector]):
         return self._specimen[:_FIXED_BYTES] + varint + seal_header(self._specimen[_WRAPPER_BYTES:], inner)
 
     def _load(self, data: bytes) -> tenseal.BFVVector:
-        return tenseal.bfv_vector_from(self._context, data)
+        vector = tenseal.bfv_vector_from(self._context, data)
+        # The rest of SEAL's header is compressed, so it is checked after loading. It would fail halfway through a sum.
+        (inner,) = vector.ciphertext()
+        if (inner.size(), inner.coeff_modulus_size(), inner.is_ntt_form(), inner.scale) != (2, 1, False, 1):
+            raise ValueError("it is not in the form of a fresh one")
+        return vector

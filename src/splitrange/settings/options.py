@@ -33,7 +33,7 @@ class EmganOptions(Section):
     """Channels of a generator's first layers (256 in the paper)."""
     generator_inputs: int = Field(64, ge=1, le=4096)
     """Noise values that a generator takes, and as many again for the label (512 in the paper)."""
-    generator_lr: float = Field(1e-3, ge=0)
+    generator_lr: float = Field(3e-3, ge=0)
     """Adam's learning rate for the generators (2e-4 in the paper). 0 freezes them, but not the client half."""
 
 

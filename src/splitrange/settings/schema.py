@@ -38,7 +38,7 @@ class ModelSettings(Section):
     """Channels of the first layer (64 as published)."""
     cut: int = Field(6, ge=1)
     """Weight layers in the client half."""
-    dropout: float = Field(0, ge=0, lt=1)
+    dropout: float = Field(0.3, ge=0, lt=1)
     """Dropout before the two hidden linear layers (0.5 in the paper)."""
 
 
@@ -121,7 +121,7 @@ class EncryptionSettings(Section):
 class Settings(Section):
     seed: int = Field(0, ge=0, lt=2**63)
     """Every random draw but the keys comes from this."""
-    rounds: int = Field(12, ge=1, le=100_000)
+    rounds: int = Field(18, ge=1, le=100_000)
     """Rounds of training, each followed by an average and a score."""
     mode: Annotated[str, one_of(["split"])] = "split"
     """`split`: clients hold the first layers of the model and the split server the rest."""

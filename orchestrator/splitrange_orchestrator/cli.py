@@ -1,0 +1,122 @@
+"""The command line. Each command imports what it needs, so that help and mistakes do not wait for torch."""
+
+import asyncio
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from splitrange.errors import InputError, Interrupted, RunError
+from splitrange_orchestrator.presets import PRESETS, describe
+from splitrange_services.environment import TUNING
+from splitrange_services.parties import SERVICE_CLASSES, Role, client_names, split_address
+
+app = typer.Typer(
+    help="A test range for split and federated learning.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+MetricsAddress = Annotated[
+    str, Option("--metrics", metavar="HOST:PORT", help="Where to serve /metrics; 0 is any port.")
+]
+
+
+@contextmanager
+def _exit_statuses() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        typer.echo("Nothing was started:\n" + "\n".join(f"  - {problem}" for problem in error.problems), err=True)
+        raise typer.Exit(2) from error
+    except (RunError, OSError) as error:
+        typer.echo(f"Failed: {error}", err=True)
+        raise typer.Exit(1) from error
+    except Interrupted as error:
+        typer.echo(f"The run was {error}, and its services are stopped.", err=True)
+        raise typer.Exit(128 + error.number) from error
+
+
+@app.command()
+def run(
+    source: Annotated[str, Argument(help="A preset or a TOML file.")] = "demo",
+    assignments: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting; may be repeated.")
+    ] = None,
+    out: Annotated[Path | None, Option(metavar="DIR", help="A new or empty folder. Default: one under runs/.")] = None,
+    services: Annotated[
+        Path | None, Option(metavar="FILE", help="Use the running services that this TOML file lists.")
+    ] = None,
+    metrics_address: MetricsAddress = "127.0.0.1:0",
+) -> None:
+    """Start the services, train, attack, score, write the report, and stop the services."""
+    from splitrange_orchestrator.run_command import run_experiment
+
+    with _exit_statuses():
+        run_experiment(source, assignments or [], out, services, metrics_address)
+
+
+@app.command()
+def presets(name: Annotated[str | None, Argument(help="The preset to print.")] = None) -> None:
+    """List the presets, or print one as TOML to start from."""
+    from splitrange.settings.loading import read_file, validate
+    from splitrange.settings.writing import to_toml
+
+    with _exit_statuses():
+        if name is None:
+            width = max(map(len, PRESETS))
+            typer.echo("\n".join(f"{preset:{width}}  {describe(preset)}" for preset in PRESETS))
+        elif name in PRESETS:
+            typer.echo(f"# {describe(name)}\n\n{to_toml(validate(read_file(PRESETS[name]))[0])}".encode(), nl=False)
+        else:
+            raise InputError(f"{name} is not a preset; the presets are: {', '.join(PRESETS)}")
+
+
+@app.command()
+def serve(
+    role: Annotated[str, Argument(help=f"One of: {', '.join(SERVICE_CLASSES)}.")],
+    credentials: Annotated[Path, Option(metavar="DIR", help="This party's folder from `splitrange certificates`.")],
+    listen: Annotated[str, Option(metavar="HOST:PORT", help="Where to serve gRPC; 0 is any port.")] = "127.0.0.1:0",
+    metrics_address: MetricsAddress = "127.0.0.1:0",
+    threads: Annotated[int | None, Option(min=1, help="Threads for torch. Default: every usable core.")] = None,
+) -> None:
+    """Start one blank service, for `splitrange run --services` to use."""
+    from splitrange_orchestrator.cores import usable_cores
+    from splitrange_services.security.certificates import Credentials
+
+    with _exit_statuses():
+        if role not in SERVICE_CLASSES:
+            raise InputError(f"{role} is not a service's role; choose one of: {', '.join(SERVICE_CLASSES)}")
+        for address in (listen, metrics_address):
+            split_address(address)
+        identity = Credentials.load(credentials, Role(role))
+        if not TUNING.keys() <= os.environ.keys():
+            # The allocator reads its variables only as a process starts.
+            os.execve(sys.executable, sys.orig_argv, TUNING | os.environ)
+        from splitrange_services import host
+
+        asyncio.run(host.serve(Role(role), identity, listen, metrics_address, threads or usable_cores()))
+
+
+@app.command()
+def certificates(
+    out: Annotated[Path, Option(metavar="DIR", help="A new or empty folder.")],
+    clients: Annotated[int, Option(min=1, max=1000, help="Clients, the attacker included.")] = 5,
+) -> None:
+    """Make a folder of certificates for each party, for `splitrange serve`."""
+    from splitrange_orchestrator.run_folder import problems_with
+    from splitrange_services.security.certificates import issue_credentials
+
+    with _exit_statuses():
+        if problems := problems_with(out):
+            raise InputError(*problems)
+        names = [*(role for role in Role if role is not Role.CLIENT), *client_names(clients)]
+        for name, credentials in issue_credentials(names).items():
+            credentials.save(out / name)
+        typer.echo(f"Wrote {len(names)} folders to {out}. Give each party its own, and no other.")

@@ -1,0 +1,89 @@
+"""From what the user typed to an experiment that is known to be runnable. Nothing starts before this succeeds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from splitrange.catalogue import installed_backends
+from splitrange.data.dataset import Dataset
+from splitrange.data.sources import NAMED_SOURCES, load_source
+from splitrange.errors import InputError
+from splitrange.settings.checks import Counts, check_data, check_settings, count_out
+from splitrange.settings.loading import Values, read_assignments, read_file, validate, with_values
+from splitrange.settings.schema import Settings
+from splitrange_orchestrator.presets import PRESETS
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """`settings` has every count and the HE library settled. `source` is the data as loaded, before any subset."""
+
+    name: str
+    settings: Settings
+    counts: Counts
+    source: Dataset
+
+    @property
+    def has_attack(self) -> bool:
+        return self.settings.attack.name != "none"
+
+    @property
+    def backend(self) -> str | None:
+        return self.settings.encryption.backend if self.settings.encryption.fraction else None
+
+
+def prepare(source: str, assignments: Sequence[str], more_problems: Sequence[str] = ()) -> Experiment:
+    """Raises one `InputError` that lists every problem, the caller's `more_problems` among them."""
+    path = find_settings(source)
+    overrides, problems = read_assignments(assignments)
+    settings, invalid = validate(_anchored(read_file(path), path.parent) | _anchored(overrides, Path()))
+    problems += invalid
+    # An invalid key now has its default, and a conflict with that default is nothing that the user wrote.
+    unknown = {problem.key for problem in problems}
+    conflicts = list(check_settings(settings))
+    messages = [problem.message for problem in problems]
+    data = None
+    if "data.source" not in unknown:
+        try:
+            data = load_source(settings.data.source, settings.seed)
+            conflicts += check_data(settings, data)
+        except InputError as error:
+            messages += error.problems
+    messages += [conflict.message for conflict in conflicts if unknown.isdisjoint(conflict.keys)]
+    if messages or more_problems or data is None:
+        raise InputError(*messages, *more_problems)
+    counts = count_out(settings, data)
+    return Experiment(path.stem, _settled(settings, counts), counts, data)
+
+
+def find_settings(source: str) -> Path:
+    path = PRESETS.get(source, Path(source).expanduser())
+    if not path.exists() or path.is_dir():
+        raise InputError(f"{source} is neither a file nor a preset; the presets are: {', '.join(PRESETS)}")
+    return path
+
+
+def _anchored(values: Values, folder: Path) -> Values:
+    """Makes the data's path absolute, so that the run's settings.toml works from anywhere."""
+    source = values.get("data.source")
+    if not isinstance(source, str) or not (source := source.strip()):
+        return values
+    if source.lower() in NAMED_SOURCES:
+        return values | {"data.source": source.lower()}
+    return values | {"data.source": str((folder / Path(source).expanduser()).absolute())}
+
+
+def _settled(settings: Settings, counts: Counts) -> Settings:
+    backend = settings.encryption.backend
+    return with_values(
+        settings,
+        {
+            "data.train_samples": counts.train_samples,
+            "data.test_samples": counts.test_samples,
+            "data.size": counts.size,
+            "clients.per_round": counts.per_round,
+            "clients.samples": counts.samples_each,
+            "train.steps_per_round": counts.steps,
+            "encryption.backend": installed_backends()[0] if backend == "auto" else backend,
+        },
+    )

@@ -1,0 +1,114 @@
+"""The formats of `result.json` and `rounds.jsonl`. Shares are 0 to 1, and a part that did not run is null."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from splitrange.scoring.scores import Score, SurrogateScore
+
+FORMAT = 1
+
+
+class ClientRecord(BaseModel):
+    attacker: bool
+    loss: float
+    queries: int
+    sent: int
+    withheld: int
+
+
+class Traffic(BaseModel):
+    """Bytes of tensors and ciphertexts between the services, all clients together."""
+
+    activations: int
+    replies: int
+    client_halves: int
+    updates: int
+    decryption: int
+
+
+class Seconds(BaseModel):
+    training: float
+    averaging: float
+    scoring: float
+
+    @property
+    def total(self) -> float:
+        return self.training + self.averaging + self.scoring
+
+
+class RoundRecord(BaseModel):
+    round: int
+    lr: float
+    steps: int
+    target: Score
+    extraction: SurrogateScore | None
+    clients: dict[str, ClientRecord]
+    bytes: Traffic
+    seconds: Seconds
+    averaging_cpu_seconds: float
+
+
+class DataResult(BaseModel):
+    train_samples: int
+    test_samples: int
+    classes: list[str]
+    test_classes: int
+    commonest_class_share: float
+    mean: list[float]
+    deviation: list[float]
+    sha256: str
+
+
+class ExtractionResult(BaseModel):
+    attack: str
+    accuracy: float
+    balanced_accuracy: float
+    fidelity: float
+    queries: int
+
+
+class DispatchResult(BaseModel):
+    honest_withheld: float | None
+    attacker_withheld: float | None
+
+
+class EncryptionResult(BaseModel):
+    backend: str
+    scheme: str
+    fraction: float
+    values: int
+    upload_bytes: int
+    cpu_seconds: float
+
+
+class Timing(BaseModel):
+    total_seconds: float
+    step_seconds: float | None
+
+
+class Hardware(BaseModel):
+    system: str
+    processor: str
+    cores: int
+    devices: list[str]
+    precisions: list[str]
+
+
+class Result(BaseModel):
+    """Scores are given only for a completed run: those of a broken one would understate the theft."""
+
+    format: int = FORMAT
+    status: Literal["running", "completed", "interrupted", "failed"] = "running"
+    error: str | None = None
+    rounds: int = 0
+    data: DataResult | None = None
+    target: Score | None = None
+    extraction: ExtractionResult | None = None
+    dispatch: DispatchResult | None = None
+    inversion: None = None
+    encryption: EncryptionResult | None = None
+    timing: Timing | None = None
+    attacker: str | None = None
+    versions: dict[str, str] = {}
+    hardware: Hardware | None = None

@@ -1,0 +1,45 @@
+"""Filling the report's template."""
+
+import base64
+import io
+
+import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from numpy.typing import NDArray
+from PIL import Image
+from rich.filesize import decimal
+
+from splitrange.settings.schema import Settings
+from splitrange_orchestrator.journal import Journal
+from splitrange_orchestrator.report.charts import loss_chart, replies_chart, scores_chart
+from splitrange_orchestrator.tally import tally_traffic
+from splitrange_orchestrator.units import duration, percent
+from splitrange_orchestrator.verdict import describe_plan, verdict
+
+
+def render_report(name: str, settings: Settings, journal: Journal) -> str:
+    result, rounds, images = journal.result, journal.rounds, journal.generated_images
+    environment = Environment(
+        loader=PackageLoader("splitrange_orchestrator", "report"), autoescape=True, undefined=StrictUndefined
+    )
+    environment.filters |= {"percent": percent, "duration": duration, "size": decimal}
+    return environment.get_template("report.html.jinja").render(
+        name=name,
+        plan=describe_plan(settings),
+        verdict=verdict(settings, result, rounds),
+        result=result,
+        rounds=rounds,
+        traffic=tally_traffic(rounds),
+        scores_chart=scores_chart(result, rounds),
+        loss_chart=loss_chart(result, rounds),
+        replies_chart=replies_chart(result, rounds),
+        image_columns=[] if images is None else [_png(np.concatenate(column)) for column in images.swapaxes(0, 1)],
+        settings_toml=(journal.folder.path / "settings.toml").read_text("utf-8"),
+    )
+
+
+def _png(pixels: NDArray[np.uint8]) -> str:
+    """From (height, width, channels): the first three channels as colour, or the first as grey."""
+    file = io.BytesIO()
+    Image.fromarray(pixels[..., :3] if pixels.shape[-1] >= 3 else pixels[..., 0]).save(file, "png")
+    return base64.b64encode(file.getvalue()).decode()

@@ -1,0 +1,75 @@
+"""The folder that a run writes, and that no other run may touch."""
+
+import datetime
+import json
+from itertools import count
+from pathlib import Path
+from typing import Self
+
+from splitrange.errors import InputError
+from splitrange.settings.schema import Settings
+from splitrange.settings.writing import to_toml
+from splitrange_orchestrator.records import Result, RoundRecord
+
+
+def problems_with(out: Path | None) -> list[str]:
+    try:
+        if out is not None and out.exists() and (not out.is_dir() or any(out.iterdir())):
+            return [_taken(out)]
+    except OSError as error:
+        return [_unwritable(out, error)]
+    return []
+
+
+def _taken(out: Path) -> str:
+    return f"--out {out} is not an empty folder, and nothing is ever overwritten; name a new folder"
+
+
+def _unwritable(out: Path | None, error: OSError) -> str:
+    return f"the run folder {out} cannot be written ({error.strerror}); name another with --out"
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        """Making `logs/` is the claim: of two runs that start together, only one succeeds."""
+        self.path = path
+        self.logs = path / "logs"
+        self.report = path / "report.html"
+        self.logs.mkdir(parents=True)
+
+    @classmethod
+    def claim(cls, out: Path | None, name: str) -> Self:
+        """Without `out`, a new folder under `runs/`."""
+        stem = f"{name}-{datetime.datetime.now():%Y%m%d-%H%M%S}"
+        for attempt in count(1):
+            path = out or Path("runs", stem if attempt == 1 else f"{stem}-{attempt}")
+            try:
+                return cls(path)
+            except OSError as error:
+                if not (path / "logs").is_dir():
+                    raise InputError(_unwritable(path, error)) from error
+                if out:
+                    raise InputError(_taken(out)) from error
+        raise AssertionError("count() never ends")
+
+    def write(self, name: str, content: bytes) -> None:
+        """A reader sees the old file or the new one, never a part."""
+        partial = self.path / f".{name}.partial"
+        partial.write_bytes(content)
+        partial.replace(self.path / name)
+
+    def write_settings(self, settings: Settings) -> None:
+        self.write("settings.toml", to_toml(settings).encode())
+
+    def write_result(self, result: Result) -> None:
+        self.write("result.json", f"{result.model_dump_json(indent=2)}\n".encode())
+
+    def append_round(self, record: RoundRecord) -> None:
+        with (self.path / "rounds.jsonl").open("a", encoding="utf-8") as file:
+            file.write(f"{record.model_dump_json()}\n")
+
+    def write_metrics_targets(self, addresses: dict[str, str]) -> None:
+        """In the form of Prometheus's file-based discovery."""
+        run = self.path.resolve().name
+        targets = [{"targets": [where], "labels": {"run": run, "party": name}} for name, where in addresses.items()]
+        self.write("prometheus-targets.json", json.dumps(targets, indent=2).encode())

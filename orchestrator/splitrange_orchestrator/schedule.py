@@ -1,0 +1,41 @@
+"""Who is who, who trains in which round, and at what learning rate. Only the orchestrator knows the first."""
+
+from dataclasses import dataclass
+from fractions import Fraction
+
+from splitrange.seeds import random_stream
+from splitrange_orchestrator.experiment import Experiment
+from splitrange_services.parties import Role, client_names
+
+
+@dataclass(frozen=True)
+class Round:
+    number: int
+    roster: list[str]
+    steps: int
+    lr: float
+
+
+class Schedule:
+    def __init__(self, experiment: Experiment) -> None:
+        self._settings, self._counts = experiment.settings, experiment.counts
+        self.clients = client_names(self._counts.clients)
+        shuffled = [self.clients[i] for i in random_stream(self._settings.seed, "ids").permutation(len(self.clients))]
+        self.honest = shuffled[: self._settings.clients.count]
+        self.attacker = shuffled[-1] if experiment.has_attack else None
+        servers = [Role.SPLIT_SERVER, Role.AGGREGATOR, *([Role.KEY_SERVICE] if experiment.backend else [])]
+        self.parties = [*map(str, servers), *self.clients]
+
+    def plan(self, number: int) -> Round:
+        present = list(self.honest)
+        if self.attacker and number >= self._settings.attack.start_round:
+            present.append(self.attacker)
+        # A ticket each, the attacker's last: the honest clients' draw is then the same with and without it.
+        tickets = random_stream(self._settings.seed, "roster", number).random(len(present))
+        drawn = {present[index] for index in tickets.argsort()[: self._counts.per_round]}
+        # In the order of the ids, so that no place in the roster marks the attacker.
+        return Round(number, [name for name in self.clients if name in drawn], self._counts.steps, self._lr(number))
+
+    def _lr(self, number: int) -> float:
+        train, done = self._settings.train, Fraction(number - 1, self._settings.rounds)
+        return train.lr * train.lr_drop_factor ** sum(done >= Fraction(str(share)) for share in train.lr_drops)

@@ -1,0 +1,79 @@
+"""Seeing a run through to one of its three ends, with no service left behind."""
+
+import asyncio
+import signal
+from collections.abc import Coroutine
+from contextlib import AsyncExitStack
+from typing import Any
+
+from splitrange.errors import Interrupted, RunError
+from splitrange_orchestrator.cores import share_cores, usable_cores
+from splitrange_orchestrator.experiment import Experiment
+from splitrange_orchestrator.journal import Journal
+from splitrange_orchestrator.launcher import open_nursery
+from splitrange_orchestrator.schedule import Schedule
+from splitrange_orchestrator.sites import Site
+from splitrange_orchestrator.view import View
+from splitrange_services.parties import Role
+from splitrange_services.security.certificates import issue_credentials
+
+# A broken call can be noticed a moment before the death that caused it.
+_CAUSE_SECONDS = 0.5
+
+
+async def supervise(
+    experiment: Experiment, schedule: Schedule, site: Site | None, metrics_address: str, journal: Journal, view: View
+) -> None:
+    """Without a `site`, starts the services here. Records how the run ended, and raises if it did not complete."""
+    run = asyncio.create_task(_run(experiment, schedule, site, metrics_address, journal, view))
+    received: list[signal.Signals] = []
+
+    def interrupt(number: signal.Signals) -> None:
+        if not received:  # a second Ctrl-C must not cut the clean-up short
+            run.cancel()
+        received.append(number)
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN or number is not signal.SIGHUP:  # leaves nohup working
+            asyncio.get_running_loop().add_signal_handler(number, interrupt, number)
+    try:
+        await run
+    except BaseException as error:
+        if journal.result.status == "completed" and received:
+            return
+        ending = Interrupted(received[0]) if received else error
+        journal.note(status="interrupted" if received else "failed", error=str(ending) or repr(ending))
+        raise ending from error.__cause__
+
+
+async def _run(
+    experiment: Experiment, schedule: Schedule, site: Site | None, metrics_address: str, journal: Journal, view: View
+) -> None:
+    async with AsyncExitStack() as stack:
+        nursery = None if site else await stack.enter_async_context(open_nursery(journal.folder.logs))
+        # Only now, so that this process and the nursery import torch side by side.
+        from splitrange_orchestrator.match import Match
+
+        match = Match(experiment, schedule, journal, view)
+        if nursery:
+            shares = share_cores(schedule.parties, schedule.attacker, experiment.counts.per_round, usable_cores())
+            site = await nursery.start_services(shares, issue_credentials([Role.ORCHESTRATOR, *shares]))
+        assert site is not None
+        await _unless_lost(match.play(site, metrics_address), site.lost)
+
+
+async def _unless_lost(play: Coroutine[Any, Any, None], lost: asyncio.Future[Any] | None) -> None:
+    if lost is None:
+        return await play
+    playing = asyncio.create_task(play)
+    try:
+        await asyncio.wait([playing, lost], return_when=asyncio.FIRST_COMPLETED)
+        if playing.done() and playing.exception() is None:
+            return None
+        await asyncio.wait([lost], timeout=_CAUSE_SECONDS)
+        if lost.done():
+            raise RunError(lost.result())
+        return playing.result()
+    finally:
+        playing.cancel()
+        await asyncio.gather(playing, return_exceptions=True)

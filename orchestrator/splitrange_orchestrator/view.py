@@ -1,0 +1,130 @@
+"""A run as it happens: a live panel on a terminal, plain lines in a pipe."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from splitrange_orchestrator.experiment import Experiment
+from splitrange_orchestrator.records import RoundRecord
+from splitrange_orchestrator.tally import tally_dispatch
+from splitrange_orchestrator.units import duration, percent
+
+_QUIET_SECONDS = 30
+_SPARKS = "▁▂▃▄▅▆▇█"
+_HISTORY = 24
+_BAR_WIDTH = 30
+
+
+class View:
+    """Keeps track of progress, and prints a line for every round and within slow ones."""
+
+    def __init__(self, experiment: Experiment, console: Console) -> None:
+        self._settings = experiment.settings
+        self._steps_a_round = experiment.counts.steps
+        self._console = console
+        self._stage = "starting the services"
+        self._rounds: list[RoundRecord] = []
+        self._step = 0
+        self._round_began = self._stepped = self._printed = time.monotonic()
+
+    def show_stage(self, stage: str) -> None:
+        self._stage = stage
+        self._say(stage)
+
+    def show_start(self) -> None:
+        self._stage = ""
+        self._round_began = self._printed = time.monotonic()
+
+    def show_step(self) -> None:
+        self._step, self._stepped = self._step + 1, time.monotonic()
+        if self._stepped - self._printed > _QUIET_SECONDS:
+            self._say(f"{self._position()}  {self._time_left()}")
+
+    def show_round(self, record: RoundRecord) -> None:
+        self._rounds.append(record)
+        self._step, self._round_began = 0, time.monotonic()
+        parts = [f"round {record.round}/{self._settings.rounds}", f"target {percent(record.target.accuracy)}"]
+        if stolen := record.extraction:
+            parts += [f"surrogate {percent(stolen.accuracy)}", f"fidelity {percent(stolen.fidelity)}"]
+        self._say("  ".join(filter(None, [*parts, self._withheld(), self._time_left()])))
+
+    def _say(self, line: str) -> None:
+        self._console.out(line, highlight=False)
+        self._printed = time.monotonic()
+
+    def _position(self) -> str:
+        number = min(len(self._rounds) + 1, self._settings.rounds)
+        return f"round {number}/{self._settings.rounds}  step {self._step}/{self._steps_a_round}"
+
+    def _steps_left(self) -> int:
+        return (self._settings.rounds - len(self._rounds)) * self._steps_a_round - self._step
+
+    def _time_left(self) -> str:
+        if not self._steps_left() or not (self._rounds or self._step):
+            return ""
+        if recent := self._rounds[-3:]:
+            pace = sum(record.seconds.total for record in recent) / (len(recent) * self._steps_a_round)
+        else:
+            pace = (self._stepped - self._round_began) / self._step
+        return f"about {duration(max(1, pace * self._steps_left()))} left"
+
+    def _withheld(self) -> str:
+        if self._settings.defence.reply == "none" or not self._rounds:
+            return ""
+        shares = tally_dispatch(self._rounds[-1:])
+        return f"withheld: attacker {percent(shares.attacker_withheld)}, honest {percent(shares.honest_withheld)}"
+
+
+class LiveView(View):
+    """Redrawn by rich from the same state, so it prints no lines."""
+
+    def _say(self, line: str) -> None:
+        pass
+
+    def __rich__(self) -> Group:
+        total = self._settings.rounds * self._steps_a_round
+        table = Table.grid(padding=(0, 2))
+        for justify in ("left", "left", "right", "left"):
+            table.add_column(justify=justify, no_wrap=True)
+        done = total - self._steps_left()
+        table.add_row("progress", _bar(done / total, "white"), f"{done / total:.0%}", self._time_left())
+        _add_score(table, "target", "blue", [record.target.accuracy for record in self._rounds], "")
+        if self._settings.attack.name != "none":
+            stolen = [record.extraction for record in self._rounds if record.extraction]
+            _add_score(table, "surrogate", "red", [score.accuracy for score in stolen], self._why_no_surrogate())
+            _add_score(table, "fidelity", "yellow", [score.fidelity for score in stolen], "")
+        return Group(Text(self._stage or self._position(), "bold"), table, Text(self._withheld()))
+
+    def _why_no_surrogate(self) -> str:
+        attack = self._settings.attack
+        if len(self._rounds) + 1 < attack.start_round:
+            return f"attacker joins in round {attack.start_round}"
+        return "" if attack.early_learner else "trained after the run"
+
+
+def _bar(share: float, colour: str) -> ProgressBar:
+    return ProgressBar(1, share, _BAR_WIDTH, complete_style=colour, finished_style=colour)
+
+
+def _add_score(table: Table, name: str, colour: str, history: list[float], while_empty: str) -> None:
+    if not history:
+        table.add_row(name, _bar(0, colour), "", Text(while_empty, "dim"))
+        return
+    sparks = "".join(_SPARKS[min(int(share * len(_SPARKS)), len(_SPARKS) - 1)] for share in history[-_HISTORY:])
+    table.add_row(name, _bar(history[-1], colour), percent(history[-1]), Text(sparks, colour))
+
+
+@contextmanager
+def open_view(experiment: Experiment, console: Console) -> Iterator[View]:
+    if not console.is_interactive:
+        yield View(experiment, console)
+        return
+    view = LiveView(experiment, console)
+    with Live(view, console=console, refresh_per_second=4):
+        yield view

@@ -1,0 +1,40 @@
+import os
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import settings
+
+from live import start_services
+from splitrange.catalogue import BACKENDS, installed_backends
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
+settings.load_profile("seeded")
+torch.set_num_threads(1)
+
+
+def require_backend(name):
+    if name not in installed_backends():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed; building it needs a compiler")
+    return name
+
+
+@pytest.fixture(params=BACKENDS)
+def backend(request):
+    return require_backend(request.param)
+
+
+@pytest.fixture(scope="module")
+async def services(tmp_path_factory):
+    async with start_services(tmp_path_factory.mktemp("logs")) as started:
+        yield started
+
+
+@pytest.fixture
+def stripes():
+    """Arrays for an .npz file: 90 colour images in three classes, each brighter in one channel."""
+    random = np.random.default_rng(0)
+    labels = np.arange(90) % 3
+    images = random.integers(0, 100, (90, 12, 12, 3), np.uint8)
+    images[np.arange(90), :, :, labels] += 150
+    return {"x_train": images[:60], "y_train": labels[:60], "x_test": images[60:], "y_test": labels[60:]}

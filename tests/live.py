@@ -1,0 +1,95 @@
+"""Real services in real processes, for tests that speak gRPC to them."""
+
+from contextlib import aclosing, asynccontextmanager
+from dataclasses import dataclass
+
+import grpc
+import pytest
+
+from splitrange.models.halves import outline
+from splitrange_orchestrator.briefing import GroundTruth, brief
+from splitrange_orchestrator.cores import CoreShare
+from splitrange_orchestrator.experiment import prepare
+from splitrange_orchestrator.federation import Federation
+from splitrange_orchestrator.launcher import open_nursery
+from splitrange_orchestrator.schedule import Schedule
+from splitrange_services.parties import Role, client_names
+from splitrange_services.security.certificates import issue_credentials
+from splitrange_services.transport.channels import dial
+from splitrange_services.transport.tensors import forms_of
+
+SMALL = {
+    "model.width": 4,
+    "data.train_samples": 240,
+    "data.test_samples": 100,
+    "data.size": 16,
+    "clients.count": 3,
+    "train.batch_size": 8,
+    "train.steps_per_round": 3,
+    "train.precision": "float32",
+    "train.device": "cpu",
+    "attack.start_round": 1,
+    "attack.generators": 2,
+    "attack.generator_width": 8,
+    "rounds": 2,
+    "deadline_seconds": 120,
+}
+
+
+def assignments(changes):
+    return [f"{key}={value}" for key, value in (SMALL | changes).items()]
+
+
+@dataclass
+class Run:
+    experiment: object
+    truth: GroundTruth
+    schedule: Schedule
+    briefings: dict
+    federation: Federation
+
+    async def half(self, holder, number):
+        client, server = outline(self.truth.spec)
+        half = client if holder == Role.AGGREGATOR else server
+        return await self.federation.fetch_model(holder, number, forms_of(half.state_dict()))
+
+
+class Services:
+    """Holds every party's certificate, so that a test can call as any of them."""
+
+    def __init__(self, site, credentials):
+        self.site = site
+        self.credentials = credentials
+
+    def channel(self, caller, callee):
+        return dial(callee, self.site.addresses[callee], self.credentials[caller])
+
+    @asynccontextmanager
+    async def configured(self, changes=None):
+        experiment = prepare("demo", assignments(changes or {}))
+        truth, schedule = GroundTruth.of(experiment), Schedule(experiment)
+        addresses = {name: self.site.addresses[name] for name in schedule.parties}
+        briefings = brief(experiment, truth, schedule, addresses)
+        async with aclosing(Federation(addresses, self.site.credentials, 120)) as federation:
+            await federation.configure(briefings)
+            yield Run(experiment, truth, schedule, briefings, federation)
+
+
+@asynccontextmanager
+async def start_services(logs, clients=4):
+    names = ["split-server", "aggregator", "key-service", *client_names(clients)]
+    credentials = issue_credentials(["orchestrator", "stranger", "client-999", *names])
+    async with open_nursery(logs) as nursery:
+        site = await nursery.start_services(dict.fromkeys(names, CoreShare(1, 0)), credentials)
+        yield Services(site, credentials)
+
+
+async def refusal(call):
+    """The status and message of a call that must fail."""
+    with pytest.raises(grpc.aio.AioRpcError) as failure:
+        await (call if hasattr(call, "__await__") else read_all(call))
+    return failure.value.code().name, failure.value.details()
+
+
+async def read_all(call):
+    return [message async for message in call]

@@ -1,0 +1,193 @@
+import hashlib
+import pickle
+import zipfile
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torchvision.datasets import CIFAR10
+from torchvision.transforms.v2.functional import rotate
+
+from splitrange.compute import Compute
+from splitrange.data import npz
+from splitrange.data.batches import Augmentation, BatchStream
+from splitrange.data.dataset import Images, PixelStatistics
+from splitrange.data.partition import share_out
+from splitrange.data.sources import load_source
+from splitrange.errors import InputError
+from splitrange.scoring.scores import score_surrogate
+
+
+def load(tmp_path, arrays):
+    np.savez(tmp_path / "data.npz", **arrays)
+    return load_source(str(tmp_path / "data.npz"), seed=0)
+
+
+def changed(arrays, prefix, change):
+    return {key: change(value) if key.startswith(prefix) else value for key, value in arrays.items()}
+
+
+def numbered(labels):
+    """Images of one pixel, whose value is the image's number."""
+    return Images(np.arange(len(labels), dtype=np.uint8).reshape(-1, 1, 1, 1), np.array(labels))
+
+
+def test_the_packaged_sample_is_balanced_and_has_no_test_image_in_training():
+    data = load_source("fashion-sample", seed=0)
+    assert np.bincount(data.train.labels).tolist() == [600] * 10
+    assert np.bincount(data.test.labels).tolist() == [200] * 10
+    assert not {image.tobytes() for image in data.train.pixels} & {image.tobytes() for image in data.test.pixels}
+
+
+@pytest.mark.parametrize(
+    ("prefix", "change"),
+    [
+        ("x", lambda x: x.transpose(0, 3, 1, 2)),
+        ("x", lambda x: x / 255),
+        ("x", lambda x: (x / 255).astype(np.float16)),
+        ("x", lambda x: x.astype(np.float32)),
+        ("x", lambda x: x.astype(">i4")),
+        ("x", np.asfortranarray),
+        ("y", lambda y: y[:, None]),
+        ("y", lambda y: y.astype(np.float32)),
+        ("y", lambda y: y * 5 + 1),
+        ("y", lambda y: np.eye(3)[y]),
+        ("y", lambda y: np.array(["ant", "bee", "猫"])[y]),
+        ("y", lambda y: np.array([b"ant", b"bee", b"cat"])[y]),
+    ],
+)
+def test_an_npz_in_another_usual_form_gives_the_same_images(tmp_path, stripes, prefix, change):
+    data = load(tmp_path, changed(stripes, prefix, change))
+    for split, images in (("train", data.train), ("test", data.test)):
+        np.testing.assert_array_equal(images.pixels, stripes[f"x_{split}"], strict=True)
+        np.testing.assert_array_equal(images.labels, stripes[f"y_{split}"], strict=True)
+
+
+def test_labels_follow_their_names_and_keys_may_be_capitals(tmp_path, stripes):
+    names = np.array(["zebra", "ant", "moth"])
+    arrays = changed(stripes, "y", lambda y: names[y]) | {"classes": names}
+    data = load(tmp_path, {key.capitalize(): value for key, value in arrays.items()})
+    assert data.classes == ("zebra", "ant", "moth")
+    np.testing.assert_array_equal(data.test.labels, stripes["y_test"])
+
+
+def test_without_test_images_a_fifth_of_each_class_is_held_out(tmp_path, stripes):
+    data = load(tmp_path, {key: stripes[key] for key in ("x_train", "y_train")})
+    assert np.bincount(data.test.labels).tolist() == [4, 4, 4]
+    assert len({image.tobytes() for images in (data.train, data.test) for image in images.pixels}) == 60
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda it: {"images": it["x_train"]}, "no x_train or y_train"),
+        (lambda it: {key: it[key] for key in ("x_train", "y_train", "x_test")}, "no y_test"),
+        (lambda it: it | {"y_train": it["y_train"][1:]}, "one label an image"),
+        (lambda it: it | {"y_test": it["y_test"] + 1}, "label 3 is not in y_train"),
+        (lambda it: it | {"classes": ["a", "b"]}, "label 2 is not in the 2 classes"),
+        (lambda it: it | {"classes": np.array(["a", "b", None])}, "classes cannot be read"),
+        (lambda it: it | {"x_test": it["x_test"] / 255}, "same scale"),
+        (lambda it: it | {"x_test": it["x_test"][..., 0]}, "number of channels"),
+        (lambda it: changed(it, "x", lambda x: x.reshape(len(x), -1)), r"x_train has shape \(60, 432\)"),
+        (lambda it: changed(it, "x", lambda x: x / 128 - 1), "pixels run from -1"),
+        (lambda it: changed(it, "x", lambda x: x * np.nan), "pixels run from nan"),
+        (lambda it: changed(it, "y", lambda y: y + 0.5), "neither whole numbers nor names"),
+        (lambda it: changed(it, "y", lambda y: y * 0), "2 to 1000 classes"),
+        (lambda it: changed(it, "", lambda array: array[:0]), "empty"),
+    ],
+)
+def test_a_bad_npz_is_refused_with_its_cause(tmp_path, stripes, spoil, cause):
+    with pytest.raises(InputError, match=rf"data\.npz: .*{cause}"):
+        load(tmp_path, spoil(stripes))
+
+
+def test_a_cut_off_a_foreign_and_an_oversized_file_are_refused(tmp_path, stripes, monkeypatch):
+    load(tmp_path, stripes)
+    path = tmp_path / "data.npz"
+    with monkeypatch.context() as patch:
+        patch.setattr(npz, "MAX_BYTES", 1000)
+        with pytest.raises(InputError, match="over the limit"):
+            load_source(str(path), 0)
+    path.write_bytes(path.read_bytes()[:5000])
+    with pytest.raises(InputError, match=r"not a whole \.npz"):
+        load_source(str(path), 0)
+    with zipfile.ZipFile(path, "w") as archive:
+        for name in ("x_train.npy", "y_train.npy"):
+            archive.writestr(name, "not an array")
+    with pytest.raises(InputError, match="x_train cannot be read"):
+        load_source(str(path), 0)
+
+
+def test_cifar10_is_read_through_torchvision_from_the_cache(tmp_path, monkeypatch):
+    images = np.random.default_rng(0).integers(0, 256, (4, 3, 32, 32), np.uint8)
+    (tmp_path / CIFAR10.base_folder).mkdir()
+
+    def put(name, content):
+        (tmp_path / CIFAR10.base_folder / name).write_bytes(data := pickle.dumps(content))
+        return [name, hashlib.md5(data).hexdigest()]
+
+    monkeypatch.setenv("SPLITRANGE_CACHE", str(tmp_path))
+    monkeypatch.setattr(CIFAR10, "url", (tmp_path / "absent.tar.gz").as_uri())
+    with pytest.raises(InputError, match="could not be downloaded"):
+        load_source("cifar10", 0)
+    monkeypatch.setattr(CIFAR10, "train_list", [put("train", {"data": images[:3].reshape(3, -1), "labels": [0, 1, 1]})])
+    monkeypatch.setattr(CIFAR10, "test_list", [put("test", {"data": images[3:].reshape(1, -1), "labels": [0]})])
+    monkeypatch.setitem(CIFAR10.meta, "md5", put("batches.meta", {"label_names": ["airplane", "automobile"]})[1])
+    data = load_source("cifar10", 0)
+    np.testing.assert_array_equal(data.train.pixels, images[:3].transpose(0, 2, 3, 1))
+    assert (data.classes, data.test.labels.tolist()) == (("airplane", "automobile"), [0])
+
+
+@given(st.integers(1, 5), st.integers(1, 30), st.integers(0, 50), st.integers(0, 99))
+def test_shards_are_disjoint_and_hold_the_classes_in_proportion(clients, each, attackers, seed):
+    images = numbered([0] * 150 + [1] * 50)
+    honest, attacker = share_out(images, clients, each, attackers, np.random.default_rng(seed))
+    held = np.concatenate([shard.pixels.ravel() for shard in (*honest, attacker)])
+    assert len(set(held)) == len(held) == clients * each + attackers
+    for shard in (*honest, attacker):
+        assert abs(shard.labels.sum() - len(shard) / 4) <= 2
+
+
+def test_a_short_shard_cycles_and_shows_every_image_equally_often():
+    statistics, cpu = PixelStatistics(mean=[0], deviation=[1 / 255]), Compute.choose("cpu", "float32")
+    stream = BatchStream(numbered(range(6)), statistics, Augmentation(), cpu, seed=0)
+    batches = [stream.draw(8) for _ in range(3)]
+    assert torch.cat([batch.labels for batch in batches]).bincount().tolist() == [4] * 6
+    assert all(batch.images.flatten().round().tolist() == batch.labels.tolist() for batch in batches)
+
+
+def test_augmentation_gives_exactly_the_padded_crops_and_their_mirror_images():
+    image = torch.arange(1.0, 50).view(1, 7, 7)
+    padded = torch.nn.functional.pad(image, (2, 2, 2, 2))
+    crops = [padded[:, top : top + 7, left : left + 7] for top in range(5) for left in range(5)]
+    expected = {tuple(view.flatten().tolist()) for crop in crops for view in (crop, crop.flip(2))}
+    augmented = Augmentation(crop=2, flip=True).apply(image.expand(1000, 1, 7, 7), np.random.default_rng(0))
+    assert {tuple(it.flatten().tolist()) for it in augmented} == expected
+
+
+def test_rotation_equals_torchvisions_at_an_angle_within_the_limit():
+    image = torch.arange(1.0, 32 * 32 + 1).view(1, 32, 32)
+    angles = np.arange(-15, 15.01, 0.1)
+    references = torch.stack([rotate(image, float(angle)) for angle in angles])
+    found = []
+    for rotated in Augmentation(rotate=15).apply(image.expand(30, 1, 32, 32), np.random.default_rng(0)):
+        agreement = (references == rotated).float().mean((1, 2, 3))
+        assert agreement.max() > 0.97
+        found.append(angles[agreement.argmax()])
+    assert min(found) < -10 < 10 < max(found)
+
+
+def test_pixel_statistics_equal_numpys(stripes):
+    pixels = np.tile(stripes["x_train"], (5, 1, 1, 1))
+    pixels[..., 2] = 255
+    statistics = PixelStatistics.of(Images(pixels, np.zeros(300, np.int64)))
+    np.testing.assert_allclose(statistics.mean, pixels.mean((0, 1, 2)) / 255, atol=1e-6)
+    np.testing.assert_allclose(statistics.deviation, [*pixels.std((0, 1, 2))[:2] / 255, 1], atol=1e-6)
+
+
+def test_scores_on_unequal_classes():
+    truth, target, surrogate = np.array([[0, 0, 0, 2], [0, 0, 1, 1], [0, 0, 0, 0]])
+    scores = score_surrogate(surrogate, target, truth)
+    assert (scores.accuracy, scores.balanced_accuracy, scores.fidelity) == (0.75, 0.5, 0.5)

@@ -1,0 +1,138 @@
+import copy
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.nn.functional import conv2d, interpolate
+
+from splitrange.compute import Compute
+from splitrange.data.batches import Augmentation, BatchStream
+from splitrange.data.dataset import Images, PixelStatistics
+from splitrange.extraction.attack import AttackerKnowledge
+from splitrange.extraction.emgan import Emgan
+from splitrange.extraction.generator import Generator, UpsampleConv
+from splitrange.extraction.mixer import ProperMix
+from splitrange.models.halves import build_halves, snapshot
+from splitrange.models.spec import ModelSpec
+from splitrange.settings.options import EmganOptions
+from splitrange.settings.schema import TrainSettings
+
+CPU = Compute.choose("cpu", "float32")
+SPEC = ModelSpec(width=2, dropout=0, channels=1, size=8, classes=4)
+with CPU.seeded(0):
+    CLIENT_HALF = build_halves(SPEC).client
+
+
+class LiteralUpsampleConv(nn.Module):
+    def __init__(self, folded):
+        super().__init__()
+        self.weight, self.bias = folded.weight, folded.bias
+
+    def forward(self, maps):
+        return conv2d(interpolate(maps, scale_factor=2), self.weight, self.bias, padding=1)
+
+
+@pytest.mark.parametrize("size", [8, 28, 32, 50])
+def test_a_folded_generator_equals_a_literal_one_in_value_and_gradient(size):
+    folded = CPU.place(Generator(ModelSpec(channels=3, size=size, classes=4), width=6, inputs=5)).double()
+    literal = copy.deepcopy(folded)
+    literal.body = nn.Sequential(*(LiteralUpsampleConv(it) if type(it) is UpsampleConv else it for it in literal.body))
+    noise, labels, reply = torch.randn(5, 5).double(), torch.arange(5) % 4, torch.randn(5, 3, size, size).double()
+    outputs = [generator(noise, labels) for generator in (folded, literal)]
+    for output in outputs:
+        output.backward(reply)
+    torch.testing.assert_close(*outputs)
+    torch.testing.assert_close(*([p.grad for p in generator.parameters()] for generator in (folded, literal)))
+
+
+def test_the_papers_generator_has_17_7_million_parameters():
+    with torch.device("meta"):
+        generator = Generator(ModelSpec(channels=3, size=32, classes=10), width=256, inputs=512)
+    assert round(sum(parameter.numel() for parameter in generator.parameters()), -5) == 17_700_000
+
+
+def attack(real=False, batch_size=8, **options):
+    """Its real images, if any, are flat: that of label k has the standardised value k / 10."""
+    labels = np.arange(12) % 4
+    shard = Images(np.broadcast_to(labels.astype(np.uint8)[:, None, None, None], (12, 8, 8, 1)).copy(), labels)
+    samples = BatchStream(shard, PixelStatistics(mean=[0], deviation=[10 / 255]), Augmentation(), CPU, seed=0)
+    knowledge = AttackerKnowledge(SPEC, TrainSettings(batch_size=batch_size), samples if real else None, CPU, seed=1)
+    return Emgan(EmganOptions(**{"generators": 3, "generator_width": 4} | options), knowledge)
+
+
+def step(emgan, is_withheld=False):
+    query = emgan.next_query()
+    activation = copy.deepcopy(CLIENT_HALF)(query.images)
+    reply = torch.linspace(-1, 1, activation.numel()).view_as(activation)
+    emgan.learn(query, activation, None if is_withheld else reply)
+
+
+def changed_generators(emgan, action):
+    before = emgan.preview(4)[:3]
+    action()
+    return [not torch.equal(*pair) for pair in zip(before, emgan.preview(4)[:3], strict=True)]
+
+
+def test_data_free_proper_mix_adds_the_second_half_to_the_first():
+    plain, mixed = attack(mix=False).next_query(), attack(alpha_data_free=(0.7, 0.7)).next_query()
+    assert torch.equal(plain.labels, mixed.labels)
+    torch.testing.assert_close(mixed.images[:4], (plain.images[:4] + 0.7 * plain.images[4:]).clamp(-1, 1))
+    torch.testing.assert_close(mixed.images[4:], plain.images[4:])
+
+
+def test_no_gradient_reaches_the_image_that_is_mixed_in():
+    synthetic, other = torch.zeros(3, requires_grad=True), torch.zeros(3, requires_grad=True)
+    ProperMix((0.6, 0.8), np.random.default_rng(0))(synthetic, other).sum().backward()
+    assert synthetic.grad.tolist() == [1, 1, 1]
+    assert other.grad is None
+
+
+def test_with_data_half_is_real_and_half_has_the_same_labels_mixed_with_other_real_images():
+    plain, mixed = attack(real=True, mix=False).next_query(), attack(real=True, alpha_with_data=(0.5, 0.5)).next_query()
+    assert torch.equal(mixed.labels[:4], mixed.labels[4:])
+    torch.testing.assert_close(mixed.images[4:].mean((1, 2, 3)), mixed.labels[4:] / 10)
+    added = [(new - old)[new.abs() < 1] for new, old in zip(mixed.images[:4], plain.images[:4], strict=True)]
+    other_labels = [round(float(pixels.detach().mean()) * 20, 3) for pixels in added]
+    assert set(other_labels) <= {0, 1, 2, 3}
+    assert other_labels != mixed.labels[:4].tolist()
+
+
+@pytest.mark.parametrize("options", [{}, {"real": True}, {"real": True, "generators": 0}])
+@pytest.mark.parametrize("batch_size", [2, 3, 7])
+def test_every_kind_of_query_fills_any_batch_size(options, batch_size):
+    emgan = attack(batch_size=batch_size, **options)
+    query = emgan.next_query()
+    assert (query.images.shape, query.labels.shape) == ((batch_size, 1, 8, 8), (batch_size,))
+    step(emgan)
+    assert emgan.surrogate() is not None
+
+
+def test_generators_take_turns_and_only_the_one_in_use_learns():
+    emgan = attack()
+    turns = [changed_generators(emgan, lambda: step(emgan)) for _ in range(4)]
+    assert turns == [[1, 0, 0], [0, 1, 0], [0, 0, 1], [1, 0, 0]]
+
+
+@pytest.mark.parametrize(("options", "is_withheld"), [({}, True), ({"use_replies": False}, False)])
+def test_without_a_reply_the_surrogate_learns_and_the_generators_do_not(options, is_withheld):
+    emgan = attack(**options)
+    step(emgan, is_withheld)
+    before = snapshot(emgan.surrogate())
+    assert changed_generators(emgan, lambda: step(emgan, is_withheld)) == [0, 0, 0]
+    assert not torch.equal(before["layer11.bias"], emgan.surrogate().state_dict()["layer11.bias"])
+
+
+def test_without_the_early_learner_the_surrogate_takes_the_same_number_of_steps_afterwards():
+    emgan = attack(early_learner=False)
+    for _ in range(5):
+        step(emgan)
+    assert emgan.surrogate() is None
+    assert changed_generators(emgan, lambda: emgan.finish(copy.deepcopy(CLIENT_HALF).eval())) == [0, 0, 0]
+    assert emgan.surrogate().state_dict()["layer7.1.num_batches_tracked"] == 5
+
+
+def test_a_preview_does_not_change_the_next_query():
+    watched = attack()
+    watched.preview(4)
+    assert torch.equal(watched.next_query().images, attack().next_query().images)

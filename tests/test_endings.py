@@ -1,0 +1,132 @@
+"""Runs that are refused, fail or are stopped. Each must say why, and leave no process behind."""
+
+import os
+import signal
+import socket
+
+import psutil
+import pytest
+
+from command import pid_of, read_result, read_rounds, run_arguments, splitrange, started, wait_until
+from splitrange.errors import InputError
+from splitrange_orchestrator.run_folder import RunFolder
+
+ENDLESS = {"rounds": 9999}
+
+
+def test_bad_settings_exit_2_with_every_problem_and_before_torch_is_imported(tmp_path):
+    mistakes = {"model.cutt": 3, "train.lr": "nan", "model.cut": 14, "data.train_samples": 7000}
+    command = splitrange(*run_arguments(tmp_path / "out", mistakes), environment={"PYTHONPROFILEIMPORTTIME": "1"})
+    assert command.status == 2
+    listed = [line.split()[1] for line in command.err.splitlines() if line.startswith("  - ")]
+    assert sorted(listed) == sorted(mistakes)
+    assert " torch" not in command.err
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["run", "dmeo"], "neither a file nor a preset"),
+        (["run", "--metrics", "9090"], "write HOST:PORT"),
+        (["run", "--services", "absent.toml"], "absent.toml cannot be read"),
+        (["presets", "dmeo"], "not a preset"),
+        (["serve", "orchestrator", "--credentials", "."], "not a service's role"),
+        (["serve", "client", "--credentials", "."], "`splitrange certificates` makes"),
+    ],
+)
+def test_bad_arguments_exit_2_with_their_cause(tmp_path, arguments, cause):
+    command = splitrange(*arguments, cwd=tmp_path)
+    assert (command.status, list(tmp_path.iterdir())) == (2, [])
+    assert cause in command.err
+
+
+def test_a_service_refuses_another_roles_certificate_and_a_taken_port(tmp_path):
+    splitrange("certificates", "--out", tmp_path)
+    assert (tmp_path / "aggregator" / "key.pem").stat().st_mode & 0o077 == 0
+    command = splitrange("serve", "client", "--credentials", tmp_path / "aggregator")
+    assert (command.status, "the certificate of aggregator" in command.err) == (2, True)
+    with socket.create_server(("127.0.0.1", 0), reuse_port=True) as taken:
+        address = f"127.0.0.1:{taken.getsockname()[1]}"
+        command = splitrange("serve", "aggregator", "--credentials", tmp_path / "aggregator", "--listen", address)
+    assert (command.status, "the port is taken" in command.err) == (1, True)
+
+
+def test_a_run_overwrites_nothing(tmp_path):
+    (tmp_path / "result.json").write_text("another run's")
+    for out in (tmp_path, tmp_path / "result.json", tmp_path / "result.json" / "inside"):
+        command = splitrange(*run_arguments(out))
+        assert (command.status, str(out) in command.err) == (2, True)
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("result.json", "another run's")]
+
+
+def test_runs_that_start_together_never_share_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert len({RunFolder.claim(None, "demo").path for _ in range(5)}) == 5
+    RunFolder.claim(tmp_path / "out", "demo")
+    with pytest.raises(InputError, match="not an empty folder"):
+        RunFolder.claim(tmp_path / "out", "demo")
+
+
+@pytest.mark.parametrize("party", ["split-server", "aggregator", "key-service", "client-1", "nursery"])
+def test_a_killed_service_ends_the_run_with_its_name(tmp_path, party):
+    with started(*run_arguments(tmp_path, ENDLESS)) as run:
+        wait_until(lambda: read_rounds(tmp_path))
+        nursery = psutil.Process(pid_of(tmp_path, "aggregator")).ppid()
+        os.kill(nursery if party == "nursery" else pid_of(tmp_path, party), signal.SIGKILL)
+        assert run.finish().status == 1
+        assert run.processes() == []
+    assert run.err.startswith(f"Failed: {party} {'ended' if party == 'nursery' else 'was killed by SIGKILL'}")
+    result = read_result(tmp_path)
+    assert (result["status"], result["target"], result["extraction"]) == ("failed", None, None)
+    assert result["error"] in run.err
+
+
+def test_a_frozen_service_ends_the_run_at_the_deadline(tmp_path):
+    with started(*run_arguments(tmp_path, ENDLESS | {"deadline_seconds": 15})) as run:
+        wait_until(lambda: read_rounds(tmp_path))
+        os.kill(pid_of(tmp_path, "key-service"), signal.SIGSTOP)
+        assert run.finish().status == 1
+        assert run.processes() == []
+    assert "did not answer in time" in run.err
+
+
+def test_training_that_diverges_fails_with_that_cause_and_no_scores(tmp_path):
+    command = splitrange(*run_arguments(tmp_path, {"train.lr": 1e9}))
+    assert command.status == 1
+    assert "training diverged" in command.err
+    assert "train.lr" in command.err
+    assert (read_result(tmp_path)["status"], read_result(tmp_path)["target"]) == ("failed", None)
+
+
+@pytest.mark.parametrize(
+    ("number", "moment"), [(signal.SIGINT, "logs/nursery.log"), (signal.SIGINT, "rounds.jsonl"), (15, "rounds.jsonl")]
+)
+def test_a_signal_stops_the_services_and_marks_the_run(tmp_path, number, moment):
+    (keys := tmp_path / "temporary").mkdir()
+    with started(*run_arguments(out := tmp_path / "out", ENDLESS), environment={"TMPDIR": str(keys)}) as run:
+        wait_until((out / moment).exists)
+        for _ in range(2):  # as a terminal sends it, and as often as an impatient user does
+            os.killpg(run.process.pid, number)
+        assert run.finish().status == 128 + number
+        assert run.processes() == []
+    assert "Traceback" not in run.err
+    assert (read_result(out)["status"], read_result(out)["rounds"]) == ("interrupted", len(read_rounds(out)))
+    assert list(keys.rglob("*.pem")) == []
+
+
+def test_services_do_not_outlive_a_killed_orchestrator(tmp_path):
+    with started(*run_arguments(tmp_path, ENDLESS)) as run:
+        wait_until(lambda: read_rounds(tmp_path))
+        assert len(run.processes()) == 9
+        run.process.kill()
+        wait_until(lambda: not run.processes())
+
+
+def test_a_closed_pipe_stops_the_services(tmp_path):
+    with started(*run_arguments(tmp_path, ENDLESS)) as run:
+        wait_until(lambda: read_rounds(tmp_path))
+        run.process.stdout.close()
+        assert run.process.wait(240) == 1
+        assert run.processes() == []
+    assert read_result(tmp_path)["status"] == "failed"

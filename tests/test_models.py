@@ -1,0 +1,48 @@
+import pytest
+import torch
+import torchvision
+
+from splitrange.catalogue import MODELS
+from splitrange.compute import Compute
+from splitrange.models.halves import activation_shape, build_halves, build_model, outline
+from splitrange.models.spec import ModelSpec
+
+
+def paper(cut):
+    return ModelSpec(width=64, cut=cut, channels=3, size=32, classes=10)
+
+
+def test_the_halves_have_the_papers_sizes():
+    assert [sum(p.numel() for p in half.parameters()) for half in outline(paper(6))] == [4_504_320, 5_252_106]
+    shapes = [activation_shape(paper(cut)) for cut in (3, 4, 5, 6)]
+    assert shapes == [(256, 8, 8), (256, 4, 4), (512, 4, 4), (512, 2, 2)]
+
+
+def test_the_convolutions_equal_torchvisions_in_value_and_gradient():
+    theirs = torchvision.models.vgg.make_layers(torchvision.models.vgg.cfgs["A"], batch_norm=True).double()
+    ours = build_halves(paper(8)).client.double()
+    ours.load_state_dict(dict(zip(ours.state_dict(), theirs.state_dict().values(), strict=True)))
+    images = torch.randn(3, 3, 32, 32, dtype=torch.float64, requires_grad=True)
+    outputs = [model(images) for model in (ours, theirs)]
+    torch.testing.assert_close(*outputs)
+    torch.testing.assert_close(*(torch.autograd.grad(output.square().sum(), images) for output in outputs))
+
+
+@pytest.mark.parametrize("size", [8, 28, 45, 96])
+@pytest.mark.parametrize("cut", range(1, 11))
+def test_every_cut_works_at_every_size(cut, size):
+    spec = ModelSpec(width=3, cut=cut, channels=2, size=size, classes=7)
+    client, server = build_halves(spec)
+    activation = client(torch.randn(2, 2, size, size))
+    assert activation.shape[1:] == activation_shape(spec)
+    assert server(activation).shape == (2, 7)
+    assert len(build_model(spec)) == MODELS["vgg11"].layers
+
+
+@pytest.mark.parametrize(
+    ("capabilities", "precision"),
+    [({"avx2": True, "avx512_bf16": False}, "float32"), ({"avx512_bf16": True}, "bfloat16"), ({}, "float32")],
+)
+def test_auto_precision_follows_the_processor(monkeypatch, capabilities, precision):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: capabilities)
+    assert Compute.choose("cpu", "auto").precision == precision

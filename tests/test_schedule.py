@@ -1,0 +1,55 @@
+from collections import Counter
+
+import pytest
+import torch
+
+from splitrange_orchestrator.briefing import GroundTruth, brief
+from splitrange_orchestrator.cores import share_cores
+from splitrange_orchestrator.experiment import prepare
+from splitrange_orchestrator.schedule import Schedule
+
+
+def schedule_of(*assignments):
+    return Schedule(prepare("demo", assignments))
+
+
+def test_the_attacker_joins_at_its_round_and_is_then_drawn_like_any_client():
+    schedule = schedule_of("rounds=1010", "attack.start_round=11", "clients.count=9", "clients.per_round=3")
+    rosters = [schedule.plan(number).roster for number in range(1, 1011)]
+    assert all(len(set(roster)) == 3 and roster == sorted(roster) for roster in rosters)
+    assert not any(schedule.attacker in roster for roster in rosters[:10])
+    draws = Counter(name for roster in rosters[10:] for name in roster)
+    assert [draws[name] for name in schedule.clients] == pytest.approx([300] * 10, abs=50)
+
+
+def test_the_attacker_can_have_any_id():
+    assert len({schedule_of(f"seed={seed}").attacker for seed in range(30)}) == 5
+
+
+def test_the_learning_rate_drops_after_the_stated_shares_of_the_rounds():
+    schedule = schedule_of("rounds=200", "train.lr=1", "train.lr_drops=[0.3,0.55,0.8]")
+    rates = [schedule.plan(number).lr for number in (1, 60, 61, 110, 111, 160, 161, 200)]
+    assert rates == pytest.approx([1, 1, 0.2, 0.2, 0.04, 0.04, 0.008, 0.008])
+
+
+def test_honest_clients_have_the_same_images_and_seeds_with_and_without_the_attacker():
+    def honest_briefings(attack):
+        experiment = prepare("demo", ["attack.samples=50", f"attack.name={attack}"])
+        schedule = Schedule(experiment)
+        briefings = brief(experiment, GroundTruth.of(experiment), schedule, dict.fromkeys(schedule.parties, "host:1"))
+        return [briefings[name] for name in schedule.honest]
+
+    for attacked, alone in zip(honest_briefings("emgan"), honest_briefings("none"), strict=True):
+        assert attacked.setup == alone.setup
+        assert torch.equal(attacked.tensors["pixels"], alone.tensors["pixels"])
+
+
+@pytest.mark.parametrize("attack", ["emgan", "none"])
+@pytest.mark.parametrize("cores", [1, 2, 3, 8, 16, 64])
+def test_threads_beyond_one_a_party_always_have_cores_of_their_own(cores, attack):
+    schedule = schedule_of(f"attack.name={attack}")
+    shares = share_cores(schedule.parties, schedule.attacker, len(schedule.clients), cores)
+    assert min(share.threads for share in shares.values()) == 1
+    assert sum(share.threads for share in shares.values() if share.threads > 1) <= cores
+    if schedule.attacker:
+        assert shares[schedule.attacker].threads == max(share.threads for share in shares.values())

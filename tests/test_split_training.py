@@ -1,0 +1,115 @@
+"""Training through real services, against plain PyTorch in this process."""
+
+import copy
+
+import pytest
+import torch
+from torch.nn.functional import cross_entropy
+
+from splitrange.compute import Compute
+from splitrange.data.batches import BatchStream
+from splitrange.models.halves import build_model
+from splitrange.seeds import derive_seed
+
+CPU = Compute.choose("cpu", "float32")
+
+
+def batches_of(run, name):
+    setup, shard = run.briefings[name].setup, run.truth.shards.honest[run.schedule.honest.index(name)]
+    return BatchStream(shard, setup.statistics, setup.augmentation, CPU, derive_seed(setup.seed, "batches"))
+
+
+def initial_model(run):
+    model = build_model(run.truth.spec)
+    model.load_state_dict(run.briefings["aggregator"].tensors | run.briefings["split-server"].tensors)
+    return CPU.place(model)
+
+
+def sgd(module):
+    return torch.optim.SGD(module.parameters(), lr=0.02, momentum=0.9, weight_decay=5e-4)
+
+
+async def play(run, number):
+    plan = run.schedule.plan(number)
+    training = await run.federation.train(plan, lambda: None)
+    await run.federation.average(plan)
+    return training.steps, await run.half("aggregator", number) | await run.half("split-server", number)
+
+
+PLAIN = {"attack.name": "none", "model.dropout": 0, "train.lr": 0.02, "train.lr_drops": [], "train.batch_size": 16}
+
+
+@pytest.mark.parametrize(("cut", "rounds", "steps"), [(6, 5, 1), (6, 2, 3), (1, 2, 2), (8, 2, 2), (10, 2, 2)])
+async def test_one_clients_split_training_equals_the_unsplit_models_step_for_step(services, cut, rounds, steps):
+    alone = {"clients.count": 1, "clients.minimum": 1, "model.cut": cut, "train.steps_per_round": steps}
+    async with services.configured(PLAIN | alone | {"rounds": rounds}) as run:
+        model, batches = initial_model(run), batches_of(run, "client-0")
+        optimiser = sgd(model)
+        for number in range(1, rounds + 1):
+            records, state = await play(run, number)
+            assert len(records) == steps
+            for record in records:
+                images, labels = batches.draw(16)
+                loss = cross_entropy(model(images), labels)
+                optimiser.zero_grad()
+                loss.backward()
+                optimiser.step()
+                assert record.batches[0].loss == pytest.approx(loss.item(), abs=1e-5)
+            torch.testing.assert_close(state, dict(model.state_dict()), atol=1e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize("gradients", ["mean", "sum"])
+async def test_three_clients_equal_the_literal_algorithm(services, gradients):
+    async with services.configured(PLAIN | {"server.gradients": gradients, "train.steps_per_round": 2}) as run:
+        model = initial_model(run)
+        server, clients = model[6:], {name: copy.deepcopy(model[:6]) for name in run.schedule.clients}
+        batches = {name: batches_of(run, name) for name in clients}
+        optimisers = [sgd(half) for half in (server, *clients.values())]
+        for _ in range(2):
+            for name, client in clients.items():
+                images, labels = batches[name].draw(16)
+                cross_entropy(server(client(images)), labels).backward()
+            for parameter in server.parameters():
+                parameter.grad /= 3 if gradients == "mean" else 1
+            for optimiser in optimisers:
+                optimiser.step()
+                optimiser.zero_grad()
+        _, state = await play(run, 1)
+
+    halves = [client.state_dict() for client in clients.values()]
+    expected = {name: (sum(half[name] for half in halves) / 3).to(state[name].dtype) for name in halves[0]}
+    expected |= {name: parameter.detach() for name, parameter in server.named_parameters()}
+    torch.testing.assert_close({name: state[name] for name in expected}, expected, atol=1e-5, rtol=1e-4)
+
+
+async def test_the_papers_18_mb_client_half_crosses_both_ways(services):
+    full_size = {"model.width": 64, "data.size": 32, "clients.count": 1, "clients.minimum": 1}
+    async with services.configured(PLAIN | full_size | {"train.steps_per_round": 1}) as run:
+        model = initial_model(run)
+        images, labels = batches_of(run, "client-0").draw(16)
+        cross_entropy(model(images), labels).backward()
+        sgd(model).step()
+        _, state = await play(run, 1)
+    assert sum(tensor.nbytes for tensor in run.briefings["aggregator"].tensors.values()) > 18e6
+    torch.testing.assert_close(state, dict(model.state_dict()), atol=1e-5, rtol=1e-4)
+
+
+async def test_an_activation_over_grpcs_message_limit_crosses(services):
+    wide = {"model.width": 32, "model.cut": 1, "data.size": 48, "train.batch_size": 64, "train.steps_per_round": 1}
+    async with services.configured(PLAIN | wide | {"clients.count": 1, "clients.minimum": 1}) as run:
+        (record,), _ = await play(run, 1)
+        images, labels = batches_of(run, "client-0").draw(64)
+        assert record.batches[0].reply_bytes > 4 * 2**20
+        assert record.batches[0].loss == pytest.approx(cross_entropy(initial_model(run)(images), labels).item(), 1e-5)
+
+
+async def test_a_withheld_reply_skips_the_clients_whole_step_but_not_the_servers(services):
+    withholding = {"defence.reply": "loss-dispatch", "defence.beta": 1000}
+    async with services.configured(PLAIN | withholding) as run:
+        first_steps, first = await play(run, 1)
+        later_steps, later = await play(run, 2)
+    withheld = [[batch.withheld for batch in step.batches] for step in first_steps + later_steps]
+    assert withheld == [[False] * 3] + [[True] * 3] * 5
+    assert all(batch.reply_bytes == 0 for step in later_steps for batch in step.batches)
+    assert torch.equal(first["layer1.0.weight"], later["layer1.0.weight"])
+    assert not torch.equal(first["layer11.weight"], later["layer11.weight"])
