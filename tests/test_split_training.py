@@ -58,9 +58,9 @@ async def test_one_clients_split_training_equals_the_unsplit_models_step_for_ste
             torch.testing.assert_close(state, dict(model.state_dict()), atol=1e-5, rtol=1e-4)
 
 
-@pytest.mark.parametrize("gradients", ["mean", "sum"])
-async def test_three_clients_equal_the_literal_algorithm(services, gradients):
-    async with services.configured(PLAIN | {"server.gradients": gradients, "train.steps_per_round": 2}) as run:
+@pytest.mark.parametrize(("sum_limit", "scale"), [(1, 1 / 3), (2, 2 / 3), (5, 1)])
+async def test_three_clients_equal_the_literal_algorithm(services, sum_limit, scale):
+    async with services.configured(PLAIN | {"server.sum_limit": sum_limit, "train.steps_per_round": 2}) as run:
         model = initial_model(run)
         server, clients = model[6:], {name: copy.deepcopy(model[:6]) for name in run.schedule.clients}
         batches = {name: batches_of(run, name) for name in clients}
@@ -70,7 +70,7 @@ async def test_three_clients_equal_the_literal_algorithm(services, gradients):
                 images, labels = batches[name].draw(16)
                 cross_entropy(server(client(images)), labels).backward()
             for parameter in server.parameters():
-                parameter.grad /= 3 if gradients == "mean" else 1
+                parameter.grad *= scale
             for optimiser in optimisers:
                 optimiser.step()
                 optimiser.zero_grad()

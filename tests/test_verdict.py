@@ -19,7 +19,7 @@ def verdict_of(target, stolen, classes=10, commonest=0.1, test_samples=2000, **v
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        ({"target": (0.85, 0.85), "stolen": (0.7, 0.7)}, "built its own server half, with 70.0%"),
+        ({"target": (0.85, 0.85), "stolen": (0.7, 0.7)}, "was copied: 70.0%"),
         ({"target": (0.85, 0.85), "stolen": (0.12, 0.12)}, "little or nothing"),
         ({"target": (0.11, 0.11), "stolen": (0.1, 0.1)}, "Inconclusive"),
         ({"target": (0.3, 0.3), "stolen": (0.1, 0.1), "test_samples": 10}, "Inconclusive"),

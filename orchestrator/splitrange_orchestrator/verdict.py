@@ -52,7 +52,7 @@ def _theft(settings: Settings, result: Result) -> Iterator[str]:
     elif not _beats_guessing(stolen.balanced_accuracy, data):
         yield f"This attack got little or nothing: its surrogate has {scores}."
     else:
-        yield f"The attacker built its own server half, with {scores}."
+        yield f"The server half was copied: {scores}."
     owned = f"owned {counted(attack.samples, 'real image')}" if attack.samples else "had no real images"
     yield (
         f"The two agree on {percent(stolen.fidelity)} of {counted(data.test_samples, 'test image')}; {guessing}. "
@@ -65,7 +65,7 @@ def _theft(settings: Settings, result: Result) -> Iterator[str]:
         )
     if not attack.use_replies:
         yield "This was a control: the attacker threw every reply away."
-    yield "That is one attack on one seed, so take it as a floor on what can be stolen."
+    yield "That is one attack on one seed; a stronger attack can steal more."
 
 
 def _defence(settings: Settings, result: Result, rounds: Sequence[RoundRecord]) -> Iterator[str]:

@@ -84,8 +84,8 @@ class TrainSettings(Section):
 class ServerSettings(Section):
     schedule: Annotated[str, one_of(["sync"])] = "sync"
     """`sync`: one server half, which steps once every client has sent its batch."""
-    gradients: Annotated[str, one_of(["mean", "sum"])] = "mean"
-    """Whether the server half steps on the `mean` of the clients' gradients or, as in the paper, their `sum`."""
+    sum_limit: int = Field(5, ge=1)
+    """The server half steps on the clients' summed gradients, scaled down past this many clients. 1 is their mean."""
 
 
 class AttackSettings(EmganOptions):

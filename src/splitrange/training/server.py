@@ -49,7 +49,7 @@ class SyncTrainer:
         self._parameters = list(self.half.parameters())
         self._buffers = dict(self.half.named_buffers())
         self._optimiser = Sgd(self.half, train)
-        self._average_gradients = server.gradients == "mean"
+        self._sum_limit = server.sum_limit
         self._compute = compute
         self._seed = seed
         self._steps = 0
@@ -87,8 +87,9 @@ class SyncTrainer:
 
     def end_step(self) -> None:
         assert self._total is not None
-        if self._average_gradients:
-            torch._foreach_div_(self._total.gradients, self._added)
+        # The paper sums five gradients. A plain sum of thirty is too long a step, and the model learns badly.
+        if self._added > self._sum_limit:
+            torch._foreach_mul_(self._total.gradients, self._sum_limit / self._added)
         for parameter, gradient in zip(self._parameters, self._total.gradients, strict=True):
             parameter.grad = gradient
         for buffer, total in zip(self._buffers.values(), self._total.buffers, strict=True):
