@@ -85,5 +85,12 @@ def read_rounds(out):
     return [json.loads(line) for line in path.read_text("utf-8").split("\n")[:-1]] if path.exists() else []
 
 
+def outcome(out):
+    """The scores and, which is stricter, the models to the bit."""
+    result = read_result(out)
+    models = [(out / f"{name}.safetensors").read_bytes() for name in ("target", "surrogate")]
+    return [result[part] for part in ("target", "extraction", "dispatch")], hash(tuple(models))
+
+
 def pid_of(out, party):
     return json.loads((out / "logs" / f"{party}.log").read_text().splitlines()[0])["pid"]

@@ -1,5 +1,3 @@
-import os
-
 import numpy as np
 import pytest
 import torch
@@ -7,6 +5,7 @@ from hypothesis import settings
 
 from live import start_services
 from splitrange.catalogue import BACKENDS, installed_backends
+from tools import lacking
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
@@ -15,7 +14,7 @@ torch.set_num_threads(1)
 
 def require_backend(name):
     if name not in installed_backends():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed; building it needs a compiler")
+        lacking(f"{name} is not installed; building it needs a compiler")
     return name
 
 

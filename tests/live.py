@@ -12,7 +12,9 @@ from splitrange_orchestrator.cores import CoreShare
 from splitrange_orchestrator.experiment import prepare
 from splitrange_orchestrator.federation import Federation
 from splitrange_orchestrator.launcher import open_nursery
+from splitrange_orchestrator.run_folder import new_run_id
 from splitrange_orchestrator.schedule import Schedule
+from splitrange_orchestrator.sites import Site
 from splitrange_services.parties import Role, client_names
 from splitrange_services.security.certificates import issue_credentials
 from splitrange_services.transport.channels import dial
@@ -70,7 +72,7 @@ class Services:
         truth, schedule = GroundTruth.of(experiment), Schedule(experiment)
         addresses = {name: self.site.addresses[name] for name in schedule.parties}
         briefings = brief(experiment, truth, schedule, addresses)
-        async with aclosing(Federation(addresses, self.site.credentials, 120)) as federation:
+        async with aclosing(Federation(new_run_id("test"), Site(addresses, self.site.credentials), 120)) as federation:
             await federation.configure(briefings)
             yield Run(experiment, truth, schedule, briefings, federation)
 

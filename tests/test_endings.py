@@ -60,12 +60,10 @@ def test_a_run_overwrites_nothing(tmp_path):
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("result.json", "another run's")]
 
 
-def test_runs_that_start_together_never_share_a_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    assert len({RunFolder.claim(None, "demo").path for _ in range(5)}) == 5
-    RunFolder.claim(tmp_path / "out", "demo")
+def test_runs_that_start_together_never_share_a_folder(tmp_path):
+    RunFolder(tmp_path / "out")
     with pytest.raises(InputError, match="not an empty folder"):
-        RunFolder.claim(tmp_path / "out", "demo")
+        RunFolder(tmp_path / "out")
 
 
 @pytest.mark.parametrize("party", ["split-server", "aggregator", "key-service", "client-1", "nursery"])

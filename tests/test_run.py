@@ -14,7 +14,7 @@ import torch
 from prometheus_client.parser import text_string_to_metric_families
 from safetensors.torch import load_file
 
-from command import completed_run, read_result, read_rounds, run_arguments, splitrange, started, wait_until
+from command import completed_run, outcome, read_result, read_rounds, run_arguments, splitrange, started, wait_until
 from conftest import require_backend
 from splitrange.data.sources import load_source
 from splitrange.models.halves import build_model
@@ -43,13 +43,6 @@ BUSY = {
 def reference(tmp_path_factory):
     out = tmp_path_factory.mktemp("reference")
     return out, completed_run(out, BUSY)
-
-
-def outcome(out):
-    """The scores and, which is stricter, the models to the bit."""
-    result = read_result(out)
-    models = [(out / f"{name}.safetensors").read_bytes() for name in ("target", "surrogate")]
-    return [result[part] for part in ("target", "extraction", "dispatch")], hash(tuple(models))
 
 
 def test_the_result_has_the_fixed_format_and_agrees_with_the_rounds(reference):
@@ -185,7 +178,7 @@ def test_every_party_serves_its_metrics_during_a_run(tmp_path):
             opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
             with opener.open(f"http://{target['targets'][0]}/metrics", timeout=60) as page:
                 families = text_string_to_metric_families(page.read().decode())
-                samples[target["labels"]["party"]] = [sample for family in families for sample in family.samples]
+                samples[target["labels"]["__meta_party"]] = [sample for family in families for sample in family.samples]
         run.process.send_signal(signal.SIGTERM)
         run.finish()
 

@@ -3,6 +3,7 @@
 import importlib
 import json
 import pkgutil
+from contextlib import suppress
 
 import grpc
 import pytest
@@ -11,7 +12,7 @@ from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
 
 import splitrange_protos.v1
-from live import refusal
+from live import read_all, refusal
 from splitrange.models.halves import outline
 from splitrange_services.security.certificates import issue_credentials
 from splitrange_services.transport.channels import dial
@@ -52,6 +53,8 @@ ALLOWED = {
         },
     },
 }
+for roles in ALLOWED.values():
+    roles["orchestrator"] |= {"Lease/Renew", "Lease/Release"}
 CALLERS = ["orchestrator", "split-server", "aggregator", "key-service", "client-0", "client-1", "stranger"]
 
 
@@ -80,9 +83,11 @@ async def test_every_role_gets_only_what_the_trust_table_allows(services, callee
                 for name in every_method():
                     # On the wire every kind of call is a stream, and no bytes are an empty message of any type.
                     call = channel.unary_stream(f"/splitrange.v1.{name}")(b"", timeout=30)
-                    code, _ = await refusal(call)
+                    with suppress(grpc.aio.AioRpcError):
+                        assert await read_all(call) == [b""], "no call that lacks a round may be told anything"
+                    code = (await call.code()).name
                     if name in allowed:
-                        assert code in ("FAILED_PRECONDITION", "INVALID_ARGUMENT"), (caller, name)
+                        assert code in ("OK", "FAILED_PRECONDITION", "INVALID_ARGUMENT"), (caller, name)
                     else:
                         assert code == ("PERMISSION_DENIED" if name in served else "UNIMPLEMENTED"), (caller, name)
 

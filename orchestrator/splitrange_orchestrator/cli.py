@@ -3,18 +3,18 @@
 import asyncio
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
-from splitrange.errors import InputError, Interrupted, RunError
+from splitrange.errors import InputError
+from splitrange_orchestrator.command_line import Assignments, NewFolder, Source, exit_statuses
+from splitrange_orchestrator.deploy import cli as deploy
 from splitrange_orchestrator.presets import PRESETS, describe
 from splitrange_services.environment import TUNING
-from splitrange_services.parties import SERVICE_CLASSES, Role, client_names, split_address
+from splitrange_services.parties import SERVICE_CLASSES, Role, client_names, role_of, split_address
 
 app = typer.Typer(
     help="A test range for split and federated learning.",
@@ -22,33 +22,17 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.add_typer(deploy.app, name="deploy")
 
 MetricsAddress = Annotated[
     str, Option("--metrics", metavar="HOST:PORT", help="Where to serve /metrics; 0 is any port.")
 ]
 
 
-@contextmanager
-def _exit_statuses() -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        typer.echo("Nothing was started:\n" + "\n".join(f"  - {problem}" for problem in error.problems), err=True)
-        raise typer.Exit(2) from error
-    except (RunError, OSError) as error:
-        typer.echo(f"Failed: {error}", err=True)
-        raise typer.Exit(1) from error
-    except Interrupted as error:
-        typer.echo(f"The run was {error}, and its services are stopped.", err=True)
-        raise typer.Exit(128 + error.number) from error
-
-
 @app.command()
 def run(
-    source: Annotated[str, Argument(help="A preset or a TOML file.")] = "demo",
-    assignments: Annotated[
-        list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting; may be repeated.")
-    ] = None,
+    source: Source = "demo",
+    assignments: Assignments = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="A new or empty folder. Default: one under runs/.")] = None,
     services: Annotated[
         Path | None, Option(metavar="FILE", help="Use the running services that this TOML file lists.")
@@ -58,7 +42,7 @@ def run(
     """Start the services, train, attack, score, write the report, and stop the services."""
     from splitrange_orchestrator.run_command import run_experiment
 
-    with _exit_statuses():
+    with exit_statuses():
         run_experiment(source, assignments or [], out, services, metrics_address)
 
 
@@ -68,7 +52,7 @@ def presets(name: Annotated[str | None, Argument(help="The preset to print.")] =
     from splitrange.settings.loading import read_file, validate
     from splitrange.settings.writing import to_toml
 
-    with _exit_statuses():
+    with exit_statuses():
         if name is None:
             width = max(map(len, PRESETS))
             typer.echo("\n".join(f"{preset:{width}}  {describe(preset)}" for preset in PRESETS))
@@ -85,12 +69,16 @@ def serve(
     listen: Annotated[str, Option(metavar="HOST:PORT", help="Where to serve gRPC; 0 is any port.")] = "127.0.0.1:0",
     metrics_address: MetricsAddress = "127.0.0.1:0",
     threads: Annotated[int | None, Option(min=1, help="Threads for torch. Default: every usable core.")] = None,
+    lease: Annotated[
+        int | None,
+        Option(min=5, metavar="SECONDS", help="Exit when a run ends, or after this long without its orchestrator."),
+    ] = None,
 ) -> None:
     """Start one blank service, for `splitrange run --services` to use."""
     from splitrange_orchestrator.cores import usable_cores
     from splitrange_services.security.certificates import Credentials
 
-    with _exit_statuses():
+    with exit_statuses():
         if role not in SERVICE_CLASSES:
             raise InputError(f"{role} is not a service's role; choose one of: {', '.join(SERVICE_CLASSES)}")
         for address in (listen, metrics_address):
@@ -101,22 +89,28 @@ def serve(
             os.execve(sys.executable, sys.orig_argv, TUNING | os.environ)
         from splitrange_services import host
 
-        asyncio.run(host.serve(Role(role), identity, listen, metrics_address, threads or usable_cores()))
+        asyncio.run(host.serve(Role(role), identity, listen, metrics_address, threads or usable_cores(), lease))
 
 
 @app.command()
 def certificates(
-    out: Annotated[Path, Option(metavar="DIR", help="A new or empty folder.")],
+    out: NewFolder,
     clients: Annotated[int, Option(min=1, max=1000, help="Clients, the attacker included.")] = 5,
+    volumes: Annotated[
+        bool, Option("--volumes", help="DIR holds a container volume for each party: renew each, for any user in it.")
+    ] = False,
 ) -> None:
     """Make a folder of certificates for each party, for `splitrange serve`."""
     from splitrange_orchestrator.run_folder import problems_with
     from splitrange_services.security.certificates import issue_credentials
 
-    with _exit_statuses():
-        if problems := problems_with(out):
+    with exit_statuses():
+        if volumes:
+            names = [folder.name for folder in out.iterdir() if role_of(folder.name)]
+        elif problems := problems_with(out):
             raise InputError(*problems)
-        names = [*(role for role in Role if role is not Role.CLIENT), *client_names(clients)]
+        else:
+            names = [*(role for role in Role if role is not Role.CLIENT), *client_names(clients)]
         for name, credentials in issue_credentials(names).items():
-            credentials.save(out / name)
+            credentials.save(out / name, 0o644 if volumes else 0o600)
         typer.echo(f"Wrote {len(names)} folders to {out}. Give each party its own, and no other.")

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from splitrange.catalogue import installed_backends
 from splitrange.data.dataset import Dataset
-from splitrange.data.sources import NAMED_SOURCES, load_source
+from splitrange.data.sources import NAMED_SOURCES, is_at_hand, load_source
 from splitrange.errors import InputError
-from splitrange.settings.checks import Counts, check_data, check_settings, count_out
+from splitrange.settings.checks import Counts, check_data, check_machine, check_settings, count_out
 from splitrange.settings.loading import Values, read_assignments, read_file, validate, with_values
 from splitrange.settings.schema import Settings
 from splitrange_orchestrator.presets import PRESETS
@@ -34,26 +34,35 @@ class Experiment:
 
 def prepare(source: str, assignments: Sequence[str], more_problems: Sequence[str] = ()) -> Experiment:
     """Raises one `InputError` that lists every problem, the caller's `more_problems` among them."""
+    settings, data = read_and_check(source, assignments, more_problems, runs_here=True)
+    assert data is not None
+    counts = count_out(settings, data)
+    return Experiment(find_settings(source).stem, _settled(settings, counts), counts, data)
+
+
+def read_and_check(
+    source: str, assignments: Sequence[str], more_problems: Sequence[str], *, runs_here: bool
+) -> tuple[Settings, Dataset | None]:
+    """For a run elsewhere, this machine's hardware and libraries do not count, and data is checked if it is here."""
     path = find_settings(source)
     overrides, problems = read_assignments(assignments)
     settings, invalid = validate(_anchored(read_file(path), path.parent) | _anchored(overrides, Path()))
     problems += invalid
     # An invalid key now has its default, and a conflict with that default is nothing that the user wrote.
     unknown = {problem.key for problem in problems}
-    conflicts = list(check_settings(settings))
+    conflicts = [*check_settings(settings), *(check_machine(settings) if runs_here else [])]
     messages = [problem.message for problem in problems]
     data = None
-    if "data.source" not in unknown:
+    if "data.source" not in unknown and (runs_here or is_at_hand(settings.data.source)):
         try:
             data = load_source(settings.data.source, settings.seed)
             conflicts += check_data(settings, data)
         except InputError as error:
             messages += error.problems
     messages += [conflict.message for conflict in conflicts if unknown.isdisjoint(conflict.keys)]
-    if messages or more_problems or data is None:
+    if messages or more_problems:
         raise InputError(*messages, *more_problems)
-    counts = count_out(settings, data)
-    return Experiment(path.stem, _settled(settings, counts), counts, data)
+    return settings, data
 
 
 def find_settings(source: str) -> Path:

@@ -1,7 +1,6 @@
 """The orchestrator's calls to the services."""
 
 import asyncio
-import secrets
 from collections.abc import Callable
 from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
@@ -15,6 +14,7 @@ from splitrange.models.halves import State
 from splitrange_orchestrator.briefing import Briefing
 from splitrange_orchestrator.concurrency import all_of
 from splitrange_orchestrator.schedule import Round
+from splitrange_orchestrator.sites import Site
 from splitrange_protos.v1.aggregator_pb2_grpc import AggregatorControlStub
 from splitrange_protos.v1.client_pb2 import PreviewRequest
 from splitrange_protos.v1.client_pb2_grpc import ClientControlStub, ClientRefereeStub
@@ -25,7 +25,6 @@ from splitrange_protos.v1.round_pb2 import Cost, RoundId, RoundPlan
 from splitrange_protos.v1.split_server_pb2 import StepRecord
 from splitrange_protos.v1.split_server_pb2_grpc import SplitServerControlStub
 from splitrange_services.parties import Role
-from splitrange_services.security.certificates import Credentials
 from splitrange_services.transport.channels import calling, dial, write_all
 from splitrange_services.transport.tensors import Forms, pack, receive_answer
 
@@ -33,8 +32,6 @@ if TYPE_CHECKING:
     from splitrange_protos.v1.client_pb2_grpc import ClientControlAsyncStub
 
 Answer = TypeVar("Answer")
-
-_START_SECONDS = 120
 
 
 class Training(NamedTuple):
@@ -48,18 +45,18 @@ class Averaging(NamedTuple):
 
 
 class Federation:
-    def __init__(self, addresses: dict[str, str], credentials: Credentials, deadline_seconds: float) -> None:
-        self._run = secrets.token_hex(8)
-        self._addresses = addresses
+    def __init__(self, run: str, site: Site, deadline_seconds: float) -> None:
+        self._run = run
+        self._site = site
         self._deadline = deadline_seconds
-        self._channels = {name: dial(name, address, credentials) for name, address in addresses.items()}
-        self._split_server = SplitServerControlStub(self._channels[Role.SPLIT_SERVER])
-        self._aggregator = AggregatorControlStub(self._channels[Role.AGGREGATOR])
-        keys = self._channels.get(Role.KEY_SERVICE)
+        self.channels = {name: dial(name, address, site.credentials) for name, address in site.addresses.items()}
+        self._split_server = SplitServerControlStub(self.channels[Role.SPLIT_SERVER])
+        self._aggregator = AggregatorControlStub(self.channels[Role.AGGREGATOR])
+        keys = self.channels.get(Role.KEY_SERVICE)
         self._key_service = KeyServiceControlStub(keys) if keys else None
 
     async def aclose(self) -> None:
-        await asyncio.gather(*(channel.close() for channel in self._channels.values()))
+        await asyncio.gather(*(channel.close() for channel in self.channels.values()))
 
     def round_id(self, number: int) -> RoundId:
         return RoundId(run=self._run, round=number, attempt=1)
@@ -111,37 +108,37 @@ class Federation:
     async def fetch_model(self, name: str, number: int, forms: Forms) -> State:
         """Empty if the party has no model to show."""
         with calling(name):
-            call = RefereeStub(self._channels[name]).FetchModel(self.round_id(number), timeout=self._deadline)
+            call = RefereeStub(self.channels[name]).FetchModel(self.round_id(number), timeout=self._deadline)
             return await receive_answer(call, forms, may_be_none=True)
 
     async def fetch_preview(self, name: str, number: int, classes: int, forms: Forms) -> State:
         with calling(name):
             request = PreviewRequest(id=self.round_id(number), classes=classes)
-            call = ClientRefereeStub(self._channels[name]).FetchPreview(request, timeout=self._deadline)
+            call = ClientRefereeStub(self.channels[name]).FetchPreview(request, timeout=self._deadline)
             return await receive_answer(call, forms, may_be_none=True)
 
     def _client(self, name: str) -> "ClientControlAsyncStub":
-        return ClientControlStub(self._channels[name])
+        return ClientControlStub(self.channels[name])
 
     async def _call(self, name: str, method: "grpc.aio.UnaryUnaryMultiCallable[Any, Answer]", request: Any) -> Answer:
         with calling(name):
             return await method(request, timeout=self._deadline)
 
     async def _wait_until_healthy(self, name: str) -> None:
-        seconds = min(_START_SECONDS, self._deadline)
+        seconds = self._site.options.start_seconds
         try:
-            check = HealthStub(self._channels[name]).Check  # type: ignore[attr-defined]  # its stubs omit it
+            check = HealthStub(self.channels[name]).Check  # type: ignore[attr-defined]  # its stubs omit it
             await check(HealthCheckRequest(), timeout=seconds, wait_for_ready=True)
         except grpc.aio.AioRpcError as error:
             raise RunError(
-                f"{name} did not answer at {self._addresses[name]} within {seconds:g} s; "
+                f"{name} did not answer at {self._site.addresses[name]} within {seconds:g} s; "
                 "check that it is running there, with its own folder of this run's certificates"
             ) from error
 
     async def _configure(self, name: str, briefing: Briefing) -> Configured:
         first = Configuration(run=self._run, setup=briefing.setup.model_dump_json())
         with calling(name):
-            call = ControlStub(self._channels[name]).Configure(timeout=self._deadline)
+            call = ControlStub(self.channels[name]).Configure(timeout=self._deadline)
             await write_all(call, chain([first], (Configuration(chunk=chunk) for chunk in pack(briefing.tensors))))
             await call.done_writing()
             return await call

@@ -11,9 +11,9 @@ from splitrange_orchestrator.tally import step_seconds
 
 
 class Journal:
-    def __init__(self, folder: RunFolder) -> None:
+    def __init__(self, run: str, folder: RunFolder) -> None:
         self.folder = folder
-        self.result = Result()
+        self.result = Result(run=run)
         self.rounds: list[RoundRecord] = []
         self.generated_images: NDArray[np.uint8] | None = None
         self._began = time.monotonic()

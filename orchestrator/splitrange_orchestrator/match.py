@@ -1,5 +1,6 @@
 """A run from its first call to its report, on services that are already listening."""
 
+import asyncio
 from contextlib import aclosing
 from dataclasses import asdict
 
@@ -8,21 +9,26 @@ from safetensors.torch import save
 
 from splitrange.settings.loading import with_values
 from splitrange_orchestrator.briefing import GroundTruth, brief
+from splitrange_orchestrator.concurrency import unless_lost
 from splitrange_orchestrator.cores import usable_cores
 from splitrange_orchestrator.experiment import Experiment
 from splitrange_orchestrator.federation import Federation
 from splitrange_orchestrator.journal import Journal
+from splitrange_orchestrator.leases import Leases
 from splitrange_orchestrator.provenance import describe_data, describe_hardware, describe_software
 from splitrange_orchestrator.records import ExtractionResult
 from splitrange_orchestrator.referee import Examination, Referee
 from splitrange_orchestrator.rounds import play_round
 from splitrange_orchestrator.schedule import Schedule
-from splitrange_orchestrator.scoreboard import Scoreboard
+from splitrange_orchestrator.scoreboard import RunState, Scoreboard
 from splitrange_orchestrator.sites import Site
 from splitrange_orchestrator.tally import clients_in, tally_dispatch, tally_encryption
 from splitrange_orchestrator.view import View
-from splitrange_services.metrics import serving_metrics
+from splitrange_services.metrics_page import LAST_SCRAPE_SECONDS, MetricsPage
 from splitrange_services.parties import Role
+
+# How long a run that did not complete waits for services and scrapes.
+_HURRIED_SECONDS = 3
 
 
 class Match:
@@ -34,18 +40,32 @@ class Match:
         self._journal = journal
         self._view = view
         self._truth = GroundTruth.of(experiment)
-        self._scoreboard = Scoreboard(self._settings, schedule)
+        self._scoreboard = Scoreboard(journal.result.run, self._settings, schedule)
         journal.note(
             data=describe_data(self._truth), versions=describe_software(experiment.backend), attacker=schedule.attacker
         )
 
     async def play(self, site: Site, metrics_address: str) -> None:
-        with serving_metrics(self._scoreboard.registry, metrics_address) as own:
+        metrics = self._scoreboard.metrics
+        page = MetricsPage(metrics)
+        with page.serving(metrics_address) as own:
             self._journal.folder.write_metrics_targets({Role.ORCHESTRATOR: own} | site.metrics_addresses)
-            federation = Federation(site.addresses, site.credentials, self._settings.deadline_seconds)
-            async with aclosing(federation):
-                await self._configure(federation, site)
-                await self._play_rounds(federation)
+            async with aclosing(
+                Federation(self._journal.result.run, site, self._settings.deadline_seconds)
+            ) as federation:
+                leases = Leases(federation.channels, metrics if site.options.relay_client_metrics else None)
+                state = RunState.FAILED
+                try:
+                    await unless_lost(self._play_rounds(federation, site), site.lost)
+                    state = RunState.COMPLETED
+                except asyncio.CancelledError:
+                    state = RunState.INTERRUPTED
+                    raise
+                finally:
+                    self._scoreboard.post_state(state)
+                    seconds = LAST_SCRAPE_SECONDS if state is RunState.COMPLETED else _HURRIED_SECONDS
+                    await leases.release(seconds)
+                    await page.last_scrape(seconds)
 
     async def _configure(self, federation: Federation, site: Site) -> None:
         briefings = brief(self._experiment, self._truth, self._schedule, site.addresses)
@@ -56,7 +76,8 @@ class Match:
         agreed = {key: values[0] for key, values in chosen.items() if len(values) == 1}
         self._journal.folder.write_settings(with_values(self._settings, agreed))
 
-    async def _play_rounds(self, federation: Federation) -> None:
+    async def _play_rounds(self, federation: Federation, site: Site) -> None:
+        await self._configure(federation, site)
         last = self._settings.rounds
         referee = Referee(federation, self._truth, self._schedule.attacker, self._settings.train.device)
         self._view.show_start()

@@ -24,7 +24,7 @@ from splitrange_services.parties import SERVICE_CLASSES, role_of
 from splitrange_services.security.certificates import Credentials
 
 _STDIN, _STDOUT, _STDERR = 0, 1, 2
-_ANY_LOOPBACK_PORT = "127.0.0.1:0"
+_ANY_PORT = "127.0.0.1:0"
 
 
 def main() -> None:
@@ -67,7 +67,7 @@ def _run(order: dict[str, Any], lifeline: int) -> None:
     role = role_of(order["name"])
     assert role is not None
     credentials = Credentials.load(Path(order["credentials"]), role)
-    asyncio.run(serve(role, credentials, _ANY_LOOPBACK_PORT, _ANY_LOOPBACK_PORT, order["threads"], on_listening))
+    asyncio.run(serve(role, credentials, _ANY_PORT, _ANY_PORT, order["threads"], on_listening=on_listening))
 
 
 def _die_at_end_of(lifeline: int) -> None:

@@ -99,6 +99,7 @@ class Result(BaseModel):
     """Scores are given only for a completed run: those of a broken one would understate the theft."""
 
     format: int = FORMAT
+    run: str = ""
     status: Literal["running", "completed", "interrupted", "failed"] = "running"
     error: str | None = None
     rounds: int = 0

@@ -1,6 +1,7 @@
 """What `splitrange run` does, once its arguments are read."""
 
 import asyncio
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from rich.text import Text
 
 from splitrange_orchestrator.experiment import prepare
 from splitrange_orchestrator.journal import Journal
-from splitrange_orchestrator.run_folder import RunFolder, problems_with
+from splitrange_orchestrator.run_folder import RunFolder, new_run_id, problems_with
 from splitrange_orchestrator.schedule import Schedule
 from splitrange_orchestrator.sites import read_site
 from splitrange_orchestrator.supervisor import supervise
@@ -25,9 +26,10 @@ def run_experiment(
     experiment = prepare(source, assignments, problems_with(out))
     schedule = Schedule(experiment)
     site = read_site(services, schedule.parties) if services else None
-    folder = RunFolder.claim(out, experiment.name)
+    run = new_run_id(experiment.name)
+    folder = RunFolder(out or Path("runs", run))
     folder.write_settings(experiment.settings)
-    journal = Journal(folder)
+    journal = Journal(run, folder)
 
     console = Console()
 
@@ -35,7 +37,9 @@ def run_experiment(
         console.print(Text(text, style), soft_wrap=not console.is_terminal)
 
     say(describe_plan(experiment.settings))
-    say(f"Run folder: {folder.path}\n")
+    say(f"Run folder: {folder.path}")
+    dashboard, began = site.options.dashboard if site else "", time.time()
+    say(f"Dashboard: {dashboard}/d/splitrange?var-run={run}\n" if dashboard else "")
     with open_view(experiment, console) as view:
         asyncio.run(supervise(experiment, schedule, site, metrics_address, journal, view))
         view.show_stage("writing the report")
@@ -47,3 +51,5 @@ def run_experiment(
     say(f"\n{headline}", "bold")
     say(" ".join(rest) if console.is_terminal else "\n".join(rest))
     say(f"\nReport: {folder.report}")
+    if dashboard:
+        say(f"Dashboard: {dashboard}/d/splitrange?var-run={run}&from={began * 1000:.0f}&to={time.time() * 1000:.0f}")

@@ -2,9 +2,9 @@
 
 import datetime
 import json
-from itertools import count
+import re
+import secrets
 from pathlib import Path
-from typing import Self
 
 from splitrange.errors import InputError
 from splitrange.settings.schema import Settings
@@ -12,9 +12,17 @@ from splitrange.settings.writing import to_toml
 from splitrange_orchestrator.records import Result, RoundRecord
 
 
+def new_run_id(name: str) -> str:
+    """Of characters that need no escaping in a path, a label or a query."""
+    stem = re.sub(r"[^A-Za-z0-9_-]+", "-", name).strip("-")[:40] or "run"
+    return f"{stem}-{datetime.datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+
+
 def problems_with(out: Path | None) -> list[str]:
+    if out is None:
+        return []
     try:
-        if out is not None and out.exists() and (not out.is_dir() or any(out.iterdir())):
+        if out.exists() and (not out.is_dir() or any(out.iterdir())):
             return [_taken(out)]
     except OSError as error:
         return [_unwritable(out, error)]
@@ -25,7 +33,7 @@ def _taken(out: Path) -> str:
     return f"--out {out} is not an empty folder, and nothing is ever overwritten; name a new folder"
 
 
-def _unwritable(out: Path | None, error: OSError) -> str:
+def _unwritable(out: Path, error: OSError) -> str:
     return f"the run folder {out} cannot be written ({error.strerror}); name another with --out"
 
 
@@ -35,22 +43,10 @@ class RunFolder:
         self.path = path
         self.logs = path / "logs"
         self.report = path / "report.html"
-        self.logs.mkdir(parents=True)
-
-    @classmethod
-    def claim(cls, out: Path | None, name: str) -> Self:
-        """Without `out`, a new folder under `runs/`."""
-        stem = f"{name}-{datetime.datetime.now():%Y%m%d-%H%M%S}"
-        for attempt in count(1):
-            path = out or Path("runs", stem if attempt == 1 else f"{stem}-{attempt}")
-            try:
-                return cls(path)
-            except OSError as error:
-                if not (path / "logs").is_dir():
-                    raise InputError(_unwritable(path, error)) from error
-                if out:
-                    raise InputError(_taken(out)) from error
-        raise AssertionError("count() never ends")
+        try:
+            self.logs.mkdir(parents=True)
+        except OSError as error:
+            raise InputError(_taken(path) if self.logs.is_dir() else _unwritable(path, error)) from error
 
     def write(self, name: str, content: bytes) -> None:
         """A reader sees the old file or the new one, never a part."""
@@ -69,7 +65,6 @@ class RunFolder:
             file.write(f"{record.model_dump_json()}\n")
 
     def write_metrics_targets(self, addresses: dict[str, str]) -> None:
-        """In the form of Prometheus's file-based discovery."""
-        run = self.path.resolve().name
-        targets = [{"targets": [where], "labels": {"run": run, "party": name}} for name, where in addresses.items()]
+        """In the form of Prometheus's file-based discovery. The metrics carry their own labels."""
+        targets = [{"targets": [where], "labels": {"__meta_party": name}} for name, where in addresses.items()]
         self.write("prometheus-targets.json", json.dumps(targets, indent=2).encode())

@@ -4,8 +4,14 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from splitrange.seeds import random_stream
+from splitrange.settings.schema import Settings
 from splitrange_orchestrator.experiment import Experiment
 from splitrange_services.parties import Role, client_names
+
+
+def servers_of(settings: Settings) -> list[str]:
+    servers = [Role.SPLIT_SERVER, Role.AGGREGATOR, *([Role.KEY_SERVICE] if settings.encryption.fraction else [])]
+    return list(map(str, servers))
 
 
 @dataclass(frozen=True)
@@ -23,8 +29,7 @@ class Schedule:
         shuffled = [self.clients[i] for i in random_stream(self._settings.seed, "ids").permutation(len(self.clients))]
         self.honest = shuffled[: self._settings.clients.count]
         self.attacker = shuffled[-1] if experiment.has_attack else None
-        servers = [Role.SPLIT_SERVER, Role.AGGREGATOR, *([Role.KEY_SERVICE] if experiment.backend else [])]
-        self.parties = [*map(str, servers), *self.clients]
+        self.parties = [*servers_of(self._settings), *self.clients]
 
     def plan(self, number: int) -> Round:
         present = list(self.honest)

@@ -1,35 +1,43 @@
 """The orchestrator's Prometheus metrics: the scores, which no service knows."""
 
-from prometheus_client import Gauge, Histogram
+from enum import IntEnum
 
 from splitrange.scoring.scores import Score, SurrogateScore
 from splitrange.settings.schema import Settings
 from splitrange_orchestrator.records import RoundRecord
 from splitrange_orchestrator.schedule import Schedule
-from splitrange_services.metrics import LATENCY_BUCKETS, new_registry
+from splitrange_services.metrics import Metrics
+from splitrange_services.parties import Role
+
+
+class RunState(IntEnum):
+    RUNNING = 0
+    COMPLETED = 1
+    FAILED = 2
+    INTERRUPTED = 3
 
 
 class Scoreboard:
-    def __init__(self, settings: Settings, schedule: Schedule) -> None:
-        self.registry = new_registry()
+    def __init__(self, run: str, settings: Settings, schedule: Schedule) -> None:
+        self.metrics = metrics = Metrics(Role.ORCHESTRATOR)
+        metrics.begin_run(run)
         self._settings = settings
         # A labelled gauge is absent until it is set. A bare one would claim a score of 0 before any was measured.
         self._target = {
-            name: self._gauge(f"target_{name}", f"The target's {name}.", "model")
+            name: metrics.gauge(f"target_{name}", f"The target's {name}.", "model")
             for name in ("accuracy", "balanced_accuracy")
         }
         self._attack = {
-            name: self._gauge(f"attack_{name}", f"The surrogate's {name}.", "attack")
+            name: metrics.gauge(f"attack_{name}", f"The surrogate's {name}.", "attack")
             for name in ("accuracy", "balanced_accuracy", "fidelity")
         }
-        self._round = self._gauge("rounds_finished", "Rounds finished.")
-        self._gauge("rounds_planned", "Rounds in the run.").set(settings.rounds)
-        roles = self._gauge("client_info", "Each client's role.", "client", "role")
+        self._state = metrics.gauge("run_state", ", ".join(f"{state} {state.name.lower()}" for state in RunState))
+        self._round = metrics.gauge("rounds_finished", "Rounds finished.")
+        self._round_seconds = metrics.latency("round_seconds", "A whole round.")
+        metrics.gauge("rounds_planned", "Rounds in the run.").set(settings.rounds)
+        roles = metrics.gauge("client_info", "Each client's role.", "client", "role")
         for name in schedule.clients:
             roles.labels(name, "attacker" if name == schedule.attacker else "honest").set(1)
-        self._round_seconds = Histogram(
-            "splitrange_round_seconds", "A whole round.", buckets=LATENCY_BUCKETS, registry=self.registry
-        )
 
     def post_round(self, record: RoundRecord) -> None:
         self.post_scores(record.target, record.extraction)
@@ -43,5 +51,5 @@ class Scoreboard:
             for name, gauge in self._attack.items():
                 gauge.labels(self._settings.attack.name).set(getattr(extraction, name))
 
-    def _gauge(self, name: str, meaning: str, *labels: str) -> Gauge:
-        return Gauge(f"splitrange_{name}", meaning, labels, registry=self.registry)
+    def post_state(self, state: RunState) -> None:
+        self._state.set(state)

@@ -4,10 +4,19 @@ import asyncio
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from pydantic import Field, ValidationError
+
 from splitrange.errors import InputError
 from splitrange.settings.loading import read_file
-from splitrange_services.parties import Role, split_address
+from splitrange.settings.section import Section
+from splitrange_services.parties import Role, role_of, split_address
 from splitrange_services.security.certificates import Credentials
+
+
+class SiteOptions(Section):
+    start_seconds: float = Field(120, gt=0, le=86_400)
+    relay_client_metrics: bool = False
+    dashboard: str = ""
 
 
 @dataclass
@@ -16,6 +25,7 @@ class Site:
 
     addresses: dict[str, str]
     credentials: Credentials
+    options: SiteOptions = field(default_factory=SiteOptions)
     metrics_addresses: dict[str, str] = field(default_factory=dict)
     lost: asyncio.Future[str] | None = None
 
@@ -23,13 +33,16 @@ class Site:
 def read_site(path: Path, parties: list[str]) -> Site:
     """The services that `splitrange serve` has started, as listed in a TOML file."""
     values = read_file(path)
-    missing = [key for key in ("credentials", *parties) if not isinstance(values.get(key), str)]
-    if missing:
+    if missing := [key for key in ("credentials", *parties) if not isinstance(values.get(key), str)]:
         raise InputError(
             f'{path} lacks {", ".join(missing)}; give each service as NAME = "HOST:PORT", '
             'and the orchestrator\'s certificates as credentials = "FOLDER"'
         )
     for name in parties:
         split_address(values[name])
-    credentials = Credentials.load(path.parent / values["credentials"], Role.ORCHESTRATOR)
-    return Site({name: values[name] for name in parties}, credentials)
+    credentials = Credentials.load(path.parent / values.pop("credentials"), Role.ORCHESTRATOR)
+    try:
+        options = SiteOptions.model_validate({key: value for key, value in values.items() if not role_of(key)})
+    except ValidationError as invalid:
+        raise InputError(*(f"{path}: {error['loc'][0]}: {error['msg']}" for error in invalid.errors())) from invalid
+    return Site({name: values[name] for name in parties}, credentials, options)

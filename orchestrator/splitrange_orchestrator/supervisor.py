@@ -2,11 +2,9 @@
 
 import asyncio
 import signal
-from collections.abc import Coroutine
 from contextlib import AsyncExitStack
-from typing import Any
 
-from splitrange.errors import Interrupted, RunError
+from splitrange.errors import Interrupted
 from splitrange_orchestrator.cores import share_cores, usable_cores
 from splitrange_orchestrator.experiment import Experiment
 from splitrange_orchestrator.journal import Journal
@@ -16,9 +14,6 @@ from splitrange_orchestrator.sites import Site
 from splitrange_orchestrator.view import View
 from splitrange_services.parties import Role
 from splitrange_services.security.certificates import issue_credentials
-
-# A broken call can be noticed a moment before the death that caused it.
-_CAUSE_SECONDS = 0.5
 
 
 async def supervise(
@@ -59,21 +54,4 @@ async def _run(
             shares = share_cores(schedule.parties, schedule.attacker, experiment.counts.per_round, usable_cores())
             site = await nursery.start_services(shares, issue_credentials([Role.ORCHESTRATOR, *shares]))
         assert site is not None
-        await _unless_lost(match.play(site, metrics_address), site.lost)
-
-
-async def _unless_lost(play: Coroutine[Any, Any, None], lost: asyncio.Future[Any] | None) -> None:
-    if lost is None:
-        return await play
-    playing = asyncio.create_task(play)
-    try:
-        await asyncio.wait([playing, lost], return_when=asyncio.FIRST_COMPLETED)
-        if playing.done() and playing.exception() is None:
-            return None
-        await asyncio.wait([lost], timeout=_CAUSE_SECONDS)
-        if lost.done():
-            raise RunError(lost.result())
-        return playing.result()
-    finally:
-        playing.cancel()
-        await asyncio.gather(playing, return_exceptions=True)
+        await match.play(site, metrics_address)

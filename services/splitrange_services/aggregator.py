@@ -6,7 +6,6 @@ from collections.abc import AsyncIterator
 
 import grpc
 import torch
-from prometheus_client import CollectorRegistry, Counter
 
 from splitrange.encryption.blocks import count_blocks
 from splitrange.encryption.cipher import Integers, open_cipher
@@ -20,7 +19,7 @@ from splitrange_protos.v1.key_service_pb2_grpc import KeyServiceStub
 from splitrange_protos.v1.round_pb2 import Cost, Done, RoundId, RoundPlan
 from splitrange_protos.v1.tensor_pb2 import TensorChunk
 from splitrange_protos.v1.update_pb2 import UpdatePart
-from splitrange_services.metrics import encryption_seconds, timed
+from splitrange_services.metrics import EncryptionClock, Metrics
 from splitrange_services.parties import Role
 from splitrange_services.security.access import Context, caller
 from splitrange_services.security.certificates import Credentials
@@ -55,11 +54,11 @@ class Aggregator(
 ):
     setup_type = AggregatorSetup
 
-    def __init__(self, credentials: Credentials, work: Worker, registry: CollectorRegistry) -> None:
-        super().__init__(credentials, work, registry)
+    def __init__(self, credentials: Credentials, work: Worker, metrics: Metrics) -> None:
+        super().__init__(credentials, work, metrics)
         self._upload_slots = asyncio.Semaphore(_UPLOADS_AT_ONCE)
-        self._seconds = encryption_seconds(registry)
-        self._updates = Counter("splitrange_updates", "Updates added to a sum.", ["client"], registry=registry)
+        self._clock = EncryptionClock(metrics)
+        self._updates = metrics.counter("updates", "Updates added to a sum.", "client")
 
     def register(self, server: grpc.aio.Server) -> None:
         super().register(server)
@@ -73,7 +72,6 @@ class Aggregator(
     async def configure(self, tensors: State) -> Configured:
         self._half = tensors
         self._encoding = await self.work(lambda: Encoding(outline(self.setup.spec).client))
-        self._updates.clear()
         if self.setup.key_service:
             self._key_service = KeyServiceStub(self.dial(Role.KEY_SERVICE, self.setup.key_service))
         return Configured()
@@ -112,7 +110,7 @@ class Aggregator(
             async with collection.adding:
                 if not collection.is_open:
                     raise OutOfTurnError("this round's sum is closed")
-                with timed(self._seconds, "add"):
+                with self._clock.timing("add"):
                     await self.work(collection.sum.add, blocks)
                 collection.contributors.append(client)
         self._updates.labels(client).inc()

@@ -6,7 +6,6 @@ from pkgutil import resolve_name
 
 import grpc
 import torch
-from prometheus_client import CollectorRegistry, Histogram
 from torch import Tensor
 
 from splitrange.catalogue import ATTACKS
@@ -31,7 +30,7 @@ from splitrange_protos.v1.split_server_pb2 import Query
 from splitrange_protos.v1.split_server_pb2_grpc import SplitServerStub
 from splitrange_protos.v1.tensor_pb2 import TensorChunk
 from splitrange_protos.v1.update_pb2 import UpdatePart
-from splitrange_services.metrics import LATENCY_BUCKETS, encryption_seconds, timed
+from splitrange_services.metrics import EncryptionClock, Metrics
 from splitrange_services.parties import Role
 from splitrange_services.security.access import Context
 from splitrange_services.security.certificates import Credentials
@@ -60,12 +59,10 @@ class Client(
 ):
     setup_type = ClientSetup
 
-    def __init__(self, credentials: Credentials, work: Worker, registry: CollectorRegistry) -> None:
-        super().__init__(credentials, work, registry)
-        self._seconds = encryption_seconds(registry)
-        self._reply_seconds = Histogram(
-            "splitrange_reply_seconds", "From a query to its reply.", buckets=LATENCY_BUCKETS, registry=registry
-        )
+    def __init__(self, credentials: Credentials, work: Worker, metrics: Metrics) -> None:
+        super().__init__(credentials, work, metrics)
+        self._clock = EncryptionClock(metrics)
+        self._reply_seconds = metrics.latency("reply_seconds", "From a query to its reply.")
         self._trained_from: State | None = None
 
     def register(self, server: grpc.aio.Server) -> None:
@@ -153,7 +150,7 @@ class Client(
 
     def _timed(self, blocks: Iterator[bytes]) -> Iterator[bytes]:
         while True:
-            with timed(self._seconds, "encrypt"):
+            with self._clock.timing("encrypt"):
                 block = next(blocks, None)
             if block is None:
                 return

@@ -8,9 +8,9 @@ from typing import Any, NoReturn
 
 import grpc
 import structlog
-from prometheus_client import CollectorRegistry, Counter
 
 from splitrange.errors import DivergedError, OutOfTurnError, ProtocolError, RunError
+from splitrange_services.metrics import Metrics
 from splitrange_services.security.access import Context, caller, may_call
 
 _log = structlog.get_logger()
@@ -34,13 +34,9 @@ _PAUSE_SECONDS, _MOST_HEARING_SECONDS = 0.5, 10
 
 
 class Gate(grpc.aio.ServerInterceptor):
-    def __init__(self, registry: CollectorRegistry) -> None:
-        self._bytes = Counter(
-            "splitrange_rpc_bytes", "Bytes of messages served.", ["method", "direction"], registry=registry
-        )
-        self._errors = Counter(
-            "splitrange_rpc_errors", "Calls refused or failed.", ["method", "code"], registry=registry
-        )
+    def __init__(self, metrics: Metrics) -> None:
+        self._bytes = metrics.counter("rpc_bytes", "Bytes of messages served.", "method", "direction")
+        self._errors = metrics.counter("rpc_errors", "Calls refused or failed.", "method", "code")
 
     async def intercept_service(
         self, continuation: Callable[[grpc.HandlerCallDetails], Awaitable[Any]], details: grpc.HandlerCallDetails

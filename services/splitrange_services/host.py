@@ -11,8 +11,11 @@ from typing import Any
 import structlog
 from grpc_health.v1 import health, health_pb2_grpc
 
+from splitrange_protos.v1.control_pb2_grpc import add_LeaseServicer_to_server
 from splitrange_services.gate import Gate
-from splitrange_services.metrics import new_registry, serving_metrics
+from splitrange_services.lease import Lease
+from splitrange_services.metrics import Metrics
+from splitrange_services.metrics_page import MetricsPage
 from splitrange_services.parties import SERVICE_CLASSES, Role
 from splitrange_services.security.certificates import Credentials
 from splitrange_services.service import Service
@@ -28,30 +31,32 @@ async def serve(
     address: str,
     metrics_address: str,
     threads: int,
+    lease_seconds: float | None = None,
     on_listening: Callable[[str, str], None] = lambda address, metrics_address: None,
 ) -> None:
-    """Logs a JSON object a line to standard error, and returns on SIGINT or SIGTERM."""
+    """Returns on SIGINT or SIGTERM and, given `lease_seconds`, when the lease ends. Logs to standard error."""
     _configure_logging()
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    registry = new_registry()
-    service: Service[Any] = resolve_name(SERVICE_CLASSES[role])(credentials, Worker(threads), registry)
-    with serving_metrics(registry, metrics_address) as metrics_address:
-        server, address = listen(address, credentials, [Gate(registry)])
-        service.register(server)
-        health_pb2_grpc.add_HealthServicer_to_server(health.aio.HealthServicer(), server)
-        await server.start()
-        structlog.get_logger().info(
-            "listening",
-            name=credentials.name,
-            pid=os.getpid(),
-            address=address,
-            metrics=metrics_address,
-            threads=threads,
-        )
-        on_listening(address, metrics_address)
-        await stop.wait()
+    metrics = Metrics(credentials.name)
+    page = MetricsPage(metrics)
+    lease = Lease(metrics, page)
+    service: Service[Any] = resolve_name(SERVICE_CLASSES[role])(credentials, Worker(threads), metrics)
+    server, address = listen(address, credentials, [Gate(metrics)])
+    service.register(server)
+    add_LeaseServicer_to_server(lease, server)
+    health_pb2_grpc.add_HealthServicer_to_server(health.aio.HealthServicer(), server)
+    await server.start()
+    try:
+        # Last, so that a probe of this port, which needs no certificate, shows that the service is ready.
+        with page.serving(metrics_address) as metrics_address:
+            where = {"pid": os.getpid(), "address": address, "metrics": metrics_address, "threads": threads}
+            structlog.get_logger().info("listening", name=credentials.name, **where)
+            on_listening(address, metrics_address)
+            endings = [stop.wait(), *([lease.end(lease_seconds)] if lease_seconds else [])]
+            await next(asyncio.as_completed(endings))
+    finally:
         await server.stop(_GRACE_SECONDS)
         await service.hang_up()
 

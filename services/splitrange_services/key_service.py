@@ -6,7 +6,6 @@ from typing import Any
 
 import grpc
 import torch
-from prometheus_client import CollectorRegistry
 
 from splitrange.encryption.blocks import count_blocks, decrypt_blocks
 from splitrange.encryption.cipher import Cipher, open_cipher
@@ -19,7 +18,7 @@ from splitrange_protos.v1.key_service_pb2 import PublicKey
 from splitrange_protos.v1.round_pb2 import Cost, RoundId, RoundPlan
 from splitrange_protos.v1.tensor_pb2 import TensorChunk
 from splitrange_protos.v1.update_pb2 import UpdatePart
-from splitrange_services.metrics import encryption_seconds, timed
+from splitrange_services.metrics import EncryptionClock, Metrics
 from splitrange_services.security.access import Context
 from splitrange_services.security.certificates import Credentials
 from splitrange_services.service import Service
@@ -34,9 +33,9 @@ class KeyService(
 ):
     setup_type = KeyServiceSetup
 
-    def __init__(self, credentials: Credentials, work: Worker, registry: CollectorRegistry) -> None:
-        super().__init__(credentials, work, registry)
-        self._seconds = encryption_seconds(registry)
+    def __init__(self, credentials: Credentials, work: Worker, metrics: Metrics) -> None:
+        super().__init__(credentials, work, metrics)
+        self._clock = EncryptionClock(metrics)
         self._cipher: Cipher[Any] | None = None
         self._sent_bytes = 0
 
@@ -55,7 +54,7 @@ class KeyService(
     async def OpenRound(self, plan: RoundPlan, context: Context) -> PublicKey:
         self.enter_round(plan)
         self._cipher, self._sent_bytes, self._cpu_at_opening = None, 0, time.process_time()
-        with timed(self._seconds, "generate"):
+        with self._clock.timing("generate"):
             self._cipher = await self.work(open_cipher, self.setup.backend)
         return PublicKey(key=self._cipher.public_key)
 
@@ -72,7 +71,7 @@ class KeyService(
         # A failed try uses the key up too: two sums would give away their difference.
         cipher, self._cipher = self._cipher, None
         blocks = await receive_blocks(parts, count_blocks(self.setup.values))
-        with timed(self._seconds, "decrypt"):
+        with self._clock.timing("decrypt"):
             total = await self.work(decrypt_blocks, cipher, blocks, self.setup.values, len(contributors))
         self._sent_bytes = total.nbytes
         for chunk in pack({"total": torch.from_numpy(total)}):

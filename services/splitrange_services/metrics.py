@@ -1,45 +1,71 @@
-"""The Prometheus metrics that every party has, and the page that serves them."""
+"""A party's Prometheus metrics. Every sample says which run and party it is from, whoever scrapes it."""
 
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from prometheus_client import CollectorRegistry, Counter, ProcessCollector, disable_created_metrics, start_http_server
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    Metric,
+    ProcessCollector,
+    disable_created_metrics,
+)
+from prometheus_client.registry import Collector
 
-from splitrange.errors import RunError
-from splitrange_services.parties import split_address
-
-LATENCY_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 180, 600, 1800)
-
-
-def new_registry() -> CollectorRegistry:
-    disable_created_metrics()  # type: ignore[no-untyped-call]
-    registry = CollectorRegistry()
-    ProcessCollector(registry=registry)
-    return registry
-
-
-def encryption_seconds(registry: CollectorRegistry) -> Counter:
-    return Counter("splitrange_encryption_seconds", "Time spent on ciphertexts.", ["operation"], registry=registry)
+_LATENCY_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 180, 600, 1800)
 
 
-@contextmanager
-def timed(seconds: Counter, operation: str) -> Iterator[None]:
-    began = time.perf_counter()
-    yield
-    seconds.labels(operation).inc(time.perf_counter() - began)
+class Metrics(Collector):
+    """`relayed` holds other parties' metrics, by party, to be shown with this one's."""
+
+    def __init__(self, party: str) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self.relayed: dict[str, list[Metric]] = {}
+        self._party = party
+        self._run = ""
+        self._registry = CollectorRegistry()
+        self._labelled: list[Counter | Gauge] = []
+        ProcessCollector(registry=self._registry)
+        self.gauge("party_info", "1 while this party is up.").set(1)
+
+    def counter(self, name: str, meaning: str, *labels: str) -> Counter:
+        counter = Counter(f"splitrange_{name}", meaning, labels, registry=self._registry)
+        self._labelled += [counter] if labels else []
+        return counter
+
+    def gauge(self, name: str, meaning: str, *labels: str) -> Gauge:
+        gauge = Gauge(f"splitrange_{name}", meaning, labels, registry=self._registry)
+        self._labelled += [gauge] if labels else []
+        return gauge
+
+    def latency(self, name: str, meaning: str) -> Histogram:
+        return Histogram(f"splitrange_{name}", meaning, buckets=_LATENCY_BUCKETS, registry=self._registry)
+
+    def begin_run(self, run: str) -> None:
+        for metric in self._labelled:
+            metric.clear()
+        self._run = run
+
+    def collect(self) -> list[Metric]:
+        families: dict[str, Metric] = {}
+        for party, its_families in [(self._party, list(self._registry.collect())), *self.relayed.copy().items()]:
+            # These labels go last, so that a relayed party cannot speak for another.
+            origin = {"run": self._run, "party": party}
+            for family in its_families:
+                merged = families.setdefault(family.name, Metric(family.name, family.documentation, family.type))
+                merged.samples += [sample._replace(labels=sample.labels | origin) for sample in family.samples]
+        return list(families.values())
 
 
-@contextmanager
-def serving_metrics(registry: CollectorRegistry, address: str) -> Iterator[str]:
-    """Serves `/metrics` at HOST:PORT, and gives the address. Port 0 lets the system choose."""
-    host, port = split_address(address)
-    try:
-        server, _thread = start_http_server(port, host.strip("[]"), registry)
-    except OSError as error:
-        raise RunError(f"cannot serve metrics on {address}: {error.strerror}") from error
-    try:
-        yield f"{host}:{server.server_port}"
-    finally:
-        server.shutdown()
-        server.server_close()
+class EncryptionClock:
+    def __init__(self, metrics: Metrics) -> None:
+        self._seconds = metrics.counter("encryption_seconds", "Time spent on ciphertexts.", "operation")
+
+    @contextmanager
+    def timing(self, operation: str) -> Iterator[None]:
+        began = time.perf_counter()
+        yield
+        self._seconds.labels(operation).inc(time.perf_counter() - began)

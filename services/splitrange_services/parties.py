@@ -14,6 +14,15 @@ class Role(StrEnum):
     CLIENT = "client"
 
 
+# Whose calls each role takes. Networks follow this; `security/access.py` narrows it down to methods.
+CALLERS = {
+    Role.ORCHESTRATOR: [],
+    Role.SPLIT_SERVER: [Role.ORCHESTRATOR, Role.CLIENT],
+    Role.AGGREGATOR: [Role.ORCHESTRATOR, Role.CLIENT],
+    Role.KEY_SERVICE: [Role.ORCHESTRATOR, Role.AGGREGATOR],
+    Role.CLIENT: [Role.ORCHESTRATOR],
+}
+
 SERVICE_CLASSES = {
     Role.SPLIT_SERVER: "splitrange_services.split_server:SplitServer",
     Role.AGGREGATOR: "splitrange_services.aggregator:Aggregator",

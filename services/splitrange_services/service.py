@@ -6,7 +6,6 @@ from typing import Generic, TypeVar
 
 import grpc
 import structlog
-from prometheus_client import CollectorRegistry
 from pydantic import ValidationError
 
 from splitrange.errors import OutOfTurnError, ProtocolError
@@ -15,6 +14,7 @@ from splitrange.settings.section import Section
 from splitrange_protos.v1.control_pb2 import Configuration, Configured
 from splitrange_protos.v1.control_pb2_grpc import ControlServicer, add_ControlServicer_to_server
 from splitrange_protos.v1.round_pb2 import RoundId, RoundPlan
+from splitrange_services.metrics import Metrics
 from splitrange_services.security.access import Context
 from splitrange_services.security.certificates import Credentials
 from splitrange_services.transport.channels import dial
@@ -30,9 +30,10 @@ class Service(ControlServicer, Generic[Setup]):
     setup_type: type[Setup]
     setup: Setup
 
-    def __init__(self, credentials: Credentials, work: Worker, registry: CollectorRegistry) -> None:
+    def __init__(self, credentials: Credentials, work: Worker, metrics: Metrics) -> None:
         self.work = work
         self._credentials = credentials
+        self._metrics = metrics
         self._channels: list[grpc.aio.Channel] = []
         self._run = ""
         self._plan: RoundPlan | None = None
@@ -54,6 +55,7 @@ class Service(ControlServicer, Generic[Setup]):
         except ValidationError as error:
             raise ProtocolError(f"this is no {self.setup_type.__name__}: {error}") from error
         self._run, self._plan, self.setup = "", None, setup
+        self._metrics.begin_run(first.run)
         await self.hang_up()
         forms = await self.work(self.expected_tensors)
         tensors = await receive_tensors(messages, forms, lambda message: message.chunk)

@@ -7,7 +7,6 @@ from pkgutil import resolve_name
 
 import grpc
 import torch
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
 from splitrange.catalogue import REPLY_DEFENCES
 from splitrange.compute import Compute
@@ -20,7 +19,7 @@ from splitrange_protos.v1.round_pb2 import Done, RoundId, RoundPlan
 from splitrange_protos.v1.split_server_pb2 import Query, Reply, StepRecord
 from splitrange_protos.v1.tensor_pb2 import TensorChunk
 from splitrange_services.barrier import StepBarrier
-from splitrange_services.metrics import LATENCY_BUCKETS
+from splitrange_services.metrics import Metrics
 from splitrange_services.security.access import Context, caller
 from splitrange_services.security.certificates import Credentials
 from splitrange_services.service import Service
@@ -37,18 +36,12 @@ class SplitServer(
 ):
     setup_type = SplitServerSetup
 
-    def __init__(self, credentials: Credentials, work: Worker, registry: CollectorRegistry) -> None:
-        super().__init__(credentials, work, registry)
-        self._replies = Counter(
-            "splitrange_replies", "Replies sent and withheld.", ["client", "outcome"], registry=registry
-        )
-        self._loss = Gauge("splitrange_loss", "The loss of a client's last batch.", ["client"], registry=registry)
-        self._threshold = Gauge(
-            "splitrange_dispatch_threshold", "Replies below this loss are withheld.", ["defence"], registry=registry
-        )
-        self._step_seconds = Histogram(
-            "splitrange_step_seconds", "A step of the whole federation.", buckets=LATENCY_BUCKETS, registry=registry
-        )
+    def __init__(self, credentials: Credentials, work: Worker, metrics: Metrics) -> None:
+        super().__init__(credentials, work, metrics)
+        self._replies = metrics.counter("replies", "Replies sent and withheld.", "client", "outcome")
+        self._loss = metrics.gauge("loss", "The loss of a client's last batch.", "client")
+        self._threshold = metrics.gauge("dispatch_threshold", "Replies below this loss are withheld.")
+        self._step_seconds = metrics.latency("step_seconds", "A step of the whole federation.")
 
     def register(self, server: grpc.aio.Server) -> None:
         super().register(server)
@@ -60,8 +53,6 @@ class SplitServer(
         return forms_of(outline(self.setup.spec).server.state_dict())
 
     async def configure(self, tensors: State) -> Configured:
-        for metric in (self._replies, self._loss, self._threshold):
-            metric.clear()
         return await self.work(self._build, tensors)
 
     def _build(self, initial: State) -> Configured:
@@ -125,8 +116,7 @@ class SplitServer(
 
     async def _end_step(self) -> None:
         await self.work(self._trainer.end_step)
-        if (threshold := self._trainer.defence.threshold) is not None:
-            self._threshold.labels(self.setup.defence.reply).set(threshold)
+        self._threshold.set(self._trainer.defence.threshold)
         began, self._step_began = self._step_began, time.perf_counter()
         self._step_seconds.observe(self._step_began - began)
 

@@ -102,6 +102,125 @@ class Control:
             _registered_method=True)
 
 
+class LeaseStub:
+    """A service that was started with a lease exits when it is released, or when the renewals stop.
+    """
+
+    def __init__(self, channel):
+        """Constructor.
+
+        Args:
+            channel: A grpc.Channel.
+        """
+        self.Renew = channel.unary_unary(
+                '/splitrange.v1.Lease/Renew',
+                request_serializer=splitrange__protos_dot_v1_dot_control__pb2.Renewal.SerializeToString,
+                response_deserializer=splitrange__protos_dot_v1_dot_control__pb2.Renewed.FromString,
+                _registered_method=True)
+        self.Release = channel.unary_unary(
+                '/splitrange.v1.Lease/Release',
+                request_serializer=splitrange__protos_dot_v1_dot_round__pb2.Done.SerializeToString,
+                response_deserializer=splitrange__protos_dot_v1_dot_round__pb2.Done.FromString,
+                _registered_method=True)
+
+
+class LeaseServicer:
+    """A service that was started with a lease exits when it is released, or when the renewals stop.
+    """
+
+    def Renew(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Release(self, request, context):
+        """Answers once Prometheus, if there is one, has scraped the service for the last time.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+
+def add_LeaseServicer_to_server(servicer, server):
+    rpc_method_handlers = {
+            'Renew': grpc.unary_unary_rpc_method_handler(
+                    servicer.Renew,
+                    request_deserializer=splitrange__protos_dot_v1_dot_control__pb2.Renewal.FromString,
+                    response_serializer=splitrange__protos_dot_v1_dot_control__pb2.Renewed.SerializeToString,
+            ),
+            'Release': grpc.unary_unary_rpc_method_handler(
+                    servicer.Release,
+                    request_deserializer=splitrange__protos_dot_v1_dot_round__pb2.Done.FromString,
+                    response_serializer=splitrange__protos_dot_v1_dot_round__pb2.Done.SerializeToString,
+            ),
+    }
+    generic_handler = grpc.method_handlers_generic_handler(
+            'splitrange.v1.Lease', rpc_method_handlers)
+    server.add_generic_rpc_handlers((generic_handler,))
+    server.add_registered_method_handlers('splitrange.v1.Lease', rpc_method_handlers)
+
+
+ # This class is part of an EXPERIMENTAL API.
+class Lease:
+    """A service that was started with a lease exits when it is released, or when the renewals stop.
+    """
+
+    @staticmethod
+    def Renew(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/splitrange.v1.Lease/Renew',
+            splitrange__protos_dot_v1_dot_control__pb2.Renewal.SerializeToString,
+            splitrange__protos_dot_v1_dot_control__pb2.Renewed.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Release(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/splitrange.v1.Lease/Release',
+            splitrange__protos_dot_v1_dot_round__pb2.Done.SerializeToString,
+            splitrange__protos_dot_v1_dot_round__pb2.Done.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+
 class RefereeStub:
     """Missing associated documentation comment in .proto file."""
 

@@ -56,6 +56,46 @@ class ControlServicer(metaclass=_abc_1.ABCMeta):
 
 def add_ControlServicer_to_server(servicer: ControlServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
 
+class LeaseStub:
+    """A service that was started with a lease exits when it is released, or when the renewals stop."""
+
+    @_typing.overload
+    def __new__(cls, channel: _grpc.Channel) -> _Self: ...
+    @_typing.overload
+    def __new__(cls, channel: _aio.Channel) -> LeaseAsyncStub: ...
+    Renew: _grpc.UnaryUnaryMultiCallable[_control_pb2.Renewal, _control_pb2.Renewed]
+    Release: _grpc.UnaryUnaryMultiCallable[_round_pb2.Done, _round_pb2.Done]
+    """Answers once Prometheus, if there is one, has scraped the service for the last time."""
+
+@_typing.type_check_only
+class LeaseAsyncStub(LeaseStub):
+    """A service that was started with a lease exits when it is released, or when the renewals stop."""
+
+    def __init__(self, channel: _aio.Channel) -> None: ...
+    Renew: _aio.UnaryUnaryMultiCallable[_control_pb2.Renewal, _control_pb2.Renewed]  # type: ignore[assignment]
+    Release: _aio.UnaryUnaryMultiCallable[_round_pb2.Done, _round_pb2.Done]  # type: ignore[assignment]
+    """Answers once Prometheus, if there is one, has scraped the service for the last time."""
+
+class LeaseServicer(metaclass=_abc_1.ABCMeta):
+    """A service that was started with a lease exits when it is released, or when the renewals stop."""
+
+    @_abc_1.abstractmethod
+    def Renew(
+        self,
+        request: _control_pb2.Renewal,
+        context: _ServicerContext,
+    ) -> _typing.Union[_control_pb2.Renewed, _abc.Awaitable[_control_pb2.Renewed]]: ...
+
+    @_abc_1.abstractmethod
+    def Release(
+        self,
+        request: _round_pb2.Done,
+        context: _ServicerContext,
+    ) -> _typing.Union[_round_pb2.Done, _abc.Awaitable[_round_pb2.Done]]:
+        """Answers once Prometheus, if there is one, has scraped the service for the last time."""
+
+def add_LeaseServicer_to_server(servicer: LeaseServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
+
 class RefereeStub:
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...

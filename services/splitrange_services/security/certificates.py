@@ -19,7 +19,7 @@ from splitrange_services.parties import Role, role_of
 _AUTHORITY = "splitrange authority"
 _LIFETIME = datetime.timedelta(days=365)
 _CLOCK_SKEW = datetime.timedelta(hours=1)
-_FILES = ("ca.pem", "cert.pem", "key.pem")
+FILES = ("ca.pem", "cert.pem", "key.pem")
 
 
 @dataclass(frozen=True, repr=False)
@@ -30,14 +30,14 @@ class Credentials:
 
     @classmethod
     def load(cls, folder: Path, role: Role) -> Self:
-        authority, certificate, key = (folder / name for name in _FILES)
+        authority, certificate, key = (folder / name for name in FILES)
         try:
             # gRPC would report a bad file only as a port that it cannot bind.
             ssl.create_default_context(cafile=authority).load_cert_chain(certificate, key)
             credentials = cls(authority.read_bytes(), certificate.read_bytes(), key.read_bytes())
         except OSError as error:
             raise InputError(
-                f"{folder} does not hold a party's {', '.join(_FILES)} ({error.strerror}); "
+                f"{folder} does not hold a party's {', '.join(FILES)} ({error.strerror}); "
                 "`splitrange certificates` makes a folder for each party"
             ) from error
         if role_of(credentials.name) is not role:
@@ -49,10 +49,13 @@ class Credentials:
         subject = x509.load_pem_x509_certificate(self.certificate).subject
         return "".join(str(part.value) for part in subject.get_attributes_for_oid(NameOID.COMMON_NAME))
 
-    def save(self, folder: Path) -> None:
-        folder.mkdir(mode=0o700, parents=True)
-        for name, content in zip(_FILES, (self.authority, self.certificate, self.key), strict=True):
-            (folder / name).touch(mode=0o600)
+    def files(self) -> dict[str, bytes]:
+        return dict(zip(FILES, (self.authority, self.certificate, self.key), strict=True))
+
+    def save(self, folder: Path, mode: int = 0o600) -> None:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for name, content in self.files().items():
+            (folder / name).touch(mode)
             (folder / name).write_bytes(content)
 
 

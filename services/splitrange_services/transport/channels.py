@@ -34,6 +34,8 @@ _CHANNEL_OPTIONS = [
     # gRPC would send even loopback traffic to `http_proxy`.
     ("grpc.enable_http_proxy", 0),
     ("grpc.max_reconnect_backoff_ms", 2_000),
+    # A name in a cluster resolves only once its Pod has an address, and gRPC would wait 30 s to ask again.
+    ("grpc.dns_min_time_between_resolutions_ms", 2_000),
 ]
 
 

@@ -11,6 +11,7 @@ from splitrange.data.partition import stratified_order
 from splitrange.errors import InputError
 from splitrange.seeds import random_stream
 
+DOWNLOADED_SOURCES = {"cifar10"}
 MAX_CLASSES = 1000
 _TEST_SHARE = 0.2
 
@@ -25,6 +26,10 @@ def load_source(source: str, seed: int) -> Dataset:
             f"give the path of an .npz file, or one of: {', '.join(NAMED_SOURCES)}"
         )
     return _from_file(path, seed)
+
+
+def is_at_hand(source: str) -> bool:
+    return source not in DOWNLOADED_SOURCES and (source in NAMED_SOURCES or Path(source).exists())
 
 
 def _from_file(path: Path, seed: int) -> Dataset:

@@ -17,7 +17,7 @@ class LossDispatch(ReplyDefence):
 
     def reply(self, batch: SeenBatch, gradient: Tensor) -> Tensor | None:
         self._losses.append(batch.loss)
-        return None if self.threshold is not None and batch.loss < self.threshold else gradient
+        return None if batch.loss < self.threshold else gradient
 
     def end_step(self) -> None:
         # fmean rounds once, so the order of arrival leaves no trace.

@@ -20,7 +20,7 @@ class ReplyDefence:
     """Passes every reply. Batches of one step come in any order, and a defence must not depend on it."""
 
     #: The loss below which replies are being withheld, for a defence that has such a line.
-    threshold: float | None = None
+    threshold = 0.0
 
     def __init__(self, options: DefenceSettings) -> None:
         self.options = options

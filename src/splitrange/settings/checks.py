@@ -36,8 +36,8 @@ def count_out(settings: Settings, data: Dataset) -> Counts:
         train_samples=train_samples,
         test_samples=settings.data.test_samples or len(data.test),
         size=settings.data.size or max(data.train.pixels.shape[1:3]),
-        clients=_all_clients(settings),
-        per_round=settings.clients.per_round or _all_clients(settings),
+        clients=all_clients(settings),
+        per_round=settings.clients.per_round or all_clients(settings),
         samples_each=each,
         steps=settings.train.steps_per_round or math.ceil(each / settings.train.batch_size),
     )
@@ -54,15 +54,14 @@ def check_settings(settings: Settings) -> Iterator[Conflict]:
     yield from _check_roster(settings)
     if settings.attack.name != "none":
         yield from _check_attack(settings)
-    yield from _check_machine(settings)
 
 
-def _all_clients(settings: Settings) -> int:
+def all_clients(settings: Settings) -> int:
     return settings.clients.count + (settings.attack.name != "none")
 
 
 def _check_roster(settings: Settings) -> Iterator[Conflict]:
-    clients, everyone = settings.clients, _all_clients(settings)
+    clients, everyone = settings.clients, all_clients(settings)
     keys = ("clients.count", "attack.name")
     if clients.per_round and clients.per_round > everyone:
         yield Conflict(
@@ -100,7 +99,7 @@ def _check_attack(settings: Settings) -> Iterator[Conflict]:
         )
 
 
-def _check_machine(settings: Settings) -> Iterator[Conflict]:
+def check_machine(settings: Settings) -> Iterator[Conflict]:
     backend, device = settings.encryption.backend, settings.train.device
     if settings.encryption.fraction and backend not in ("auto", *installed_backends()):
         yield Conflict(

@@ -1,0 +1,632 @@
+# Written by `splitrange deploy`.
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: demo-split-server
+  labels:
+    app.kubernetes.io/name: splitrange
+    app.kubernetes.io/instance: demo
+    app.kubernetes.io/component: split-server
+spec:
+  backoffLimit: 0
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: splitrange
+        app.kubernetes.io/instance: demo
+        app.kubernetes.io/component: split-server
+      annotations:
+        prometheus.io/scrape: 'true'
+        prometheus.io/port: '9100'
+    spec:
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 10001
+        runAsGroup: 10001
+        fsGroup: 10001
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+      - name: split-server
+        image: splitrange:0.1.0
+        args:
+        - serve
+        - split-server
+        - --credentials=/credentials
+        - --listen=0.0.0.0:7000
+        - --metrics=0.0.0.0:9100
+        - --threads=1
+        - --lease=120
+        ports:
+        - name: metrics
+          containerPort: 9100
+        - name: grpc
+          containerPort: 7000
+        resources:
+          requests:
+            cpu: '500m'
+            memory: '768Mi'
+        securityContext:
+          allowPrivilegeEscalation: false
+          readOnlyRootFilesystem: true
+          capabilities:
+            drop:
+            - ALL
+        volumeMounts:
+        - name: tmp
+          mountPath: /tmp
+          readOnly: false
+        - name: credentials
+          mountPath: /credentials
+          readOnly: true
+        startupProbe:
+          httpGet:
+            path: /metrics
+            port: 9100
+          timeoutSeconds: 10
+          periodSeconds: 2
+          failureThreshold: 150
+        readinessProbe:
+          httpGet:
+            path: /metrics
+            port: 9100
+          timeoutSeconds: 10
+          periodSeconds: 10
+        livenessProbe:
+          httpGet:
+            path: /metrics
+            port: 9100
+          timeoutSeconds: 10
+          periodSeconds: 30
+          failureThreshold: 10
+      volumes:
+      - name: tmp
+        emptyDir: {}
+      - name: credentials
+        secret:
+          secretName: demo-split-server
+      restartPolicy: Never
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: demo-aggregator
+  labels:
+    app.kubernetes.io/name: splitrange
+    app.kubernetes.io/instance: demo
+    app.kubernetes.io/component: aggregator
+spec:
+  backoffLimit: 0
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: splitrange
+        app.kubernetes.io/instance: demo
+        app.kubernetes.io/component: aggregator
+      annotations:
+        prometheus.io/scrape: 'true'
+        prometheus.io/port: '9100'
+    spec:
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 10001
+        runAsGroup: 10001
+        fsGroup: 10001
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+      - name: aggregator
+        image: splitrange:0.1.0
+        args:
+        - serve
+        - aggregator
+        - --credentials=/credentials
+        - --listen=0.0.0.0:7000
+        - --metrics=0.0.0.0:9100
+        - --threads=1
+        - --lease=120
+        ports:
+        - name: metrics
+          containerPort: 9100
+        - name: grpc
+          containerPort: 7000
+        resources:
+          requests:
+            cpu: '500m'
+            memory: '768Mi'
+        securityContext:
+          allowPrivilegeEscalation: false
+          readOnlyRootFilesystem: true
+          capabilities:
+            drop:
+            - ALL
+        volumeMounts:
+        - name: tmp
+          mountPath: /tmp
+          readOnly: false
+        - name: credentials
+          mountPath: /credentials
+          readOnly: true
+        startupProbe:
+          httpGet:
+            path: /metrics
+            port: 9100
+          timeoutSeconds: 10
+          periodSeconds: 2
+          failureThreshold: 150
+        readinessProbe:
+          httpGet:
+            path: /metrics
+            port: 9100
+          timeoutSeconds: 10
+          periodSeconds: 10
+        livenessProbe:
+          httpGet:
+            path: /metrics
+            port: 9100
+          timeoutSeconds: 10
+          periodSeconds: 30
+          failureThreshold: 10
+      volumes:
+      - name: tmp
+        emptyDir: {}
+      - name: credentials
+        secret:
+          secretName: demo-aggregator
+      restartPolicy: Never
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: demo-key-service
+  labels:
+    app.kubernetes.io/name: splitrange
+    app.kubernetes.io/instance: demo
+    app.kubernetes.io/component: key-service
+spec:
+  backoffLimit: 0
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: splitrange
+        app.kubernetes.io/instance: demo
+        app.kubernetes.io/component: key-service
+      annotations:
+        prometheus.io/scrape: 'true'
+        prometheus.io/port: '9100'
+    spec:
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 10001
+        runAsGroup: 10001
+        fsGroup: 10001
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+      - name: key-service
+        image: splitrange:0.1.0
+        args:
+        - serve
+        - key-service
+        - --credentials=/credentials
+        - --listen=0.0.0.0:7000
+        - --metrics=0.0.0.0:9100
+        - --threads=1
+        - --lease=120
+        ports:
+        - name: metrics
+          containerPort: 9100
+        - name: grpc
+          containerPort: 7000
+        resources:
+          requests:
+            cpu: '500m'
+            memory: '768Mi'
+        securityContext:
+          allowPrivilegeEscalation: false
+          readOnlyRootFilesystem: true
+          capabilities:
+            drop:
+            - ALL
+        volumeMounts:
+        - name: tmp
+          mountPath: /tmp
+          readOnly: false
+        - name: credentials
+          mountPath: /credentials
+          readOnly: true
+        startupProbe:
+          httpGet:
+            path: /metrics
+            port: 9100
+          timeoutSeconds: 10
+          periodSeconds: 2
+          failureThreshold: 150
+        readinessProbe:
+          httpGet:
+            path: /metrics
+            port: 9100
+          timeoutSeconds: 10
+          periodSeconds: 10
+        livenessProbe:
+          httpGet:
+            path: /metrics
+            port: 9100
+          timeoutSeconds: 10
+          periodSeconds: 30
+          failureThreshold: 10
+      volumes:
+      - name: tmp
+        emptyDir: {}
+      - name: credentials
+        secret:
+          secretName: demo-key-service
+      restartPolicy: Never
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: demo-client
+  labels:
+    app.kubernetes.io/name: splitrange
+    app.kubernetes.io/instance: demo
+    app.kubernetes.io/component: client
+spec:
+  completionMode: Indexed
+  completions: 5
+  parallelism: 5
+  backoffLimit: 0
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: splitrange
+        app.kubernetes.io/instance: demo
+        app.kubernetes.io/component: client
+      annotations:
+        prometheus.io/scrape: 'true'
+        prometheus.io/port: '9100'
+    spec:
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 10001
+        runAsGroup: 10001
+        fsGroup: 10001
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+      - name: client
+        image: splitrange:0.1.0
+        args:
+        - serve
+        - client
+        - --credentials=/credentials
+        - --listen=0.0.0.0:7000
+        - --metrics=0.0.0.0:9100
+        - --threads=1
+        - --lease=120
+        ports:
+        - name: metrics
+          containerPort: 9100
+        - name: grpc
+          containerPort: 7000
+        resources:
+          requests:
+            cpu: '500m'
+            memory: '768Mi'
+        securityContext:
+          allowPrivilegeEscalation: false
+          readOnlyRootFilesystem: true
+          capabilities:
+            drop:
+            - ALL
+        volumeMounts:
+        - name: tmp
+          mountPath: /tmp
+          readOnly: false
+        - name: credentials
+          mountPath: /credentials
+          readOnly: true
+          subPathExpr: client-$(INDEX)
+        startupProbe:
+          httpGet:
+            path: /metrics
+            port: 9100
+          timeoutSeconds: 10
+          periodSeconds: 2
+          failureThreshold: 150
+        readinessProbe:
+          httpGet:
+            path: /metrics
+            port: 9100
+          timeoutSeconds: 10
+          periodSeconds: 10
+        livenessProbe:
+          httpGet:
+            path: /metrics
+            port: 9100
+          timeoutSeconds: 10
+          periodSeconds: 30
+          failureThreshold: 10
+        env:
+        - name: INDEX
+          valueFrom:
+            fieldRef:
+              fieldPath: metadata.annotations['batch.kubernetes.io/job-completion-index']
+      volumes:
+      - name: tmp
+        emptyDir: {}
+      - name: credentials
+        projected:
+          sources:
+          - secret:
+              name: demo-client-0
+              items:
+              - key: ca.pem
+                path: client-0/ca.pem
+              - key: cert.pem
+                path: client-0/cert.pem
+              - key: key.pem
+                path: client-0/key.pem
+          - secret:
+              name: demo-client-1
+              items:
+              - key: ca.pem
+                path: client-1/ca.pem
+              - key: cert.pem
+                path: client-1/cert.pem
+              - key: key.pem
+                path: client-1/key.pem
+          - secret:
+              name: demo-client-2
+              items:
+              - key: ca.pem
+                path: client-2/ca.pem
+              - key: cert.pem
+                path: client-2/cert.pem
+              - key: key.pem
+                path: client-2/key.pem
+          - secret:
+              name: demo-client-3
+              items:
+              - key: ca.pem
+                path: client-3/ca.pem
+              - key: cert.pem
+                path: client-3/cert.pem
+              - key: key.pem
+                path: client-3/key.pem
+          - secret:
+              name: demo-client-4
+              items:
+              - key: ca.pem
+                path: client-4/ca.pem
+              - key: cert.pem
+                path: client-4/cert.pem
+              - key: key.pem
+                path: client-4/key.pem
+      restartPolicy: Never
+      subdomain: demo-client
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: demo-settings
+  labels:
+    app.kubernetes.io/name: splitrange
+    app.kubernetes.io/instance: demo
+    app.kubernetes.io/component: orchestrator
+data:
+  demo.toml: |
+    # Every random draw but the keys comes from this.
+    seed = 0
+    # Rounds of training, each followed by an average and a score.
+    rounds = 18
+    # `split`: clients hold the first layers of the model and the split server the rest.
+    mode = "split"
+    # The longest that any one call may take. A round's training is one call.
+    deadline_seconds = 7200.0
+
+    [data]
+    # `fashion-sample` (in the package), `cifar10` (downloaded), or the path of an `.npz` file.
+    source = "fashion-sample"
+    # Use only this many training images; `auto` is all of them.
+    train_samples = "auto"
+    # Use only this many test images; `auto` is all of them.
+    test_samples = "auto"
+    # The side that images are resized to, 8 to 256; `auto` is their longer side.
+    size = "auto"
+    # `iid` gives every client the same mix of classes.
+    partition = "iid"
+    # Augmentation: shift images by up to this many pixels (pad and crop).
+    crop = 2
+    # Augmentation: mirror half of the images.
+    flip = true
+    # Augmentation: rotate images by up to this many degrees.
+    rotate = 0.0
+
+    [model]
+    # `vgg11`: VGG-11 with batch norm.
+    name = "vgg11"
+    # Channels of the first layer (64 as published).
+    width = 16
+    # Weight layers in the client half.
+    cut = 6
+    # Dropout before the two hidden linear layers (0.5 in the paper).
+    dropout = 0.3
+
+    [clients]
+    # Honest clients; the attacker comes on top.
+    count = 4
+    # How many clients train in a round, drawn from all of them, the attacker included; `auto` is everyone.
+    per_round = "auto"
+    # The fewest updates in a sum. Below 3, an average can give a client's update away.
+    minimum = 3
+    # Training images that each honest client holds; `auto` shares them all out equally.
+    samples = "auto"
+
+    [train]
+    # Images in each client's batch.
+    batch_size = 64
+    # Steps in a round; `auto` is one pass over a client's images. A short shard cycles.
+    steps_per_round = "auto"
+    # SGD's learning rate, for both halves and the surrogate.
+    lr = 0.02
+    # SGD's momentum.
+    momentum = 0.9
+    # SGD's weight decay.
+    weight_decay = 0.0005
+    # The shares of the run after which the learning rate drops.
+    lr_drops = [0.6, 0.8]
+    # What each drop multiplies the learning rate by.
+    lr_drop_factor = 0.2
+    # `auto`, `cpu`, `cuda` or `cuda:N`.
+    device = "auto"
+    # `float32`, `bfloat16`, or `auto`: bfloat16 where the hardware has it. Weights and scores stay in float32.
+    precision = "auto"
+
+    [server]
+    # `sync`: one server half, which steps once every client has sent its batch.
+    schedule = "sync"
+    # The server half steps on the clients' summed gradients, scaled down past this many clients. 1 is their mean.
+    sum_limit = 5
+
+    [attack]
+    # `emgan` or `none`.
+    name = "emgan"
+    # Real images that the attacker owns; 0 is data-free. Honest clients never get them, even with no attack.
+    samples = 0
+    # The round in which the attacker joins, counted from 1.
+    start_round = 2
+    # Train the surrogate during the run. If false it takes as many steps after the run, on the frozen generators.
+    early_learner = true
+    # Generators used in turn (MultiGAN). 1 switches the pool off; 0 sends only the real `attack.samples`.
+    generators = 10
+    # ProperMix: add a share α of another image to generated ones.
+    mix = true
+    # The range of α without real samples.
+    alpha_data_free = [0.6, 0.8]
+    # The range of α with real samples.
+    alpha_with_data = [0.4, 0.6]
+    # If false the attacker throws every reply away: a control that should steal nothing.
+    use_replies = true
+    # Channels of a generator's first layers (256 in the paper).
+    generator_width = 32
+    # Noise values that a generator takes, and as many again for the label (512 in the paper).
+    generator_inputs = 64
+    # Adam's learning rate for the generators (2e-4 in the paper). 0 freezes them, but not the client half.
+    generator_lr = 0.003
+
+    [defence]
+    # The split server's defence: `none` or `loss-dispatch`.
+    reply = "none"
+    # `loss-dispatch` withholds a reply whose loss is below this share of the previous step's mean loss.
+    beta = 0.5
+
+    [encryption]
+    # 1 encrypts the whole update; 0 sends it in the clear.
+    fraction = 1.0
+    # `bfv`: exact sums of fixed-point values.
+    scheme = "bfv"
+    # `pyfhel`, `tenseal`, or `auto`: Pyfhel if it is installed.
+    backend = "auto"
+  _services.toml: |
+    credentials = "/credentials"
+    start_seconds = 1200.0
+    split-server = "demo-split-server:7000"
+    aggregator = "demo-aggregator:7000"
+    key-service = "demo-key-service:7000"
+    client-0 = "demo-client-0.demo-client:7000"
+    client-1 = "demo-client-1.demo-client:7000"
+    client-2 = "demo-client-2.demo-client:7000"
+    client-3 = "demo-client-3.demo-client:7000"
+    client-4 = "demo-client-4.demo-client:7000"
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: demo-orchestrator
+  labels:
+    app.kubernetes.io/name: splitrange
+    app.kubernetes.io/instance: demo
+    app.kubernetes.io/component: orchestrator
+spec:
+  backoffLimit: 0
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: splitrange
+        app.kubernetes.io/instance: demo
+        app.kubernetes.io/component: orchestrator
+      annotations:
+        prometheus.io/scrape: 'true'
+        prometheus.io/port: '9100'
+    spec:
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 10001
+        runAsGroup: 10001
+        fsGroup: 10001
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+      - name: orchestrator
+        image: splitrange:0.1.0
+        args:
+        - run
+        - /config/demo.toml
+        - --services=/config/_services.toml
+        - --metrics=0.0.0.0:9100
+        ports:
+        - name: metrics
+          containerPort: 9100
+        resources:
+          requests:
+            cpu: '500m'
+            memory: '768Mi'
+        securityContext:
+          allowPrivilegeEscalation: false
+          readOnlyRootFilesystem: true
+          capabilities:
+            drop:
+            - ALL
+        volumeMounts:
+        - name: tmp
+          mountPath: /tmp
+          readOnly: false
+        - name: credentials
+          mountPath: /credentials
+          readOnly: true
+        - name: results
+          mountPath: /work/runs
+          readOnly: false
+        - name: config
+          mountPath: /config
+          readOnly: true
+      volumes:
+      - name: tmp
+        emptyDir: {}
+      - name: credentials
+        secret:
+          secretName: demo-orchestrator
+      - name: results
+        persistentVolumeClaim:
+          claimName: demo-results
+          readOnly: false
+      - name: config
+        configMap:
+          name: demo-settings
+          items:
+          - key: demo.toml
+            path: demo.toml
+          - key: _services.toml
+            path: _services.toml
+      restartPolicy: Never

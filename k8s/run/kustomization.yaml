@@ -1,0 +1,7 @@
+# Written by `splitrange deploy`.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+- jobs.yaml
+- network.yaml
+- results.yaml

@@ -1,0 +1,92 @@
+"""`splitrange deploy`."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from splitrange.errors import InputError
+from splitrange_orchestrator.command_line import Assignments, NewFolder, Source, exit_statuses
+
+app = typer.Typer(help="Write an experiment as files for Docker Compose or Kubernetes.", no_args_is_help=True)
+
+Name = Annotated[str | None, Option(help="Keeps runs apart. Default: the preset's or the file's name.")]
+Image = Annotated[str | None, Option(help="The image of every party. Default: splitrange:VERSION.")]
+Cores = Annotated[int, Option(min=1, max=256, help="Threads for each service.")]
+Gpus = Annotated[int, Option(min=0, max=16, help="GPUs for the split server and for each client.")]
+
+
+@app.command()
+def compose(
+    out: NewFolder,
+    source: Source = "demo",
+    assignments: Assignments = None,
+    name: Name = None,
+    image: Image = None,
+    cores: Cores = 1,
+    gpus: Gpus = 0,
+    plugins: Annotated[
+        Path | None, Option(exists=True, file_okay=False, help="A folder to put on every party's Python path.")
+    ] = None,
+    grafana_port: Annotated[int, Option(min=1, max=65535, help="On 127.0.0.1.")] = 3000,
+    prometheus_port: Annotated[int, Option(min=1, max=65535, help="On 127.0.0.1.")] = 9090,
+) -> None:
+    """Write compose.yaml, with Prometheus and Grafana."""
+    from splitrange_orchestrator.deploy.compose import ComposeProject, find_checkout
+    from splitrange_orchestrator.deploy.deployment import Deployment
+    from splitrange_orchestrator.deploy.files import write_files
+    from splitrange_orchestrator.run_folder import problems_with
+
+    with exit_statuses():
+        problems = problems_with(out)
+        if grafana_port == prometheus_port:
+            problems.append(f"--grafana-port and --prometheus-port are both {grafana_port}; give each its own")
+        deployment = Deployment.of(source, assignments or [], problems, name=name, image=image, cores=cores, gpus=gpus)
+        checkout = None if image else find_checkout()
+        if not (image or checkout):
+            raise InputError("this is no checkout to build the image from; build it in one, and name it with --image")
+        write_files(ComposeProject(deployment, out, checkout, plugins, grafana_port, prometheus_port).files(), out)
+        typer.echo(f"Start it with: docker compose -f {shlex.quote(str(out / 'compose.yaml'))} up")
+
+
+@app.command()
+def k8s(
+    out: NewFolder,
+    source: Source = "demo",
+    assignments: Assignments = None,
+    name: Name = None,
+    namespace: Annotated[str | None, Option(help="An existing namespace. Default: kubectl's current one.")] = None,
+    image: Image = None,
+    cores: Cores = 1,
+    memory: Annotated[str | None, Option(help="Each Pod's request and limit. Default: 768Mi, and no limit.")] = None,
+    gpus: Gpus = 0,
+    data_claim: Annotated[str | None, Option(help="A claim that holds data.source, mounted at /data.")] = None,
+    plugins_claim: Annotated[str | None, Option(help="A claim to put on every party's Python path.")] = None,
+    results_claim: Annotated[str | None, Option(help="An existing claim for the results. Default: a new one.")] = None,
+    results_size: Annotated[str, Option(help="The size of that new claim.")] = "1Gi",
+    scraper_namespace: Annotated[str, Option(help="Where the cluster's own Prometheus runs.")] = "monitoring",
+    certificates: Annotated[bool, Option(help="Write the Secrets. Without them, the folder can be committed.")] = True,
+) -> None:
+    """Write a kustomization of Jobs, and an overlay with Prometheus and Grafana."""
+    from splitrange_orchestrator.deploy.deployment import Deployment
+    from splitrange_orchestrator.deploy.files import write_files
+    from splitrange_orchestrator.deploy.kubernetes import ClusterOptions, ClusterRun
+    from splitrange_orchestrator.run_folder import problems_with
+
+    with exit_statuses():
+        claims = {"data_claim": data_claim, "plugins_claim": plugins_claim, "results_claim": results_claim}
+        options = ClusterOptions(
+            namespace,
+            memory,
+            **claims,
+            results_size=results_size,
+            scraper_namespace=scraper_namespace,
+            certificates=certificates,
+        )
+        problems = [*problems_with(out), *options.problems()]
+        deployment = Deployment.of(source, assignments or [], problems, name=name, image=image, cores=cores, gpus=gpus)
+        write_files(ClusterRun(deployment, options).files(), out)
+        typer.echo(f"Submit it with: kubectl apply -k {shlex.quote(str(out))}")
+        typer.echo(f"With Prometheus and Grafana: kubectl apply -k {shlex.quote(str(out / 'monitoring'))}")

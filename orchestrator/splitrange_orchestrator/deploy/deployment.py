@@ -1,0 +1,105 @@
+"""What Compose and Kubernetes share: the checked request, the containers' commands, and their configuration."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path, PurePosixPath
+from typing import Self
+
+import tomli_w
+
+from splitrange.data.sources import DOWNLOADED_SOURCES, NAMED_SOURCES
+from splitrange.settings.checks import all_clients
+from splitrange.settings.loading import with_values
+from splitrange.settings.schema import Settings
+from splitrange.settings.writing import to_toml
+from splitrange_orchestrator.experiment import find_settings, read_and_check
+from splitrange_orchestrator.schedule import servers_of
+from splitrange_orchestrator.sites import SiteOptions
+from splitrange_services.parties import client_names, role_of
+
+IMAGE = f"splitrange:{version('splitrange')}"
+USER_ID = 10001
+GRPC_PORT, METRICS_PORT = 7000, 9100
+CREDENTIALS, CONFIG, DATA, PLUGINS, RUNS = "/credentials", "/config", "/data", "/plugins", "/work/runs"
+
+_LEASE_SECONDS = 120
+# Leaves room for a suffix and a Pod's index within the 63 characters of a DNS label.
+_NAME = r"[a-z]([a-z0-9-]{0,38}[a-z0-9])?"
+
+
+@dataclass(frozen=True)
+class Deployment:
+    name: str
+    settings: Settings
+    image: str
+    cores: int
+    gpus: int
+
+    @classmethod
+    def of(
+        cls,
+        source: str,
+        assignments: Sequence[str],
+        more_problems: Sequence[str],
+        *,
+        name: str | None,
+        image: str | None,
+        cores: int,
+        gpus: int,
+    ) -> Self:
+        name = find_settings(source).stem if name is None else name
+        problems = [
+            *mismatch("--name", name, _NAME, "up to 40 small letters, digits and hyphens, beginning with a letter"),
+            *mismatch("--image", image, r"[A-Za-z0-9][A-Za-z0-9._/:@-]*", "an image's name, such as team/splitrange:1"),
+            *more_problems,
+        ]
+        settings, _ = read_and_check(source, assignments, problems, runs_here=False)
+        return cls(name, settings, image or IMAGE + ("-cuda" if gpus else ""), cores, gpus)
+
+    @property
+    def servers(self) -> list[str]:
+        return servers_of(self.settings)
+
+    @property
+    def clients(self) -> list[str]:
+        """The attacker is one of them. They are all deployed alike, so no manifest says which."""
+        return client_names(all_clients(self.settings))
+
+    @property
+    def data_file(self) -> Path | None:
+        return None if self.settings.data.source in NAMED_SOURCES else Path(self.settings.data.source)
+
+    @property
+    def downloads_data(self) -> bool:
+        return self.settings.data.source in DOWNLOADED_SOURCES
+
+    def gpus_of(self, role: str) -> int:
+        """With `auto`, the orchestrator scores on its CPU and leaves the GPUs to training."""
+        scores_on_gpu = role == "orchestrator" and self.settings.train.device.startswith("cuda")
+        return self.gpus if role in ("split-server", "client") or scores_on_gpu else 0
+
+    def serve_arguments(self, party: str, metrics_host: str) -> list[str]:
+        return [
+            *("serve", str(role_of(party)), f"--credentials={CREDENTIALS}", f"--listen=0.0.0.0:{GRPC_PORT}"),
+            *(f"--metrics={metrics_host}:{METRICS_PORT}", f"--threads={self.cores}", f"--lease={_LEASE_SECONDS}"),
+        ]
+
+    def run_arguments(self, metrics_host: str) -> list[str]:
+        settings, services = f"{CONFIG}/{self.name}.toml", f"{CONFIG}/_services.toml"
+        return ["run", settings, f"--services={services}", f"--metrics={metrics_host}:{METRICS_PORT}"]
+
+    def config_files(
+        self, host_of: Callable[[str], str], options: SiteOptions, data_path: PurePosixPath | None
+    ) -> dict[str, str]:
+        """For the orchestrator alone: they hold the seed and the attack."""
+        addresses = {party: f"{host_of(party)}:{GRPC_PORT}" for party in self.servers + self.clients}
+        site = {"credentials": CREDENTIALS, **options.model_dump(exclude_defaults=True), **addresses}
+        settings = with_values(self.settings, {"data.source": str(data_path)} if data_path else {})
+        return {f"{self.name}.toml": to_toml(settings), "_services.toml": tomli_w.dumps(site)}
+
+
+def mismatch(option: str, value: str | None, pattern: str, wanted: str) -> Iterator[str]:
+    if value is not None and not re.fullmatch(pattern, value):
+        yield f"{option} = {value!r} cannot be used; give {wanted}"

@@ -1,0 +1,208 @@
+"""An experiment as Kubernetes Jobs, for kustomize."""
+
+import base64
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+from splitrange.errors import InputError
+from splitrange_orchestrator.deploy.cluster_monitoring import PROMETHEUS, grafana_objects, prometheus_objects
+from splitrange_orchestrator.deploy.deployment import (
+    CONFIG,
+    CREDENTIALS,
+    DATA,
+    GRPC_PORT,
+    METRICS_PORT,
+    PLUGINS,
+    RUNS,
+    USER_ID,
+    Deployment,
+    mismatch,
+)
+from splitrange_orchestrator.deploy.files import SECRETS, Document, Files, to_yaml
+from splitrange_orchestrator.deploy.manifests import (
+    Labels,
+    Pod,
+    headless_service,
+    kustomization,
+    labels,
+    manifest,
+    network_policy,
+    pods,
+    tcp,
+)
+from splitrange_orchestrator.sites import SiteOptions
+from splitrange_services.parties import CALLERS, Role, role_of
+from splitrange_services.security.certificates import FILES, issue_credentials
+
+_DNS_LABEL = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
+_DNS_NAME = r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?"
+_QUANTITY = r"[1-9][0-9]*(Mi|Gi|Ti)"
+# Long enough to schedule a Pod and pull the image, and shorter than the services wait for the orchestrator.
+_START_SECONDS = 1200
+
+
+@dataclass(frozen=True)
+class ClusterOptions:
+    namespace: str | None = None
+    memory: str | None = None
+    data_claim: str | None = None
+    plugins_claim: str | None = None
+    results_claim: str | None = None
+    results_size: str = "1Gi"
+    scraper_namespace: str = "monitoring"
+    certificates: bool = True
+
+    def problems(self) -> Iterator[str]:
+        for option, value in [("--namespace", self.namespace), ("--scraper-namespace", self.scraper_namespace)]:
+            yield from mismatch(option, value, _DNS_LABEL, "a namespace's name: small letters, digits and hyphens")
+        for option, value in [("--memory", self.memory), ("--results-size", self.results_size)]:
+            yield from mismatch(option, value, _QUANTITY, "a size such as 512Mi or 4Gi")
+        for kind, value in [
+            ("data", self.data_claim),
+            ("plugins", self.plugins_claim),
+            ("results", self.results_claim),
+        ]:
+            yield from mismatch(f"--{kind}-claim", value, _DNS_NAME, "the name of a PersistentVolumeClaim")
+
+
+class ClusterRun:
+    def __init__(self, deployment: Deployment, options: ClusterOptions) -> None:
+        self._deployment = deployment
+        self._options = options
+        self._roles = [*deployment.servers, "client", "orchestrator"]
+        self._results_claim = options.results_claim or self._named("results")
+
+    def files(self) -> Files:
+        namespace = self._options.namespace
+        run = {"jobs.yaml": list(self._jobs()), "network.yaml": list(self._network())}
+        if not self._options.results_claim:
+            run["results.yaml"] = [self._results_volume()]
+        if self._options.certificates:
+            run[SECRETS] = list(self._secrets())
+        # kustomize refuses an overlay that lies inside its base, so the base has a folder of its own.
+        return {
+            "kustomization.yaml": kustomization(["run"], namespace),
+            "run/kustomization.yaml": kustomization(list(run), namespace),
+            **{f"run/{name}": to_yaml(*objects) for name, objects in run.items()},
+            "monitoring/kustomization.yaml": kustomization(["../run", "prometheus.yaml", "grafana.yaml"], namespace),
+            "monitoring/prometheus.yaml": to_yaml(*prometheus_objects()),
+            "monitoring/grafana.yaml": to_yaml(*grafana_objects()),
+            "reader/kustomization.yaml": kustomization(["pod.yaml"], namespace),
+            "reader/pod.yaml": to_yaml(self._reader()),
+            ".gitignore": f"{SECRETS}\n",
+        }
+
+    def _named(self, part: str) -> str:
+        return f"{self._deployment.name}-{part}"
+
+    def _labels(self, role: str | None = None) -> Labels:
+        return labels("splitrange", self._deployment.name, role)
+
+    def _host_of(self, party: str) -> str:
+        """An Indexed Job names its Pods JOB-INDEX, within the headless Service."""
+        return self._named(party) + (f".{self._named('client')}" if role_of(party) is Role.CLIENT else "")
+
+    def _jobs(self) -> Iterator[Document]:
+        for role in self._deployment.servers:
+            yield self._job(role, self._service_pod(role, {"secret": {"secretName": self._named(role)}}))
+        yield self._clients()
+        pod = self._pod("orchestrator", self._deployment.run_arguments("0.0.0.0"))
+        pod.mount("credentials", CREDENTIALS, {"secret": {"secretName": self._named("orchestrator")}})
+        pod.mount_claim("results", RUNS, self._results_claim, is_writable=True)
+        if self._options.data_claim:
+            pod.mount_claim("data", DATA, self._options.data_claim)
+        site = SiteOptions(start_seconds=_START_SECONDS)
+        files = self._deployment.config_files(self._host_of, site, self._data_path())
+        yield pod.mount_config(CONFIG, self._named("settings"), self._labels("orchestrator"), files)
+        yield self._job("orchestrator", pod)
+
+    def _data_path(self) -> PurePosixPath | None:
+        if (file := self._deployment.data_file) is None:
+            return None
+        if not self._options.data_claim:
+            raise InputError(f"data.source = {file} is a file, which a Pod reads from a volume; add --data-claim")
+        return PurePosixPath(file) if file.is_relative_to(DATA) else PurePosixPath(DATA, file.name)
+
+    def _clients(self) -> Document:
+        """One template serves every client, so each mounts only the folder of its own index."""
+        names = self._deployment.clients
+        sources = [
+            {"secret": {"name": self._named(name), "items": [{"key": it, "path": f"{name}/{it}"} for it in FILES]}}
+            for name in names
+        ]
+        pod = self._service_pod(names[0], {"projected": {"sources": sources}}, subPathExpr="client-$(INDEX)")
+        index = {"fieldRef": {"fieldPath": "metadata.annotations['batch.kubernetes.io/job-completion-index']"}}
+        pod.container.setdefault("env", []).append({"name": "INDEX", "valueFrom": index})
+        pod.spec["subdomain"] = self._named("client")
+        return self._job("client", pod, completionMode="Indexed", completions=len(names), parallelism=len(names))
+
+    def _service_pod(self, party: str, credentials: Document, **mount_options: str) -> Pod:
+        pod = self._pod(str(role_of(party)), self._deployment.serve_arguments(party, "0.0.0.0"))
+        pod.mount("credentials", CREDENTIALS, credentials, **mount_options)
+        pod.container["ports"].append({"name": "grpc", "containerPort": GRPC_PORT})
+        # The kubelet's gRPC probe cannot show a certificate.
+        pod.probe("/metrics", METRICS_PORT)
+        return pod
+
+    def _pod(self, role: str, arguments: list[str]) -> Pod:
+        deployment, memory = self._deployment, self._options.memory
+        limits: Document = {"memory": memory} if memory else {}
+        limits |= {"nvidia.com/gpu": gpus} if (gpus := deployment.gpus_of(role)) else {}
+        # Half of its threads: the parties take turns, so no one of them is busy all of the time.
+        requests = {"cpu": f"{500 * deployment.cores}m", "memory": memory or "768Mi"}
+        resources = {"requests": requests} | ({"limits": limits} if limits else {})
+        ports = [{"name": "metrics", "containerPort": METRICS_PORT}]
+        pod = Pod(role, deployment.image, USER_ID, args=arguments, ports=ports, resources=resources)
+        pod.spec["restartPolicy"] = "Never"
+        if self._options.plugins_claim:
+            pod.mount_claim("plugins", PLUGINS, self._options.plugins_claim)
+            pod.container["env"] = [{"name": "PYTHONPATH", "value": PLUGINS}]
+        return pod
+
+    def _job(self, role: str, pod: Pod, **spec: object) -> Document:
+        """No retries: a service that starts again is blank, and the run has failed by then."""
+        scraping = {"prometheus.io/scrape": "true", "prometheus.io/port": str(METRICS_PORT)}
+        template = {"metadata": {"labels": self._labels(role), "annotations": scraping}, "spec": pod.spec}
+        return manifest(
+            "Job", self._named(role), self._labels(role), spec={**spec, "backoffLimit": 0, "template": template}
+        )
+
+    def _network(self) -> Iterator[Document]:
+        scraper = {"matchLabels": {"kubernetes.io/metadata.name": self._options.scraper_namespace}}
+        # A run in the scraper's own namespace must not let its clients in as scrapers.
+        not_a_party = {"key": "app.kubernetes.io/name", "operator": "NotIn", "values": ["splitrange"]}
+        scrapers = [
+            pods(PROMETHEUS),
+            {"namespaceSelector": scraper, "podSelector": {"matchExpressions": [not_a_party]}},
+        ]
+        for role in self._roles:
+            callers = [pods(self._labels(it)) for it in self._roles if it in CALLERS[Role(role)]]
+            callees = [pods(self._labels(it)) for it in self._roles if role in CALLERS[Role(it)]]
+            # A rule with no peers would admit everyone.
+            ingress = [{"from": callers, "ports": tcp(GRPC_PORT)}] if callers else []
+            egress = [{"to": callees, "ports": tcp(GRPC_PORT)}] if callees else []
+            if role == "orchestrator" and self._deployment.downloads_data:
+                egress.append({"ports": tcp(443)})
+            ingress.append({"from": scrapers, "ports": tcp(METRICS_PORT)})
+            yield network_policy(self._named(role), self._labels(role), ingress, egress)
+            if callers:
+                yield headless_service(self._named(role), self._labels(role), self._labels(role), GRPC_PORT)
+
+    def _secrets(self) -> Iterator[Document]:
+        parties = [*self._deployment.servers, *self._deployment.clients, "orchestrator"]
+        for party, credentials in issue_credentials(parties).items():
+            data = {name: base64.b64encode(content).decode() for name, content in credentials.files().items()}
+            yield manifest("Secret", self._named(party), self._labels(), data=data)
+
+    def _results_volume(self) -> Document:
+        """It lacks the run's labels, so that deleting the run by them keeps the results."""
+        spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": self._options.results_size}}}
+        return manifest("PersistentVolumeClaim", self._results_claim, labels("splitrange-results"), spec=spec)
+
+    def _reader(self) -> Document:
+        """`kubectl cp` needs a running Pod, and a Job's has ended."""
+        pod = Pod("reader", self._deployment.image, USER_ID, command=["sleep", "3600"])
+        pod.mount_claim("results", RUNS, self._results_claim)
+        spec = pod.spec | {"restartPolicy": "Never", "terminationGracePeriodSeconds": 1}
+        return manifest("Pod", self._named("reader"), labels("splitrange-results"), spec=spec)

@@ -1,0 +1,92 @@
+"""The Kubernetes objects that a run and its monitoring are both made of."""
+
+from collections.abc import Sequence
+
+from splitrange_orchestrator.deploy.files import Document, Files, to_yaml
+
+_API_VERSIONS = {"Job": "batch/v1", "Deployment": "apps/v1", "NetworkPolicy": "networking.k8s.io/v1"}
+
+Labels = dict[str, str]
+
+
+def labels(name: str, instance: str | None = None, component: str | None = None) -> Labels:
+    values = {"name": name, "instance": instance, "component": component}
+    return {f"app.kubernetes.io/{key}": value for key, value in values.items() if value}
+
+
+def manifest(kind: str, name: str, its_labels: Labels, **body: object) -> Document:
+    metadata = {"name": name, "labels": its_labels}
+    return {"apiVersion": _API_VERSIONS.get(kind, "v1"), "kind": kind, "metadata": metadata, **body}
+
+
+def kustomization(resources: Sequence[str], namespace: str | None) -> str:
+    head = {"apiVersion": "kustomize.config.k8s.io/v1beta1", "kind": "Kustomization"}
+    return to_yaml({**head, **({"namespace": namespace} if namespace else {}), "resources": list(resources)})
+
+
+def headless_service(name: str, its_labels: Labels, selector: Labels, port: int) -> Document:
+    """Names resolve before a Pod is ready, so the parties can start in any order."""
+    spec = {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": selector, "ports": [{"port": port}]}
+    return manifest("Service", name, its_labels, spec=spec)
+
+
+class Pod:
+    """One container under the restricted Pod Security level, with no access to the cluster's API."""
+
+    def __init__(self, name: str, image: str, user: int, **container: object) -> None:
+        confined = {
+            "allowPrivilegeEscalation": False,
+            "readOnlyRootFilesystem": True,
+            "capabilities": {"drop": ["ALL"]},
+        }
+        self.container: Document = {"name": name, "image": image, **container, "securityContext": confined}
+        self.spec: Document = {
+            "automountServiceAccountToken": False,
+            "enableServiceLinks": False,
+            "securityContext": {
+                "runAsNonRoot": True,
+                **dict.fromkeys(("runAsUser", "runAsGroup", "fsGroup"), user),
+                "seccompProfile": {"type": "RuntimeDefault"},
+            },
+            "containers": [self.container],
+        }
+        self.mount("tmp", "/tmp", {"emptyDir": {}}, readOnly=False)
+
+    def mount(self, name: str, path: str, source: Document, **options: object) -> None:
+        self.spec.setdefault("volumes", []).append({"name": name, **source})
+        mount = {"name": name, "mountPath": path, "readOnly": True, **options}
+        self.container.setdefault("volumeMounts", []).append(mount)
+
+    def mount_claim(self, name: str, path: str, claim: str, *, is_writable: bool = False) -> None:
+        source = {"persistentVolumeClaim": {"claimName": claim, "readOnly": not is_writable}}
+        self.mount(name, path, source, readOnly=not is_writable)
+
+    def mount_config(self, path: str, name: str, its_labels: Labels, files: Files) -> Document:
+        """Returns the ConfigMap that holds the files."""
+        keys = {file: file.replace("/", ".") for file in files}
+        items = [{"key": key, "path": file} for file, key in keys.items()]
+        self.mount("config", path, {"configMap": {"name": name, "items": items}})
+        return manifest("ConfigMap", name, its_labels, data={keys[file]: text for file, text in files.items()})
+
+    def probe(self, path: str, port: int) -> None:
+        check = {"httpGet": {"path": path, "port": port}, "timeoutSeconds": 10}
+        self.container |= {
+            "startupProbe": check | {"periodSeconds": 2, "failureThreshold": 150},
+            "readinessProbe": check | {"periodSeconds": 10},
+            "livenessProbe": check | {"periodSeconds": 30, "failureThreshold": 10},
+        }
+
+
+def pods(selector: Labels) -> Document:
+    return {"podSelector": {"matchLabels": selector}}
+
+
+def tcp(port: int) -> list[Document]:
+    return [{"protocol": "TCP", "port": port}]
+
+
+def network_policy(name: str, selector: Labels, ingress: list[Document], egress: list[Document]) -> Document:
+    """The selected Pods may also ask for names, and may do nothing else."""
+    names = {"ports": [{"protocol": "UDP", "port": 53}, *tcp(53)]}
+    rules = {"policyTypes": ["Ingress", "Egress"], "ingress": ingress, "egress": [*egress, names]}
+    return manifest("NetworkPolicy", name, selector, spec=pods(selector) | rules)

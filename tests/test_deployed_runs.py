@@ -1,0 +1,157 @@
+"""Runs started with exactly the commands, environments, users, mounts and networks of the rendered files."""
+
+import json
+import os
+import re
+import time
+
+import numpy as np
+import pytest
+import yaml
+
+from command import completed_run, outcome, read_result, splitrange, wait_until
+from lab import Lab
+from live import assignments
+from splitrange.data.sources import load_source
+from stand_ins import read_compose, read_kustomization, set_up_cluster, set_up_compose
+from tools import program
+
+pytestmark = pytest.mark.tools
+
+SERVERS, CLIENTS = ["split-server", "aggregator", "key-service"], [f"client-{number}" for number in range(4)]
+PORTS = (7000, 9100, 9090)
+# Who may open a connection to whose gRPC port, from the trust table. Only Prometheus may reach a metrics port.
+MAY_CALL = {
+    "client-0": {"split-server", "aggregator"},
+    "split-server": set(),
+    "aggregator": {"key-service"},
+    "key-service": set(),
+}
+
+
+@pytest.fixture(scope="module")
+def experiment(tmp_path_factory):
+    """Its settings, and the folder of a local run of them."""
+    for name in ("ip", "bwrap", "prometheus", "curl"):
+        program(name)
+    folder, data = tmp_path_factory.mktemp("local"), load_source("fashion-sample", 0)
+    arrays = {"x_train": data.train.pixels, "y_train": data.train.labels}
+    np.savez(file := folder / 'it\'s "$HOME": #1.npz', **arrays, classes=[f'"$({it})" x' for it in range(10)])
+    changes = {"data.source": file, "rounds": 24, "train.steps_per_round": 12, "attack.start_round": 2}
+    changes |= {"defence.reply": "loss-dispatch", "defence.beta": 0.95, "data.test_samples": 500}
+    # On two cores every local service has one thread, as in a deployment.
+    two_cores = sorted(os.sched_getaffinity(0))[:2]
+    completed_run(folder / "out", changes, preexec_fn=lambda: os.sched_setaffinity(0, two_cores))
+    return changes, folder / "out"
+
+
+def deploy(kind, out, changes, *options):
+    command = splitrange("deploy", kind, "--out", out, *(f"--set={it}" for it in assignments(changes)), *options)
+    assert command.status == 0, command.err
+
+
+def check_dashboard(lab, grafana, result, began):
+    """Asks Prometheus every query of every panel, from Grafana's place and at the provisioned address."""
+    home = lab.containers[grafana].environment["GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH"]
+    dashboard = json.loads(lab.execute(grafana, "cat", home).stdout)
+    provisioned = lab.execute(grafana, "cat", "/etc/grafana/provisioning/datasources/prometheus.yml").stdout
+    (source,) = yaml.safe_load(provisioned)["datasources"]
+
+    def ask(query, kind="query", **when):
+        query = query.replace("$run", result["run"]).replace("$__rate_interval", "8s")
+        answer = lab.fetch(grafana, f"{source['url']}/api/v1/{kind}", query=query, **when)
+        assert answer["status"] == "success", (query, answer)
+        return answer["data"]["result"]
+
+    (selector,) = dashboard["templating"]["list"]
+    (offered,) = ask(selector["query"].removeprefix("query_result"), time=time.time() + 86_400)
+    assert re.search(selector["regex"].strip("/"), f'{{run="{offered["metric"]["run"]}"}}')[1] == result["run"]
+    figures, peaks = {}, {}
+    for panel in dashboard["panels"]:
+        assert panel["datasource"]["uid"] == source["uid"]
+        for target in panel["targets"]:
+            if target.get("instant"):  # a day later, as the dashboard outlives the run
+                (series,) = ask(target["expr"], time=time.time() + 86_400)
+                figures[panel["title"]] = float(series["value"][1])
+            else:
+                found = ask(target["expr"], "query_range", start=began, end=time.time(), step=1)
+                values = [float(value) for series in found for _, value in series["values"] if value != "NaN"]
+                assert max(values, default=0) > 0, (panel["title"], target["expr"])
+                peaks[panel["title"]] = max(values), {series["metric"].get("operation") for series in found}
+    assert figures == {
+        "Stolen accuracy": result["extraction"]["accuracy"],
+        "Fidelity": result["extraction"]["fidelity"],
+        "Target accuracy": result["target"]["accuracy"],
+        "Attacker's replies withheld": result["dispatch"]["attacker_withheld"],
+        "Honest replies withheld": result["dispatch"]["honest_withheld"],
+        "Run": 1,
+    }
+    assert peaks["Services up"][0] == 8
+    assert peaks["Encryption time so far, all parties"][1] == {"generate", "encrypt", "add", "decrypt"}
+
+
+def check_keys(lab, prefix=""):
+    for party in [*SERVERS, *CLIENTS, "orchestrator"]:
+        listing = lab.execute(prefix + party, "find", "/credentials", "/config", "/data", "-type", "f").stdout.split()
+        assert [path for path in listing if path.endswith("key.pem")] == ["/credentials/key.pem"]
+        assert len(listing) == 3 or party == "orchestrator"
+
+
+def test_the_compose_project_plays_the_local_run_and_feeds_the_dashboard(tmp_path, experiment):
+    changes, local = experiment
+    deploy("compose", out := tmp_path / "a $project", changes)
+    os.chown(out / "runs", 1234, 4321)
+    project, began = read_compose(out / "compose.yaml"), time.time()
+    with Lab(tmp_path) as lab:
+        set_up_compose(lab, project)
+        for _ in range(2):  # `up` runs it again on the same volumes
+            lab.start("certificates")
+            lab.require_success("certificates")
+        # Against the order that Compose would keep. The run cannot end while the last client is held back.
+        for name in ["orchestrator", "prometheus", *CLIENTS[:-1], *reversed(SERVERS)]:
+            lab.start(name)
+        wait_until(lambda: list(out.glob("runs/*/prometheus-targets.json")))
+        for name in ["prometheus", *SERVERS, *CLIENTS[:-1]]:
+            check = project["services"][name]["healthcheck"]["test"][1:]
+            wait_until(lambda name=name, check=check: lab.execute(name, *check).returncode == 0)
+        for name, callees in MAY_CALL.items():
+            reached = lab.reachable_from(name, PORTS)
+            assert {port for _, port in reached} == {7000}, name
+            assert callees <= {other for other, _ in reached}
+            assert name != "client-0" or ("key-service", 7000) not in reached
+        lab.start(CLIENTS[-1])
+        for name in ["orchestrator", *SERVERS, *CLIENTS]:
+            lab.require_success(name)
+        (folder,) = (out / "runs").glob("demo-*")
+        assert outcome(folder) == outcome(local)
+        assert ((folder / "report.html").stat().st_uid, folder.stat().st_gid) == (1234, 4321)
+        assert f"Dashboard: http://127.0.0.1:3000/d/splitrange?var-run={folder.name}" in lab.log_of("orchestrator")
+        check_keys(lab)
+        check_dashboard(lab, "grafana", read_result(folder), began)
+
+
+def test_the_kubernetes_jobs_play_the_local_run_and_feed_the_dashboard(tmp_path, experiment):
+    changes, local = experiment
+    # In the scraper's namespace, where a loose policy would let the clients read the metrics.
+    deploy("k8s", tmp_path / "out", changes, "--name=n", "--namespace=monitoring", "--data-claim=scans")
+    objects, began = read_kustomization(tmp_path / "out" / "monitoring"), time.time()
+    with Lab(tmp_path) as lab:
+        pods = set_up_cluster(lab, objects, "monitoring")
+        (lab.directory("scans") / changes["data.source"].name).write_bytes(changes["data.source"].read_bytes())
+        for name in ["splitrange-prometheus", *(f"n-{party}" for party in [*SERVERS, "orchestrator", *CLIENTS[:-1]])]:
+            lab.start(name)
+        wait_until(lambda: list(lab.directory("n-results").glob("*/prometheus-targets.json")))
+        for pod in pods:
+            probe = pod.spec["containers"][0].get("startupProbe", {}).get("httpGet")
+            if probe and pod.name in lab.processes:
+                check = ["curl", "--fail", f"http://127.0.0.1:{probe['port']}{probe['path']}"]
+                wait_until(lambda pod=pod, check=check: lab.execute(pod.name, *check).returncode == 0)
+        for name, callees in MAY_CALL.items():
+            assert lab.reachable_from(f"n-{name}", PORTS) == {(f"n-{callee}", 7000) for callee in callees}
+        lab.start(f"n-{CLIENTS[-1]}")
+        for party in ["orchestrator", *SERVERS, *CLIENTS]:
+            lab.require_success(f"n-{party}")
+        (folder,) = lab.directory("n-results").iterdir()
+        assert outcome(folder) == outcome(local)
+        check_keys(lab, "n-")
+        check_dashboard(lab, "splitrange-grafana", read_result(folder), began)
