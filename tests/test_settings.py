@@ -97,8 +97,13 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, text):
 
 @pytest.mark.parametrize(
     ("content", "cause"),
-    [(b"rounds = \n", "line 1"), ("rounds = 3".encode("utf-16"), "not UTF-8"), (b"#" * 2**21, "over 1 MiB")],
-    ids=["syntax", "encoding", "size"],
+    [
+        (b"rounds = \n", "line 1"),
+        ("rounds = 3".encode("utf-16"), "not UTF-8"),
+        (b"#" * 2**21, "over 1 MiB"),
+        (b"", "sets nothing"),
+    ],
+    ids=["syntax", "encoding", "size", "empty"],
 )
 def test_an_unreadable_file_is_named_with_its_cause(tmp_path, content, cause):
     (tmp_path / "mine.toml").write_bytes(content)

@@ -44,7 +44,10 @@ def read_file(path: Path) -> Values:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise InputError(f"{path} is over 1 MiB, so it is no settings file; data is named by data.source")
-        return flatten(tomllib.loads(path.read_text("utf-8-sig")))
+        if values := flatten(tomllib.loads(path.read_text("utf-8-sig"))):
+            return values
+        # What a failed `>` leaves behind. Running the defaults would report on a model that nobody asked about.
+        raise InputError(f"{path} sets nothing; `splitrange presets demo` prints a file to start from")
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}") from error
     except UnicodeDecodeError as error:
