@@ -22,6 +22,12 @@ def test_the_attacker_joins_at_its_round_and_is_then_drawn_like_any_client():
     assert [draws[name] for name in schedule.clients] == pytest.approx([300] * 10, abs=50)
 
 
+@pytest.mark.parametrize(("rounds", "present"), [(1, [True]), (3, [False, True, True])])
+def test_the_demos_attacker_joins_in_the_second_round_or_the_only_one(rounds, present):
+    schedule = schedule_of(f"rounds={rounds}")
+    assert [schedule.attacker in schedule.plan(number + 1).roster for number in range(rounds)] == present
+
+
 def test_the_attacker_can_have_any_id():
     assert len({schedule_of(f"seed={seed}").attacker for seed in range(30)}) == 5
 

@@ -502,8 +502,8 @@ data:
     name = "emgan"
     # Real images that the attacker owns; 0 is data-free. Honest clients never get them, even with no attack.
     samples = 0
-    # The round in which the attacker joins, counted from 1.
-    start_round = 2
+    # The round in which the attacker joins, counted from 1; `auto` is the second, if there is one.
+    start_round = "auto"
     # Train the surrogate during the run. If false it takes as many steps after the run, on the frozen generators.
     early_learner = true
     # Generators used in turn (MultiGAN). 1 switches the pool off; 0 sends only the real `attack.samples`.

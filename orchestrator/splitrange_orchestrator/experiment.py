@@ -93,6 +93,7 @@ def _settled(settings: Settings, counts: Counts) -> Settings:
             "clients.per_round": counts.per_round,
             "clients.samples": counts.samples_each,
             "train.steps_per_round": counts.steps,
+            "attack.start_round": counts.start_round,
             "encryption.backend": installed_backends()[0] if backend == "auto" else backend,
         },
     )

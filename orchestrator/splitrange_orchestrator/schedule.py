@@ -33,7 +33,7 @@ class Schedule:
 
     def plan(self, number: int) -> Round:
         present = list(self.honest)
-        if self.attacker and number >= self._settings.attack.start_round:
+        if self.attacker and number >= self._counts.start_round:
             present.append(self.attacker)
         # A ticket each, the attacker's last: the honest clients' draw is then the same with and without it.
         tickets = random_stream(self._settings.seed, "roster", number).random(len(present))

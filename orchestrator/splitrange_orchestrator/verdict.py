@@ -65,7 +65,7 @@ def _theft(settings: Settings, result: Result) -> Iterator[str]:
         )
     if not attack.use_replies:
         yield "This was a control: the attacker threw every reply away."
-    yield "That is one attack on one seed; a stronger attack can steal more."
+    yield "That is one attack on one seed; a longer or stronger one can steal more."
 
 
 def _defence(settings: Settings, result: Result, rounds: Sequence[RoundRecord]) -> Iterator[str]:

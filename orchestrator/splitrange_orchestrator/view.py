@@ -27,6 +27,7 @@ class View:
     def __init__(self, experiment: Experiment, console: Console) -> None:
         self._settings = experiment.settings
         self._steps_a_round = experiment.counts.steps
+        self._start_round = experiment.counts.start_round
         self._console = console
         self._stage = "starting the services"
         self._rounds: list[RoundRecord] = []
@@ -102,10 +103,9 @@ class LiveView(View):
         return Group(Text(self._stage or self._position(), "bold"), table, Text(self._withheld()))
 
     def _why_no_surrogate(self) -> str:
-        attack = self._settings.attack
-        if len(self._rounds) + 1 < attack.start_round:
-            return f"attacker joins in round {attack.start_round}"
-        return "" if attack.early_learner else "trained after the run"
+        if len(self._rounds) + 1 < self._start_round:
+            return f"attacker joins in round {self._start_round}"
+        return "" if self._settings.attack.early_learner else "trained after the run"
 
 
 def _bar(share: float, colour: str) -> ProgressBar:

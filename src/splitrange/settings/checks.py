@@ -27,6 +27,7 @@ class Counts(NamedTuple):
     per_round: int
     samples_each: int
     steps: int
+    start_round: int
 
 
 def count_out(settings: Settings, data: Dataset) -> Counts:
@@ -40,6 +41,7 @@ def count_out(settings: Settings, data: Dataset) -> Counts:
         per_round=settings.clients.per_round or all_clients(settings),
         samples_each=each,
         steps=settings.train.steps_per_round or math.ceil(each / settings.train.batch_size),
+        start_round=_start_round(settings),
     )
 
 
@@ -60,6 +62,10 @@ def all_clients(settings: Settings) -> int:
     return settings.clients.count + (settings.attack.name != "none")
 
 
+def _start_round(settings: Settings) -> int:
+    return settings.attack.start_round or min(2, settings.rounds)
+
+
 def _check_roster(settings: Settings) -> Iterator[Conflict]:
     clients, everyone = settings.clients, all_clients(settings)
     keys = ("clients.count", "attack.name")
@@ -75,10 +81,10 @@ def _check_roster(settings: Settings) -> Iterator[Conflict]:
             f"clients.per_round = {clients.per_round} is below clients.minimum = {clients.minimum}, "
             "so no sum could be opened; raise it, or lower clients.minimum",
         )
-    at_first = everyone if settings.attack.start_round == 1 else clients.count
+    at_first = everyone if _start_round(settings) == 1 else clients.count
     if at_first < clients.minimum:
         yield Conflict(
-            (*keys, "clients.minimum", "attack.start_round"),
+            (*keys, "clients.minimum", "attack.start_round", "rounds"),
             f"clients.count = {clients.count} gives round 1 only {at_first} of the clients.minimum = "
             f"{clients.minimum} updates that a sum needs; raise it, or lower clients.minimum",
         )
@@ -86,7 +92,7 @@ def _check_roster(settings: Settings) -> Iterator[Conflict]:
 
 def _check_attack(settings: Settings) -> Iterator[Conflict]:
     attack = settings.attack
-    if attack.start_round > settings.rounds:
+    if _start_round(settings) > settings.rounds:
         yield Conflict(
             ("rounds", "attack.name"),
             f"attack.start_round = {attack.start_round}, but rounds = {settings.rounds}, so the attacker would "

@@ -93,8 +93,8 @@ class AttackSettings(EmganOptions):
     """`emgan` or `none`."""
     samples: int = Field(0, ge=0)
     """Real images that the attacker owns; 0 is data-free. Honest clients never get them, even with no attack."""
-    start_round: int = Field(1, ge=1)
-    """The round in which the attacker joins, counted from 1."""
+    start_round: AutoCount = None
+    """The round in which the attacker joins, counted from 1; `auto` is the second, if there is one."""
 
 
 class DefenceSettings(LossDispatchOptions):
