@@ -76,8 +76,9 @@ class Lab(ExitStack):
             self._ip(container.name, f"addr add 10.99.{number}.{host}/24 dev eth{number}", f"link set eth{number} up")
 
     def directory(self, name, owner=0):
-        (path := self.folder / "volumes" / name).mkdir(parents=True, exist_ok=True)
-        os.chown(path, owner, owner)
+        if not (path := self.folder / "volumes" / name).exists():
+            path.mkdir(parents=True)
+            os.chown(path, owner, owner)
         return path
 
     def give_file(self, name, path, text):
