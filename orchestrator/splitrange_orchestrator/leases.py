@@ -29,7 +29,8 @@ class Leases:
         for task in self._renewing:
             task.cancel()
         await asyncio.gather(*self._renewing, return_exceptions=True)
-        await asyncio.gather(*(self._renew(name, min(seconds, _CALL_SECONDS)) for name in self._stubs))
+        if self._relay_to:  # for the clients' final figures
+            await asyncio.gather(*(self._renew(name, min(seconds, _CALL_SECONDS)) for name in self._stubs))
         releases = (stub.Release(Done(), timeout=seconds) for stub in self._stubs.values())
         await asyncio.gather(*releases, return_exceptions=True)
 

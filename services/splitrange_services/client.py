@@ -17,7 +17,7 @@ from splitrange.encryption.cipher import open_cipher
 from splitrange.encryption.encoding import Encoding
 from splitrange.errors import OutOfTurnError
 from splitrange.extraction.attack import AttackerKnowledge, ExtractionAttack
-from splitrange.models.halves import State, activation_shape, snapshot
+from splitrange.models.halves import State, snapshot
 from splitrange.seeds import derive_seed
 from splitrange.training.behaviour import Behaviour, Honest
 from splitrange.training.client import ClientTrainer
@@ -38,9 +38,9 @@ from splitrange_services.service import Service
 from splitrange_services.setups import ClientSetup
 from splitrange_services.transport.channels import calling, write_all
 from splitrange_services.transport.tensors import (
-    FLOATS,
     Form,
     Forms,
+    activation_form,
     forms_of,
     pack,
     receive_answer,
@@ -94,7 +94,7 @@ class Client(
         behaviour: Behaviour = self._attack or Honest(batches, setup.train.batch_size)
         self._trainer = ClientTrainer(behaviour, setup.spec, setup.train, compute, setup.seed)
         self._encoding = Encoding(self._trainer.half)
-        self._reply_forms = {"gradient": Form((setup.train.batch_size, *activation_shape(setup.spec)), FLOATS)}
+        self._reply_forms = {"gradient": activation_form(setup.spec, setup.train.batch_size)}
         return Configured(device=str(compute.device), precision=compute.precision)
 
     async def Train(self, plan: RoundPlan, context: Context) -> Trained:

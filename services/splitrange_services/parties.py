@@ -14,7 +14,7 @@ class Role(StrEnum):
     CLIENT = "client"
 
 
-# Whose calls each role takes. Networks follow this; `security/access.py` narrows it down to methods.
+# Whose calls each role takes. Kubernetes's policies follow this; `security/access.py` narrows it down to methods.
 CALLERS = {
     Role.ORCHESTRATOR: [],
     Role.SPLIT_SERVER: [Role.ORCHESTRATOR, Role.CLIENT],

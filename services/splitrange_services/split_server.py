@@ -11,7 +11,7 @@ import torch
 from splitrange.catalogue import REPLY_DEFENCES
 from splitrange.compute import Compute
 from splitrange.errors import OutOfTurnError, ProtocolError
-from splitrange.models.halves import State, activation_shape, build_halves, outline, snapshot
+from splitrange.models.halves import State, build_halves, outline, snapshot
 from splitrange.training.server import SyncTrainer
 from splitrange_protos.v1 import control_pb2_grpc, split_server_pb2_grpc
 from splitrange_protos.v1.control_pb2 import Configured
@@ -24,7 +24,7 @@ from splitrange_services.security.access import Context, caller
 from splitrange_services.security.certificates import Credentials
 from splitrange_services.service import Service
 from splitrange_services.setups import SplitServerSetup
-from splitrange_services.transport.tensors import FLOATS, Form, Forms, forms_of, pack, receive_tensors
+from splitrange_services.transport.tensors import Form, Forms, activation_form, forms_of, pack, receive_tensors
 from splitrange_services.worker import Worker
 
 
@@ -63,7 +63,7 @@ class SplitServer(
         defence = resolve_name(REPLY_DEFENCES[setup.defence.reply])(setup.defence)
         self._trainer = SyncTrainer(half, defence, setup.train, setup.server, compute, setup.seed)
         self._query_forms = {
-            "activation": Form((setup.train.batch_size, *activation_shape(setup.spec)), FLOATS),
+            "activation": activation_form(setup.spec, setup.train.batch_size),
             "labels": Form((setup.train.batch_size,), (torch.int64,)),
         }
         return Configured(device=str(compute.device), precision=compute.precision)

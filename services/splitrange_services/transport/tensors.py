@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from splitrange.errors import DivergedError, ProtocolError
-from splitrange.models.halves import State
+from splitrange.models.halves import State, activation_shape
+from splitrange.models.spec import ModelSpec
 from splitrange_protos.v1 import tensor_pb2
 from splitrange_protos.v1.tensor_pb2 import TensorChunk, TensorHeader
 
 CHUNK_BYTES = 2**20
-FLOATS = (torch.float32, torch.bfloat16)
 
 _WIRE_TYPES = {
     torch.float32: tensor_pb2.DATA_TYPE_FLOAT32,
@@ -37,6 +37,11 @@ Forms = Mapping[str, Form]
 
 def forms_of(tensors: Mapping[str, Tensor]) -> Forms:
     return {name: Form(tuple(tensor.shape), (tensor.dtype,)) for name, tensor in tensors.items()}
+
+
+def activation_form(spec: ModelSpec, batch_size: int) -> Form:
+    """Of a query's activation, and so of its reply. The type is that of the client's hardware."""
+    return Form((batch_size, *activation_shape(spec)), (torch.float32, torch.bfloat16))
 
 
 def pack(tensors: Mapping[str, Tensor]) -> Iterator[TensorChunk]:
