@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -17,19 +18,31 @@ class MeasuredRun(NamedTuple):
     rounds: list[dict]
     seconds: float
     peak_bytes: int
+    aggregator_peak_bytes: int
+
+
+def start_run(source, assignments, out, **options):
+    command = [Path(sys.executable).with_name("splitrange"), "run", source, "--out", out]
+    return psutil.Popen(command + [f"--set={it}" for it in assignments], stdout=subprocess.DEVNULL, **options)
+
+
+def read_run(out):
+    """The result and the rounds."""
+    lines = (out / "rounds.jsonl").read_text("utf-8").splitlines() if (out / "rounds.jsonl").exists() else []
+    return json.loads((out / "result.json").read_text("utf-8")), [json.loads(line) for line in lines]
 
 
 def measured_run(source, assignments, watch_memory=False):
-    """Memory is the proportional set size of all processes, which counts a shared page once (Linux only)."""
+    """Memory is the proportional set size, which counts a shared page once (Linux only)."""
     with tempfile.TemporaryDirectory() as folder:
-        out, began, peak = Path(folder), time.monotonic(), 0
-        command = [Path(sys.executable).with_name("splitrange"), "run", source, "--out", out]
-        run = psutil.Popen(command + [f"--set={it}" for it in assignments], stdout=subprocess.DEVNULL)
+        out, began, peak, peaks = Path(folder), time.monotonic(), 0, Counter()
+        run = start_run(source, assignments, out)
         while watch_memory and run.poll() is None:
             with suppress(psutil.NoSuchProcess):
-                peak = max(peak, sum(it.memory_full_info().pss for it in (run, *run.children(recursive=True))))
+                sizes = Counter({it.pid: it.memory_full_info().pss for it in (run, *run.children(recursive=True))})
+                peak, peaks = max(peak, sizes.total()), peaks | sizes
             time.sleep(0.5)
         if run.wait():
             sys.exit("the run failed")
-        rounds = [json.loads(line) for line in (out / "rounds.jsonl").read_text("utf-8").splitlines()]
-        return MeasuredRun(json.loads((out / "result.json").read_text("utf-8")), rounds, time.monotonic() - began, peak)
+        aggregator = json.loads((out / "logs" / "aggregator.log").read_text().splitlines()[0])["pid"]
+        return MeasuredRun(*read_run(out), time.monotonic() - began, peak, peaks[aggregator])

@@ -28,12 +28,15 @@ tests:
           - exp_labels: {severity: critical, run: a}
             exp_annotations: {summary: The surrogate agrees with the target on 80% in a}
 
-  - name: a run stalls if its steps stop, but not if they are slow or it is over
+  - name: a run stalls if its steps stop, but not if they are slow, or it is inverting or over
     interval: 1m
     input_series:
       - {series: 'splitrange_step_seconds_count{run="stuck"}', values: 1 2 3x20}
       - {series: 'splitrange_step_seconds_count{run="slow"}', values: 0x3 1x3 2x3 3x3 4x3}
       - {series: 'splitrange_step_seconds_count{run="over"}', values: 9x20}
+      - {series: 'splitrange_step_seconds_count{run="inverting"}', values: 9x20}
+      - {series: 'splitrange_inversion_progress{run="inverting", party="orchestrator"}', values: 0+0.01x20}
+      - {series: 'splitrange_run_state{run="inverting", party="orchestrator"}', values: 0x20}
       - {series: 'splitrange_run_state{run="stuck", party="orchestrator"}', values: 0x20}
       - {series: 'splitrange_run_state{run="slow", party="orchestrator"}', values: 0x20}
       - {series: 'splitrange_run_state{run="over", party="orchestrator"}', values: 1x20}

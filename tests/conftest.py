@@ -4,7 +4,8 @@ import torch
 from hypothesis import settings
 
 from live import start_services
-from splitrange.catalogue import BACKENDS, installed_backends
+from splitrange.catalogue import BACKENDS, SCHEMES, installed_backends
+from splitrange.settings.schema import EncryptionSettings
 from tools import lacking
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
@@ -18,9 +19,9 @@ def require_backend(name):
     return name
 
 
-@pytest.fixture(params=BACKENDS)
-def backend(request):
-    return require_backend(request.param)
+@pytest.fixture(params=[(backend, scheme) for backend in BACKENDS for scheme in SCHEMES], ids="-".join)
+def encryption(request):
+    return EncryptionSettings(backend=require_backend(request.param[0]), scheme=request.param[1])
 
 
 @pytest.fixture(scope="module")

@@ -12,6 +12,7 @@ from splitrange_orchestrator.cores import CoreShare
 from splitrange_orchestrator.experiment import prepare
 from splitrange_orchestrator.federation import Federation
 from splitrange_orchestrator.launcher import open_nursery
+from splitrange_orchestrator.rounds import train_and_average
 from splitrange_orchestrator.run_folder import new_run_id
 from splitrange_orchestrator.schedule import Schedule
 from splitrange_orchestrator.sites import Site
@@ -49,6 +50,12 @@ class Run:
     schedule: Schedule
     briefings: dict
     federation: Federation
+
+    async def play(self, number):
+        """What the round's calls returned, and the whole model afterwards."""
+        played = await train_and_average(self.schedule.plan(number), self.federation)
+        holders = [name for name in (Role.AGGREGATOR, Role.SPLIT_SERVER) if name in self.briefings]
+        return played, {name: it for holder in holders for name, it in (await self.half(holder, number)).items()}
 
     async def half(self, holder, number):
         client, server = outline(self.truth.spec)

@@ -39,6 +39,12 @@ def experiment(tmp_path_factory):
     np.savez(file := folder / 'it\'s "$HOME": #1.npz', **arrays, classes=[f'"$({it})" x' for it in range(10)])
     changes = {"data.source": file, "rounds": 24, "train.steps_per_round": 12, "attack.start_round": 2}
     changes |= {"defence.reply": "loss-dispatch", "defence.beta": 0.95, "data.test_samples": 500}
+    changes |= {
+        "encryption.fraction": 0.25,
+        "inversion.attack": "ig",
+        "inversion.images": 2,
+        "inversion.iterations": 20,
+    }
     # On two cores every local service has one thread, as in a deployment.
     two_cores = sorted(os.sched_getaffinity(0))[:2]
     completed_run(folder / "out", changes, preexec_fn=lambda: os.sched_setaffinity(0, two_cores))
@@ -85,6 +91,12 @@ def check_dashboard(lab, grafana, result, began):
         "Attacker's replies withheld": result["dispatch"]["attacker_withheld"],
         "Honest replies withheld": result["dispatch"]["honest_withheld"],
         "Run": 1,
+        "Leak, strongest attacker": result["inversion"]["psnr"],
+        "Leak, naive attacker": result["inversion"]["naive_psnr"],
+        "Leak with no defence": result["inversion"]["undefended"]["psnr"],
+        "Leak floor": result["inversion"]["floor_psnr"],
+        "Encrypted": 0.25,
+        "Upload": result["inversion"]["upload_bytes"],
     }
     assert peaks["Services up"][0] == 8
     assert peaks["Encryption time so far, all parties"][1] == {"generate", "encrypt", "add", "decrypt"}

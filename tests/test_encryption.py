@@ -7,22 +7,26 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from splitrange.catalogue import installed_backends
+from splitrange.catalogue import SCHEMES, installed_backends
 from splitrange.encryption.blocks import BLOCK_VALUES, clear_blocks, decrypt_blocks, encrypt_blocks
 from splitrange.encryption.cipher import PLAIN_MODULUS, SLOTS, open_cipher, require_128_bit_security
 from splitrange.encryption.encoding import Encoding
-from splitrange.encryption.sums import ClearSum, EncryptedSum
+from splitrange.encryption.sums import EncryptedSum, RunningSum
 from splitrange.errors import DivergedError, ProtocolError
 from splitrange.models.halves import snapshot
-from splitrange.settings.schema import MAX_CLIENTS
+from splitrange.settings.schema import MAX_CLIENTS, EncryptionSettings
 
 HALF = PLAIN_MODULUS // 2
+CIPHERS = [EncryptionSettings(backend=it, scheme=scheme) for it in installed_backends() for scheme in SCHEMES]
 
 
-def encrypted_total(backend, vectors):
+def encrypted_total(encryption, vectors):
     """Each party has a cipher of its own, and only the key service's holds the secret."""
-    key_service = open_cipher(backend)
-    client, aggregator = open_cipher(backend, key_service.public_key), open_cipher(backend, key_service.public_key)
+    key_service = open_cipher(encryption)
+    client, aggregator = (
+        open_cipher(encryption, key_service.public_key),
+        open_cipher(encryption, key_service.public_key),
+    )
     running = EncryptedSum(aggregator)
     for vector in vectors:
         running.add(list(encrypt_blocks(client, vector)))
@@ -49,12 +53,12 @@ def trained_copy(model, random):
 
 @pytest.mark.parametrize("clients", [3, 100])
 @pytest.mark.parametrize("values", [22, BLOCK_VALUES - 1, BLOCK_VALUES, SLOTS, SLOTS + 1, 2 * BLOCK_VALUES, 2 * SLOTS])
-def test_the_encrypted_average_equals_the_plain_one_within_the_stated_scale(backend, clients, values):
+def test_the_encrypted_average_equals_the_plain_one_within_the_stated_scale(encryption, clients, values):
     model, random = model_of(values), np.random.default_rng(values)
     before, encoding = snapshot(model), Encoding(model)
     states = [trained_copy(model, random) for _ in range(clients)]
 
-    total = encrypted_total(backend, [encoding.encode(encoding.update(before, state), clients) for state in states])
+    total = encrypted_total(encryption, [encoding.encode(encoding.update(before, state), clients) for state in states])
     averaged = encoding.apply_average(before, total, clients)
 
     for name, tensor in averaged.items():
@@ -66,29 +70,31 @@ def test_the_encrypted_average_equals_the_plain_one_within_the_stated_scale(back
     model.load_state_dict(averaged)
 
 
-@given(st.integers(1, 3 * SLOTS), st.integers(1, 6), st.sampled_from(installed_backends()), st.integers(0, 2**32))
-def test_sums_are_exact_over_the_whole_range(values, clients, backend, seed):
+@given(st.integers(1, 3 * SLOTS), st.integers(1, 6), st.sampled_from(CIPHERS), st.integers(0, 2**32))
+def test_sums_are_exact_over_the_whole_range(values, clients, encryption, seed):
     vectors = np.random.default_rng(seed).integers(
         -(HALF // clients), HALF // clients, (clients, values), endpoint=True
     )
     vectors[:, 0], vectors[:, -1] = HALF // clients, -(HALF // clients)
-    np.testing.assert_array_equal(encrypted_total(backend, list(vectors)), vectors.sum(0))
+    np.testing.assert_array_equal(encrypted_total(encryption, list(vectors)), vectors.sum(0))
 
 
-def test_the_largest_roster_still_decrypts(backend):
+def test_the_largest_roster_still_decrypts(encryption):
     clients = MAX_CLIENTS + 1
     vectors = np.random.default_rng(0).integers(-(HALF // clients), HALF // clients, (clients, BLOCK_VALUES))
-    np.testing.assert_array_equal(encrypted_total(backend, list(vectors)), vectors.sum(0))
+    np.testing.assert_array_equal(encrypted_total(encryption, list(vectors)), vectors.sum(0))
 
 
-def test_a_clear_sum_is_the_encrypted_one_to_the_bit(backend):
+def test_a_clear_sum_is_the_encrypted_one_to_the_bit(encryption):
     model, random = model_of(SLOTS + 7), np.random.default_rng(0)
     encoding = Encoding(model)
     updates = [encoding.update(snapshot(model), trained_copy(model, random)) for _ in range(3)]
-    clear = ClearSum(encoding, 3)
+    clear = RunningSum(encoding, np.zeros(encoding.values, bool), None, 3)
     for update in updates:
         clear.add(list(clear_blocks(update)))
-    np.testing.assert_array_equal(clear.total, encrypted_total(backend, [encoding.encode(it, 3) for it in updates]))
+    np.testing.assert_array_equal(
+        clear.total(None), encrypted_total(encryption, [encoding.encode(it, 3) for it in updates])
+    )
 
 
 @pytest.mark.parametrize("value", [512.5, -512.5, 1e30, float("inf"), float("nan")])
@@ -103,22 +109,28 @@ def test_a_value_out_of_range_fails_and_names_its_tensor(value):
 
 
 @pytest.mark.parametrize("signs", [[1], [-1], [1, -1]])
+@pytest.mark.parametrize("backend", installed_backends())
 def test_an_overflow_that_skips_the_range_check_fails_the_checksum(backend, signs):
+    encryption = EncryptionSettings(backend=backend)  # CKKS has no modulus at which a slot would wrap
     vector = np.array(signs) * (HALF - 5)
     with pytest.raises(ProtocolError, match="checksum"):
-        encrypted_total(backend, [vector, vector])
+        encrypted_total(encryption, [vector, vector])
 
 
-def test_a_wrong_key_a_wrong_count_and_swapped_blocks_fail_the_checksum(backend):
-    cipher = open_cipher(backend)
+def test_a_wrong_key_a_wrong_count_and_swapped_blocks_fail_the_checksum(encryption):
+    cipher = open_cipher(encryption)
     blocks = list(encrypt_blocks(cipher, np.arange(2 * BLOCK_VALUES)))
-    for key, order, contributors in [(open_cipher(backend), blocks, 1), (cipher, blocks, 3), (cipher, blocks[::-1], 1)]:
+    for key, order, contributors in [
+        (open_cipher(encryption), blocks, 1),
+        (cipher, blocks, 3),
+        (cipher, blocks[::-1], 1),
+    ]:
         with pytest.raises(ProtocolError, match="checksum"):
             decrypt_blocks(key, order, 2 * BLOCK_VALUES, contributors)
 
 
-def test_damage_anywhere_is_refused_or_harmless(backend):
-    cipher, values = open_cipher(backend), np.arange(BLOCK_VALUES)
+def test_damage_anywhere_is_refused_or_harmless(encryption):
+    cipher, values = open_cipher(encryption), np.arange(BLOCK_VALUES)
     (block,) = encrypt_blocks(cipher, values)
     places = [*range(160), *np.random.default_rng(0).integers(160, len(block), 100)]
     flipped = [block[:at] + bytes([block[at] ^ bit]) + block[at + 1 :] for at in places for bit in (1, 128)]
@@ -131,8 +143,8 @@ def test_damage_anywhere_is_refused_or_harmless(backend):
     assert refused > len(flipped) / 2
 
 
-def test_a_refused_update_leaves_the_sum_as_it_was(backend):
-    cipher, values = open_cipher(backend), np.arange(2 * BLOCK_VALUES)
+def test_a_refused_update_leaves_the_sum_as_it_was(encryption):
+    cipher, values = open_cipher(encryption), np.arange(2 * BLOCK_VALUES)
     running, blocks = EncryptedSum(cipher), list(encrypt_blocks(cipher, values))
     running.add(blocks)
     with pytest.raises(ProtocolError):
@@ -140,22 +152,23 @@ def test_a_refused_update_leaves_the_sum_as_it_was(backend):
     np.testing.assert_array_equal(decrypt_blocks(cipher, list(running.blocks()), len(values), 1), values)
 
 
-def test_the_public_key_cannot_decrypt(backend):
-    public = open_cipher(backend, open_cipher(backend).public_key)
+def test_the_public_key_cannot_decrypt(encryption):
+    public = open_cipher(encryption, open_cipher(encryption).public_key)
     with pytest.raises((RuntimeError, ValueError), match=r"(?i)secret|private"):
         public.decrypt(public.load(public.encrypt(np.arange(SLOTS))))
 
 
-def test_keys_and_ciphertexts_never_repeat(backend):
-    first, second, zeros = open_cipher(backend), open_cipher(backend), np.zeros(SLOTS, np.int64)
+def test_keys_and_ciphertexts_never_repeat(encryption):
+    first, second, zeros = open_cipher(encryption), open_cipher(encryption), np.zeros(SLOTS, np.int64)
     assert first.fingerprint != second.fingerprint
     assert first.encrypt(zeros) != first.encrypt(zeros)
 
 
-def test_the_security_limit_is_that_of_seal():
+@pytest.mark.parametrize("degree", [SLOTS, 2 * SLOTS])
+def test_the_security_limit_is_that_of_seal(degree):
     from tenseal import sealapi
 
-    limit = sealapi.CoeffModulus.MaxBitCount(SLOTS, sealapi.SEC_LEVEL_TYPE.TC128)
-    require_128_bit_security([limit])
+    limit = sealapi.CoeffModulus.MaxBitCount(degree, sealapi.SEC_LEVEL_TYPE.TC128)
+    require_128_bit_security([limit], degree)
     with pytest.raises(ValueError, match="128-bit"):
-        require_128_bit_security([limit, 1])
+        require_128_bit_security([limit, 1], degree)

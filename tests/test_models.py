@@ -39,6 +39,34 @@ def test_every_cut_works_at_every_size(cut, size):
     assert len(build_model(spec)) == MODELS["vgg11"].layers
 
 
+@pytest.mark.parametrize("size", [8, 28, 70])
+@pytest.mark.parametrize("name", MODELS)
+def test_every_model_is_the_same_whole_as_at_every_cut(name, size):
+    entry, shape = MODELS[name], {"name": name, "width": 4, "channels": 2, "size": size, "classes": 7}
+    model, images = build_model(ModelSpec(**shape)).eval(), torch.randn(2, 2, size, size)
+    assert (len(model), model(images).shape) == (entry.layers, (2, 7))
+    has_linear = [any(isinstance(it, torch.nn.Linear) for it in layer.modules()) for layer in model]
+    assert has_linear.index(True) + 1 == entry.first_linear
+    assert list(model.state_dict())[-1].endswith("bias")  # where the shared mask looks for the classifier's
+    for cut in range(1, entry.layers):
+        torch.testing.assert_close(model[cut:](model[:cut](images)), model(images))
+    assert model[: entry.cut](images).shape[1:] == activation_shape(ModelSpec(**shape))
+
+
+@pytest.mark.parametrize(("name", "theirs"), [("resnet18",) * 2, ("resnet50",) * 2, ("mobilenetv2", "mobilenet_v2")])
+def test_on_large_images_the_models_are_torchvisions(name, theirs):
+    theirs = torchvision.models.get_model(theirs, num_classes=10, **({"dropout": 0} if "mobile" in name else {}))
+    ours = build_model(ModelSpec(name=name, channels=3, size=72, classes=10))
+    ours.load_state_dict(dict(zip(ours.state_dict(), theirs.state_dict().values(), strict=True)))
+    images = torch.randn(2, 3, 72, 72)
+    torch.testing.assert_close(ours(images), theirs(images))
+
+
+def test_resnet20_has_the_usual_size():
+    model = build_model(ModelSpec(name="resnet20", channels=3, size=32, classes=10))
+    assert sum(parameter.numel() for parameter in model.parameters()) == 272_474
+
+
 @pytest.mark.parametrize(
     ("capabilities", "precision"),
     [({"avx2": True, "avx512_bf16": False}, "float32"), ({"avx512_bf16": True}, "bfloat16"), ({}, "float32")],

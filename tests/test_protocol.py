@@ -9,6 +9,7 @@ import torch
 from live import read_all, refusal
 from splitrange.encryption.blocks import encrypt_blocks
 from splitrange.encryption.cipher import open_cipher
+from splitrange.encryption.masks import fingerprint
 from splitrange.errors import RunError
 from splitrange.models.halves import activation_shape
 from splitrange_protos.v1.aggregator_pb2_grpc import AggregatorControlStub, AggregatorStub
@@ -23,10 +24,12 @@ ROSTER = ["client-0", "client-1", "client-2", "client-3"]
 
 
 def update_parts(run, told, value=0, contributors=(), cipher=None):
-    cipher = cipher or open_cipher(run.experiment.backend, told.public_key)
-    blocks = list(encrypt_blocks(cipher, np.full(run.truth.update_values, value)))
+    cipher, values = cipher or open_cipher(run.experiment.settings.encryption, told.public_key), run.truth.update_values
+    blocks = list(encrypt_blocks(cipher, np.full(values, value)))
+    start = UpdatePart.Start(id=told.id, key_fingerprint=cipher.fingerprint, contributors=contributors, values=values)
+    start.mask_fingerprint = fingerprint(np.ones(values, bool))
     return [
-        UpdatePart(start=UpdatePart.Start(id=told.id, key_fingerprint=cipher.fingerprint, contributors=contributors)),
+        UpdatePart(start=start),
         *(UpdatePart(chunk=UpdatePart.Chunk(blocks=[block])) for block in blocks),
         UpdatePart(end=UpdatePart.End(chunks=len(blocks), sha256=hashlib.sha256(b"".join(blocks)).digest())),
     ]
@@ -77,7 +80,7 @@ async def test_an_upload_needs_the_roster_the_round_and_its_key_and_counts_once(
         stale = await run.federation.open_round(run.schedule.plan(1))
         told = await run.federation.open_round(run.schedule.plan(2))
         assert stale.public_key != told.public_key
-        old_key = open_cipher(run.experiment.backend, stale.public_key)
+        old_key = open_cipher(run.experiment.settings.encryption, stale.public_key)
         await upload(services, "client-1", update_parts(run, told))
         for client, parts, cause in [
             ("client-999", update_parts(run, told), "not in this round's roster"),
@@ -87,6 +90,17 @@ async def test_an_upload_needs_the_roster_the_round_and_its_key_and_counts_once(
         ]:
             assert cause in (await refusal(upload(services, client, parts)))[1]
         assert "clients.minimum is 3" in (await refusal(close_round(services, told)))[1]
+
+
+async def test_an_update_under_another_mask_or_key_is_refused(services):
+    async with services.configured({"encryption.fraction": 0.1}) as run:
+        await run.play(1)
+        told = await run.federation.open_round(run.schedule.plan(2))
+        assert (
+            "not under this round's mask" in (await refusal(upload(services, "client-0", update_parts(run, told))))[1]
+        )
+        foreign = update_parts(run, told, cipher=open_cipher(run.experiment.settings.encryption))
+        assert "not under this round's key" in (await refusal(upload(services, "client-0", foreign)))[1]
 
 
 async def test_a_sum_that_fails_its_checksum_is_never_applied(services):
@@ -149,8 +163,8 @@ async def test_a_bad_query_is_refused_with_its_cause(services, client, change, c
 
 async def test_a_client_uploads_nothing_that_it_has_not_trained(services):
     async with services.configured() as run:
-        plan = run.schedule.plan(1)
-        await run.federation.train(plan, lambda: None)
-        await run.federation.average(plan)
+        told = await run.federation.open_round(run.schedule.plan(1))
+        await run.federation.train(told, ROSTER, lambda: None)
+        await run.federation.upload(told, ROSTER)
         with pytest.raises(RunError, match="no update to upload"):
-            await run.federation.average(plan)
+            await run.federation.upload(told, ROSTER)

@@ -50,11 +50,12 @@ def test_honest_clients_have_the_same_images_and_seeds_with_and_without_the_atta
         assert torch.equal(attacked.tensors["pixels"], alone.tensors["pixels"])
 
 
-@pytest.mark.parametrize("attack", ["emgan", "none"])
+@pytest.mark.parametrize("assignment", ["attack.name=emgan", "attack.name=none", "mode=federated"])
 @pytest.mark.parametrize("cores", [1, 2, 3, 8, 16, 64])
-def test_threads_beyond_one_a_party_always_have_cores_of_their_own(cores, attack):
-    schedule = schedule_of(f"attack.name={attack}")
-    shares = share_cores(schedule.parties, schedule.attacker, len(schedule.clients), cores)
+def test_threads_beyond_one_a_party_always_have_cores_of_their_own(cores, assignment):
+    experiment = prepare("demo", [assignment])
+    schedule = Schedule(experiment)
+    shares = share_cores(experiment, schedule, cores)
     assert min(share.threads for share in shares.values()) == 1
     assert sum(share.threads for share in shares.values() if share.threads > 1) <= cores
     if schedule.attacker:

@@ -49,7 +49,19 @@ def problems(*assignments, source="demo"):
         ("data.crop=20", "choose 0 to 14"),
         ("data.source=absent.npz", "no such file"),
         ("train.device=cuda:63", "CUDA devices"),
-        ("encryption.fraction=0.1", "choose 1 (encrypt everything) or 0"),
+        ("encryption.fraction=10", "less than or equal to 1"),
+        ("encryption.noise=1", "choose a fraction between 0 and 1"),
+        ("model.name=convnet model.cut=4", "convnet has 4 layers; choose 1 to 3"),
+        ("mode=federated attack.name=emgan", "set attack.name = none"),
+        ("mode=federated defence.reply=loss-dispatch", "needs a split server"),
+        ("defence.client=soteria", "set model.cut = 9, or mode = federated"),
+        ("defence.client=soteria,outpst", "choose none, or one or a list of: soteria"),
+        ("rounds=0 attack.name=none", "leaves nothing to do"),
+        ("rounds=0 inversion.attack=ig", "no round to attack"),
+        ("inversion.attack=analytic", "set model.name = mlp"),
+        ("inversion.attack=ig inversion.batch_size=3", "no multiple of inversion.batch_size = 3"),
+        ("inversion.attack=ig clients.samples=1", "the clients can give 4"),
+        ("inversion.attack=ig mode=federated data.size=16", "one value a channel at 16 pixels"),
         # A conflict with the default that stands in for a bad value is not the user's.
         ("rounds=x attack.start_round=30", "rounds = 'x'"),
     ],
@@ -57,6 +69,19 @@ def problems(*assignments, source="demo"):
 def test_one_mistake_gives_one_message_with_its_fix(assignments, message):
     (problem,) = problems(*assignments.split())
     assert message in problem
+
+
+@pytest.mark.parametrize("text", ['["dp", "Outpost"]', "[dp,outpost]", "outpost, dp", "dp,none,outpost,dp"])
+def test_a_list_of_defences_reads_as_a_shell_leaves_it(text, tmp_path):
+    settings = prepare("demo", [f"defence.client={text}"]).settings
+    assert settings.defence.client == ("outpost", "dp")
+    (tmp_path / "settings.toml").write_text(to_toml(settings), "utf-8")
+    assert prepare(str(tmp_path / "settings.toml"), []).settings == settings
+
+
+def test_federated_mode_needs_no_other_key():
+    settings = prepare("demo", ["mode=federated", "model.name=resnet50"]).settings
+    assert (settings.attack.name, settings.model.width, settings.encryption.fraction) == ("none", 64, 1)
 
 
 @pytest.mark.parametrize("value", ["nan", "inf", "-1"])

@@ -25,15 +25,13 @@ def initial_model(run):
     return CPU.place(model)
 
 
-def sgd(module):
-    return torch.optim.SGD(module.parameters(), lr=0.02, momentum=0.9, weight_decay=5e-4)
+def sgd(module, **options):
+    return torch.optim.SGD(module.parameters(), lr=0.02, momentum=0.9, weight_decay=5e-4, **options)
 
 
 async def play(run, number):
-    plan = run.schedule.plan(number)
-    training = await run.federation.train(plan, lambda: None)
-    await run.federation.average(plan)
-    return training.steps, await run.half("aggregator", number) | await run.half("split-server", number)
+    played, state = await run.play(number)
+    return played.batches, state
 
 
 PLAIN = {"attack.name": "none", "model.dropout": 0, "train.lr": 0.02, "train.lr_drops": [], "train.batch_size": 16}
@@ -54,7 +52,7 @@ async def test_one_clients_split_training_equals_the_unsplit_models_step_for_ste
                 optimiser.zero_grad()
                 loss.backward()
                 optimiser.step()
-                assert record.batches[0].loss == pytest.approx(loss.item(), abs=1e-5)
+                assert record.loss == pytest.approx(loss.item(), abs=1e-5)
             torch.testing.assert_close(state, dict(model.state_dict()), atol=1e-5, rtol=1e-4)
 
 
@@ -99,8 +97,8 @@ async def test_an_activation_over_grpcs_message_limit_crosses(services):
     async with services.configured(PLAIN | wide | {"clients.count": 1, "clients.minimum": 1}) as run:
         (record,), _ = await play(run, 1)
         images, labels = batches_of(run, "client-0").draw(64)
-        assert record.batches[0].reply_bytes > 4 * 2**20
-        assert record.batches[0].loss == pytest.approx(cross_entropy(initial_model(run)(images), labels).item(), 1e-5)
+        assert record.reply_bytes > 4 * 2**20
+        assert record.loss == pytest.approx(cross_entropy(initial_model(run)(images), labels).item(), 1e-5)
 
 
 async def test_a_withheld_reply_skips_the_clients_whole_step_but_not_the_servers(services):
@@ -108,8 +106,7 @@ async def test_a_withheld_reply_skips_the_clients_whole_step_but_not_the_servers
     async with services.configured(PLAIN | withholding) as run:
         first_steps, first = await play(run, 1)
         later_steps, later = await play(run, 2)
-    withheld = [[batch.withheld for batch in step.batches] for step in first_steps + later_steps]
-    assert withheld == [[False] * 3] + [[True] * 3] * 5
-    assert all(batch.reply_bytes == 0 for step in later_steps for batch in step.batches)
+    assert [batch.withheld for batch in first_steps + later_steps] == [False] * 3 + [True] * 15
+    assert all(batch.reply_bytes == 0 for batch in later_steps)
     assert torch.equal(first["layer1.0.weight"], later["layer1.0.weight"])
     assert not torch.equal(first["layer11.weight"], later["layer11.weight"])

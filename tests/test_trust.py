@@ -1,7 +1,6 @@
 """The trust table, against real services."""
 
 import importlib
-import json
 import pkgutil
 from contextlib import suppress
 
@@ -30,11 +29,12 @@ ALLOWED = {
         },
     },
     "aggregator": {
-        "client": {"Aggregator/FetchHalf", "Aggregator/Upload"},
+        "client": {"Aggregator/FetchHalf", "Aggregator/FetchMask", "Aggregator/Upload"},
         "orchestrator": {
             "Control/Configure",
             "AggregatorControl/OpenRound",
             "AggregatorControl/CloseRound",
+            "AggregatorReferee/Invert",
             "Referee/FetchModel",
         },
     },
@@ -126,15 +126,17 @@ async def test_a_client_cannot_pose_as_the_split_server(services):
 
 async def test_a_briefing_holds_nothing_that_its_party_must_not_know(services):
     seed = 987_654_321
-    async with services.configured({"seed": seed, "attack.samples": 10}) as run:
+    everything = {"defence.reply": "loss-dispatch", "defence.client": "outpost", "inversion.attack": "ig"}
+    async with services.configured({"seed": seed, "attack.samples": 10} | everything) as run:
         client_half, server_half = (set(half.state_dict()) for half in outline(run.truth.spec))
     for name, (setup, tensors) in run.briefings.items():
         text = setup.model_dump_json()
         assert str(seed) not in text
         assert "client-" not in text
         assert ("emgan" in text) == (name == run.schedule.attacker)
-        assert ("defence" in json.loads(text)) == (name == "split-server")
-        expected = {"split-server": server_half, "aggregator": client_half, "key-service": set()}
+        assert ("loss-dispatch" in text) == (name == "split-server")
+        assert ('"outpost"' in text) == (name in ("aggregator", *run.schedule.honest))
+        expected = {"split-server": server_half, "aggregator": client_half | {"average_image"}, "key-service": set()}
         assert set(tensors) == expected.get(name, {"pixels", "labels"})
     assert len(run.briefings[run.schedule.attacker].tensors["labels"]) == 10
     seeds = [briefing.setup.seed for briefing in run.briefings.values() if hasattr(briefing.setup, "seed")]
@@ -148,7 +150,7 @@ def test_a_reply_has_no_room_for_a_loss_or_a_prediction():
 async def test_the_surrogate_does_not_start_from_the_targets_weights(services):
     async with services.configured({"train.lr": 1e-9}) as run:
         assert await run.half(run.schedule.attacker, 1) == {}
-        await run.federation.train(run.schedule.plan(1), lambda: None)
+        await run.play(1)
         surrogate = await run.half(run.schedule.attacker, 1)
         assert await run.half(run.schedule.honest[0], 1) == {}
     target = run.briefings["split-server"].tensors

@@ -350,6 +350,274 @@ data:
        "gridPos": {
         "x": 0,
         "y": 4,
+        "w": 4,
+        "h": 4
+       },
+       "datasource": {
+        "type": "prometheus",
+        "uid": "splitrange"
+       },
+       "type": "stat",
+       "title": "Leak, strongest attacker",
+       "description": "The mean PSNR of images rebuilt from the defended updates. Higher is a worse leak.",
+       "targets": [
+        {
+         "refId": "A",
+         "expr": "last_over_time(splitrange_inversion_psnr{run=\"$run\", party=\"orchestrator\", attacker=\"strongest\"}[15d])",
+         "legendFormat": "Leak, strongest attacker",
+         "instant": true
+        }
+       ],
+       "fieldConfig": {
+        "defaults": {
+         "unit": "dB",
+         "noValue": "n/a",
+         "color": {
+          "mode": "fixed",
+          "fixedColor": "red"
+         },
+         "decimals": 1
+        },
+        "overrides": []
+       },
+       "options": {
+        "reduceOptions": {
+         "calcs": [
+          "lastNotNull"
+         ]
+        },
+        "graphMode": "none",
+        "colorMode": "value"
+       }
+      },
+      {
+       "id": 8,
+       "gridPos": {
+        "x": 4,
+        "y": 4,
+        "w": 4,
+        "h": 4
+       },
+       "datasource": {
+        "type": "prometheus",
+        "uid": "splitrange"
+       },
+       "type": "stat",
+       "title": "Leak, naive attacker",
+       "description": "The mean PSNR of images rebuilt in ignorance of the defence. Higher is a worse leak.",
+       "targets": [
+        {
+         "refId": "A",
+         "expr": "last_over_time(splitrange_inversion_psnr{run=\"$run\", party=\"orchestrator\", attacker=\"naive\"}[15d])",
+         "legendFormat": "Leak, naive attacker",
+         "instant": true
+        }
+       ],
+       "fieldConfig": {
+        "defaults": {
+         "unit": "dB",
+         "noValue": "n/a",
+         "color": {
+          "mode": "fixed",
+          "fixedColor": "orange"
+         },
+         "decimals": 1
+        },
+        "overrides": []
+       },
+       "options": {
+        "reduceOptions": {
+         "calcs": [
+          "lastNotNull"
+         ]
+        },
+        "graphMode": "none",
+        "colorMode": "value"
+       }
+      },
+      {
+       "id": 9,
+       "gridPos": {
+        "x": 8,
+        "y": 4,
+        "w": 4,
+        "h": 4
+       },
+       "datasource": {
+        "type": "prometheus",
+        "uid": "splitrange"
+       },
+       "type": "stat",
+       "title": "Leak with no defence",
+       "description": "The mean PSNR of the same images, rebuilt from undefended updates. Higher is a worse leak.",
+       "targets": [
+        {
+         "refId": "A",
+         "expr": "last_over_time(splitrange_inversion_psnr{run=\"$run\", party=\"orchestrator\", attacker=\"undefended\"}[15d])",
+         "legendFormat": "Leak with no defence",
+         "instant": true
+        }
+       ],
+       "fieldConfig": {
+        "defaults": {
+         "unit": "dB",
+         "noValue": "n/a",
+         "color": {
+          "mode": "fixed",
+          "fixedColor": "text"
+         },
+         "decimals": 1
+        },
+        "overrides": []
+       },
+       "options": {
+        "reduceOptions": {
+         "calcs": [
+          "lastNotNull"
+         ]
+        },
+        "graphMode": "none",
+        "colorMode": "value"
+       }
+      },
+      {
+       "id": 10,
+       "gridPos": {
+        "x": 12,
+        "y": 4,
+        "w": 4,
+        "h": 4
+       },
+       "datasource": {
+        "type": "prometheus",
+        "uid": "splitrange"
+       },
+       "type": "stat",
+       "title": "Leak floor",
+       "description": "The mean PSNR of the average image, which takes no update. Higher is a worse leak.",
+       "targets": [
+        {
+         "refId": "A",
+         "expr": "last_over_time(splitrange_inversion_psnr{run=\"$run\", party=\"orchestrator\", attacker=\"floor\"}[15d])",
+         "legendFormat": "Leak floor",
+         "instant": true
+        }
+       ],
+       "fieldConfig": {
+        "defaults": {
+         "unit": "dB",
+         "noValue": "n/a",
+         "color": {
+          "mode": "fixed",
+          "fixedColor": "text"
+         },
+         "decimals": 1
+        },
+        "overrides": []
+       },
+       "options": {
+        "reduceOptions": {
+         "calcs": [
+          "lastNotNull"
+         ]
+        },
+        "graphMode": "none",
+        "colorMode": "value"
+       }
+      },
+      {
+       "id": 11,
+       "gridPos": {
+        "x": 16,
+        "y": 4,
+        "w": 4,
+        "h": 4
+       },
+       "datasource": {
+        "type": "prometheus",
+        "uid": "splitrange"
+       },
+       "type": "stat",
+       "title": "Encrypted",
+       "description": "The share of an update's weights.",
+       "targets": [
+        {
+         "refId": "A",
+         "expr": "last_over_time(splitrange_encrypted_fraction{run=\"$run\", party=\"orchestrator\"}[15d])",
+         "legendFormat": "Encrypted",
+         "instant": true
+        }
+       ],
+       "fieldConfig": {
+        "defaults": {
+         "unit": "percentunit",
+         "noValue": "n/a",
+         "color": {
+          "mode": "fixed",
+          "fixedColor": "blue"
+         }
+        },
+        "overrides": []
+       },
+       "options": {
+        "reduceOptions": {
+         "calcs": [
+          "lastNotNull"
+         ]
+        },
+        "graphMode": "none",
+        "colorMode": "value"
+       }
+      },
+      {
+       "id": 12,
+       "gridPos": {
+        "x": 20,
+        "y": 4,
+        "w": 4,
+        "h": 4
+       },
+       "datasource": {
+        "type": "prometheus",
+        "uid": "splitrange"
+       },
+       "type": "stat",
+       "title": "Upload",
+       "description": "One client's last update.",
+       "targets": [
+        {
+         "refId": "A",
+         "expr": "last_over_time(splitrange_upload_bytes{run=\"$run\", party=\"orchestrator\"}[15d])",
+         "legendFormat": "Upload",
+         "instant": true
+        }
+       ],
+       "fieldConfig": {
+        "defaults": {
+         "unit": "decbytes",
+         "noValue": "n/a",
+         "color": {
+          "mode": "fixed",
+          "fixedColor": "blue"
+         }
+        },
+        "overrides": []
+       },
+       "options": {
+        "reduceOptions": {
+         "calcs": [
+          "lastNotNull"
+         ]
+        },
+        "graphMode": "none",
+        "colorMode": "value"
+       }
+      },
+      {
+       "id": 13,
+       "gridPos": {
+        "x": 0,
+        "y": 8,
         "w": 12,
         "h": 9
        },
@@ -450,10 +718,10 @@ data:
        }
       },
       {
-       "id": 8,
+       "id": 14,
        "gridPos": {
         "x": 12,
-        "y": 4,
+        "y": 8,
         "w": 12,
         "h": 9
        },
@@ -466,7 +734,7 @@ data:
        "targets": [
         {
          "refId": "A",
-         "expr": "splitrange_loss{run=\"$run\", party=\"split-server\"} * on (client) group_left (role) max by (client, role) (last_over_time(splitrange_client_info{run=\"$run\", party=\"orchestrator\"}[15d]))",
+         "expr": "splitrange_loss{run=\"$run\", party=~\"split-server|orchestrator\"} * on (client) group_left (role) max by (client, role) (last_over_time(splitrange_client_info{run=\"$run\", party=\"orchestrator\"}[15d]))",
          "legendFormat": "{{client}} ({{role}})"
         },
         {
@@ -548,10 +816,10 @@ data:
        }
       },
       {
-       "id": 9,
+       "id": 15,
        "gridPos": {
         "x": 0,
-        "y": 13,
+        "y": 17,
         "w": 8,
         "h": 8
        },
@@ -641,10 +909,10 @@ data:
        }
       },
       {
-       "id": 10,
+       "id": 16,
        "gridPos": {
         "x": 8,
-        "y": 13,
+        "y": 17,
         "w": 8,
         "h": 8
        },
@@ -734,10 +1002,10 @@ data:
        }
       },
       {
-       "id": 11,
+       "id": 17,
        "gridPos": {
         "x": 16,
-        "y": 13,
+        "y": 17,
         "w": 8,
         "h": 8
        },
@@ -827,11 +1095,11 @@ data:
        }
       },
       {
-       "id": 12,
+       "id": 18,
        "gridPos": {
         "x": 0,
-        "y": 21,
-        "w": 8,
+        "y": 25,
+        "w": 6,
         "h": 8
        },
        "datasource": {
@@ -930,11 +1198,11 @@ data:
        }
       },
       {
-       "id": 13,
+       "id": 19,
        "gridPos": {
-        "x": 8,
-        "y": 21,
-        "w": 8,
+        "x": 6,
+        "y": 25,
+        "w": 6,
         "h": 8
        },
        "datasource": {
@@ -1024,11 +1292,11 @@ data:
        }
       },
       {
-       "id": 14,
+       "id": 20,
        "gridPos": {
-        "x": 16,
-        "y": 21,
-        "w": 8,
+        "x": 12,
+        "y": 25,
+        "w": 6,
         "h": 8
        },
        "datasource": {
@@ -1057,6 +1325,100 @@ data:
           "lineWidth": 2
          },
          "decimals": 0
+        },
+        "overrides": [
+         {
+          "matcher": {
+           "id": "byRegexp",
+           "options": ".*(attacker|surrogate).*"
+          },
+          "properties": [
+           {
+            "id": "color",
+            "value": {
+             "mode": "fixed",
+             "fixedColor": "red"
+            }
+           }
+          ]
+         },
+         {
+          "matcher": {
+           "id": "byRegexp",
+           "options": "target.*"
+          },
+          "properties": [
+           {
+            "id": "color",
+            "value": {
+             "mode": "fixed",
+             "fixedColor": "blue"
+            }
+           }
+          ]
+         },
+         {
+          "matcher": {
+           "id": "byRegexp",
+           "options": "fidelity"
+          },
+          "properties": [
+           {
+            "id": "color",
+            "value": {
+             "mode": "fixed",
+             "fixedColor": "orange"
+            }
+           }
+          ]
+         },
+         {
+          "matcher": {
+           "id": "byRegexp",
+           "options": ".*threshold"
+          },
+          "properties": [
+           {
+            "id": "color",
+            "value": {
+             "mode": "fixed",
+             "fixedColor": "text"
+            }
+           }
+          ]
+         }
+        ]
+       }
+      },
+      {
+       "id": 21,
+       "gridPos": {
+        "x": 18,
+        "y": 25,
+        "w": 6,
+        "h": 8
+       },
+       "datasource": {
+        "type": "prometheus",
+        "uid": "splitrange"
+       },
+       "type": "timeseries",
+       "title": "Inversion",
+       "targets": [
+        {
+         "refId": "A",
+         "expr": "splitrange_inversion_progress{run=\"$run\", party=\"orchestrator\"}",
+         "legendFormat": "done"
+        }
+       ],
+       "fieldConfig": {
+        "defaults": {
+         "unit": "percentunit",
+         "min": 0,
+         "custom": {
+          "lineWidth": 2
+         },
+         "max": 1
         },
         "overrides": [
          {

@@ -426,9 +426,9 @@ data:
   demo.toml: |
     # Every random draw but the keys comes from this.
     seed = 0
-    # Rounds of training, each followed by an average and a score.
+    # Rounds of training, each followed by an average and a score. 0 probes the untrained model.
     rounds = 18
-    # `split`: clients hold the first layers of the model and the split server the rest.
+    # `split`: clients hold the first layers of the model and the split server the rest. `federated`: all.
     mode = "split"
     # The longest that any one call may take. A round's training is one call.
     deadline_seconds = 7200.0
@@ -452,13 +452,13 @@ data:
     rotate = 0.0
 
     [model]
-    # `vgg11`: VGG-11 with batch norm.
+    # `vgg11`, `resnet20`, `resnet18`, `resnet50`, `mobilenetv2`, `convnet` or `mlp`.
     name = "vgg11"
-    # Channels of the first layer (64 as published).
-    width = 16
-    # Weight layers in the client half.
-    cut = 6
-    # Dropout before the two hidden linear layers (0.5 in the paper).
+    # Channels of the first layer. `auto` is the model's usual number, but 16 for `vgg11` (64 as published).
+    width = "auto"
+    # Layers in the client half, in split mode; a residual block counts as one. `auto` is 6 for `vgg11`.
+    cut = "auto"
+    # Dropout before the two hidden linear layers of `vgg11` (0.5 in the paper).
     dropout = 0.3
 
     [clients]
@@ -498,7 +498,7 @@ data:
     sum_limit = 5
 
     [attack]
-    # `emgan` or `none`.
+    # The attack on the server half: `emgan` or `none`. The default is `none` in federated mode.
     name = "emgan"
     # Real images that the attacker owns; 0 is data-free. Honest clients never get them, even with no attack.
     samples = 0
@@ -524,18 +524,68 @@ data:
     generator_lr = 0.003
 
     [defence]
+    # Honest clients' defence: `none`, `soteria`, `outpost`, `noise`, `dp`, or a list of them.
+    client = "none"
+    # `soteria` zeroes the last linear layer's weight gradient for this share of the features that enter it.
+    soteria_share = 0.5
+    # Up to this batch size `soteria` ranks features exactly, a backward pass each. Larger batches get an estimate.
+    soteria_exact_batch = 4
+    # `outpost` zeroes this share of each tensor's gradient: the smallest entries.
+    outpost_pruned = 0.8
+    # `outpost` adds noise to this share of each tensor's gradient: the entries with the most Fisher information.
+    outpost_noised = 0.4
+    # The deviation of `outpost`'s noise, as a multiple of the variance of the tensor's weights.
+    outpost_scale = 0.8
+    # `outpost` acts on step i of a round, counted from 0, with probability 1 / (1 + this × i).
+    outpost_decay = 0.125
+    # `noise` adds Gaussian noise of this deviation to every entry of every step's gradient.
+    noise_deviation = 0.01
+    # `dp` scales a client's update down to at most this Euclidean norm.
+    dp_clip = 0.1
+    # The deviation of the noise that `dp` then adds to every entry, as a multiple of `defence.dp_clip`.
+    dp_noise = 1.0
+    # The δ at which `dp` states its ε. Keep it well below 1 / `clients.count`.
+    dp_delta = 1e-05
     # The split server's defence: `none` or `loss-dispatch`.
     reply = "none"
     # `loss-dispatch` withholds a reply whose loss is below this share of the previous step's mean loss.
     beta = 0.5
 
     [encryption]
-    # 1 encrypts the whole update; 0 sends it in the clear.
+    # The share of an update's weights that is encrypted. The rest goes in the clear, and can give images away.
     fraction = 1.0
-    # `bfv`: exact sums of fixed-point values.
+    # Which share: `shared`, the largest in past averages; or `own`, the update's largest, in probe rounds only.
+    mask = "shared"
+    # Gaussian noise on the weights left in the clear, as a multiple of their root mean square. It gives no ε.
+    noise = 0.0
+    # `bfv`, or `ckks`, which gives the same sums at several times the cost.
     scheme = "bfv"
     # `pyfhel`, `tenseal`, or `auto`: Pyfhel if it is installed.
     backend = "auto"
+
+    [inversion]
+    # What a curious aggregator tries after the last round: `none`, `ig` (Inverting Gradients) or `analytic`.
+    attack = "none"
+    # Training images that are attacked and scored.
+    images = 8
+    # Images in each attacked update. One is the easiest case for the attacker.
+    batch_size = 1
+    # The victim's batch norm uses its running statistics, as in most papers' attacks, and not the batch's own.
+    frozen_batch_norm = false
+    # Also attack the same images with no defence. Without that, an attack that fails shows nothing.
+    control = true
+    # Steps of `ig`'s search, for each attacker.
+    iterations = 2000
+    # Searches from different starts. The attacker keeps the one that ends lowest on its own objective.
+    restarts = 1
+    # The weight of total variation for the naive attacker, beside 1 − cosine.
+    naive_tv = 0.03
+    # The weight of total variation for the adaptive attacker, beside the logarithm of its misfit.
+    adaptive_tv = 0.2
+
+    [report]
+    # Show originals, reconstructions and generated images. If false, no image is written anywhere.
+    images = true
   _services.toml: |
     credentials = "/credentials"
     start_seconds = 1200.0

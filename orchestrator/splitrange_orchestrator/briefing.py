@@ -14,11 +14,13 @@ from splitrange.encryption.encoding import Encoding
 from splitrange.models.halves import State, build_halves, outline, snapshot
 from splitrange.models.spec import ModelSpec
 from splitrange.seeds import derive_seed, random_stream
+from splitrange.settings.schema import ClientDefenceSettings, ReplyDefenceSettings
 from splitrange.settings.section import Section
 from splitrange_orchestrator.experiment import Experiment
 from splitrange_orchestrator.schedule import Schedule
+from splitrange_orchestrator.victims import Victims
 from splitrange_services.parties import Role
-from splitrange_services.setups import AggregatorSetup, ClientSetup, KeyServiceSetup, SplitServerSetup
+from splitrange_services.setups import AggregatorSetup, ClientSetup, CuriositySetup, KeyServiceSetup, SplitServerSetup
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class GroundTruth:
     shards: Shards
     spec: ModelSpec
     update_values: int
+    victims: Victims | None
 
     @classmethod
     def of(cls, experiment: Experiment) -> Self:
@@ -43,7 +46,8 @@ class GroundTruth:
             classes=len(source.classes),
         )
         values = Encoding(outline(spec).client).values
-        return cls(Dataset(train, test, source.classes), PixelStatistics.of(train), shards, spec, values)
+        victims = None if settings.inversion.attack == "none" else Victims.of(settings, train, shards.honest)
+        return cls(Dataset(train, test, source.classes), PixelStatistics.of(train), shards, spec, values, victims)
 
 
 class Briefing(NamedTuple):
@@ -54,7 +58,8 @@ class Briefing(NamedTuple):
 def brief(
     experiment: Experiment, truth: GroundTruth, schedule: Schedule, addresses: dict[str, str]
 ) -> dict[str, Briefing]:
-    settings, spec, backend = experiment.settings, truth.spec, experiment.backend
+    settings, spec, encryption = experiment.settings, truth.spec, experiment.settings.encryption
+    client_defence = settings.defence.part(ClientDefenceSettings)
     with Compute.choose("cpu", "float32").seeded(derive_seed(settings.seed, "target")):
         halves = build_halves(spec)
 
@@ -66,29 +71,40 @@ def brief(
             augmentation=Augmentation(crop=settings.data.crop, flip=settings.data.flip, rotate=settings.data.rotate),
             samples=len(shard),
             attack=settings.attack if attacks else None,
-            backend=backend,
-            split_server=addresses[Role.SPLIT_SERVER],
+            defence=ClientDefenceSettings() if attacks else client_defence,
+            encryption=encryption,
+            split_server=addresses.get(Role.SPLIT_SERVER),
             aggregator=addresses[Role.AGGREGATOR],
             seed=seed,
         )
         return Briefing(setup, {"pixels": torch.from_numpy(shard.pixels), "labels": torch.from_numpy(shard.labels)})
 
-    split_server = SplitServerSetup(
-        spec=spec,
-        train=settings.train,
-        server=settings.server,
-        defence=settings.defence,
-        seed=derive_seed(settings.seed, "split server"),
+    curiosity, tensors = None, snapshot(halves.client)
+    if truth.victims:
+        tensors["average_image"] = torch.from_numpy(truth.victims.average_image).permute(2, 0, 1)
+        curiosity = CuriositySetup(
+            inversion=settings.inversion,
+            defence=client_defence,
+            statistics=truth.statistics,
+            device=settings.train.device,
+            seed=derive_seed(settings.seed, "aggregator"),
+        )
+    minimum, key_service = settings.clients.minimum, addresses.get(Role.KEY_SERVICE)
+    aggregator = AggregatorSetup(
+        spec=spec, minimum=minimum, encryption=encryption, key_service=key_service, curiosity=curiosity
     )
-    minimum = settings.clients.minimum
-    key_service = addresses[Role.KEY_SERVICE] if backend else None
-    aggregator = AggregatorSetup(spec=spec, minimum=minimum, backend=backend, key_service=key_service)
-    briefings: dict[str, Briefing] = {
-        Role.SPLIT_SERVER: Briefing(split_server, snapshot(halves.server)),
-        Role.AGGREGATOR: Briefing(aggregator, snapshot(halves.client)),
-    }
-    if backend:
-        setup = KeyServiceSetup(values=truth.update_values, minimum=minimum, backend=backend)
+    briefings: dict[str, Briefing] = {Role.AGGREGATOR: Briefing(aggregator, tensors)}
+    if spec.is_split:
+        split_server = SplitServerSetup(
+            spec=spec,
+            train=settings.train,
+            server=settings.server,
+            defence=settings.defence.part(ReplyDefenceSettings),
+            seed=derive_seed(settings.seed, "split server"),
+        )
+        briefings[Role.SPLIT_SERVER] = Briefing(split_server, snapshot(halves.server))
+    if key_service:
+        setup = KeyServiceSetup(values=truth.update_values, minimum=minimum, encryption=encryption)
         briefings[Role.KEY_SERVICE] = Briefing(setup, {})
     # Seeds follow the shard and not the id, so honest batches are the same with and without an attacker.
     for index, (name, shard) in enumerate(zip(schedule.honest, truth.shards.honest, strict=True)):

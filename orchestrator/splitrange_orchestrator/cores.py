@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 from joblib import cpu_count
 
+from splitrange_orchestrator.experiment import Experiment
+from splitrange_orchestrator.schedule import Schedule
 from splitrange_services.parties import Role
 
 _HONEST_NICENESS = 5
@@ -19,18 +21,21 @@ def usable_cores() -> int:
     return int(cpu_count())
 
 
-def share_cores(parties: list[str], attacker: str | None, per_round: int, cores: int) -> dict[str, CoreShare]:
+def share_cores(experiment: Experiment, schedule: Schedule, cores: int) -> dict[str, CoreShare]:
     """Gives a party several threads only where each has a core: oneDNN's threads spin while they wait for each other.
 
     The attacker is the slowest party and every step waits for it, so it gets half of the cores, and honest
     clients give way to it on the rest.
     """
+    attacker = schedule.attacker
     attackers = cores // 2 if attacker else 0
-    # Among the round's honest clients and the split server.
-    each = max(1, (cores - attackers) // (per_round + (not attacker)))
-    shares = dict.fromkeys(parties, CoreShare(each, _HONEST_NICENESS if attacker else 0))
-    shares |= {name: CoreShare(1, 0) for name in (Role.AGGREGATOR, Role.KEY_SERVICE) if name in shares}
-    shares[Role.SPLIT_SERVER] = CoreShare(each, 0)
+    # Among the round's honest clients and any split server.
+    each = max(1, (cores - attackers) // max(1, experiment.counts.per_round - bool(attacker) + experiment.is_split))
+    shares = dict.fromkeys(schedule.parties, CoreShare(each, _HONEST_NICENESS if attacker else 0))
+    # The aggregator attacks while everyone else is idle.
+    inverts = experiment.settings.inversion.attack != "none"
+    threads = {Role.SPLIT_SERVER: each, Role.AGGREGATOR: cores if inverts else 1, Role.KEY_SERVICE: 1}
+    shares |= {name: CoreShare(count, 0) for name, count in threads.items() if name in shares}
     if attacker:
         shares[attacker] = CoreShare(max(1, attackers), 0)
     return shares

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from splitrange.catalogue import installed_backends
+from splitrange.catalogue import MODELS, installed_backends
 from splitrange.data.dataset import Dataset
 from splitrange.data.sources import NAMED_SOURCES, is_at_hand, load_source
 from splitrange.errors import InputError
-from splitrange.settings.checks import Counts, check_data, check_machine, check_settings, count_out
+from splitrange.settings.checks import Counts, check_data, check_machine, check_settings, count_out, cut_of
 from splitrange.settings.loading import Values, read_assignments, read_file, validate, with_values
 from splitrange.settings.schema import Settings
 from splitrange_orchestrator.presets import PRESETS
@@ -26,6 +26,10 @@ class Experiment:
     @property
     def has_attack(self) -> bool:
         return self.settings.attack.name != "none"
+
+    @property
+    def is_split(self) -> bool:
+        return self.settings.mode == "split"
 
     @property
     def backend(self) -> str | None:
@@ -90,6 +94,8 @@ def _settled(settings: Settings, counts: Counts) -> Settings:
             "data.train_samples": counts.train_samples,
             "data.test_samples": counts.test_samples,
             "data.size": counts.size,
+            "model.width": settings.model.width or MODELS[settings.model.name].width,
+            "model.cut": cut_of(settings),
             "clients.per_round": counts.per_round,
             "clients.samples": counts.samples_each,
             "train.steps_per_round": counts.steps,

@@ -1,7 +1,7 @@
 """The orchestrator's calls to the services."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -15,33 +15,31 @@ from splitrange_orchestrator.briefing import Briefing
 from splitrange_orchestrator.concurrency import all_of
 from splitrange_orchestrator.schedule import Round
 from splitrange_orchestrator.sites import Site
-from splitrange_protos.v1.aggregator_pb2_grpc import AggregatorControlStub
+from splitrange_protos.v1.aggregator_pb2 import InversionRequest
+from splitrange_protos.v1.aggregator_pb2_grpc import AggregatorControlStub, AggregatorRefereeStub
 from splitrange_protos.v1.client_pb2 import PreviewRequest
 from splitrange_protos.v1.client_pb2_grpc import ClientControlStub, ClientRefereeStub
 from splitrange_protos.v1.control_pb2 import Configuration, Configured
 from splitrange_protos.v1.control_pb2_grpc import ControlStub, RefereeStub
 from splitrange_protos.v1.key_service_pb2_grpc import KeyServiceControlStub
-from splitrange_protos.v1.round_pb2 import Cost, RoundId, RoundPlan
+from splitrange_protos.v1.round_pb2 import Cost, Probe, RoundId, RoundPlan
 from splitrange_protos.v1.split_server_pb2 import StepRecord
 from splitrange_protos.v1.split_server_pb2_grpc import SplitServerControlStub
+from splitrange_protos.v1.tensor_pb2 import TensorChunk
 from splitrange_services.parties import Role
 from splitrange_services.transport.channels import calling, dial, write_all
 from splitrange_services.transport.tensors import Forms, pack, receive_answer
 
 if TYPE_CHECKING:
     from splitrange_protos.v1.client_pb2_grpc import ClientControlAsyncStub
+    from splitrange_protos.v1.split_server_pb2_grpc import SplitServerControlAsyncStub
 
 Answer = TypeVar("Answer")
 
 
 class Training(NamedTuple):
-    steps: list[StepRecord]
+    batches: list[StepRecord.Batch]
     fetched_bytes: int
-
-
-class Averaging(NamedTuple):
-    uploads: list[Cost]
-    decryption: list[Cost]
 
 
 class Federation:
@@ -50,57 +48,96 @@ class Federation:
         self._site = site
         self._deadline = deadline_seconds
         self.channels = {name: dial(name, address, site.credentials) for name, address in site.addresses.items()}
-        self._split_server = SplitServerControlStub(self.channels[Role.SPLIT_SERVER])
         self._aggregator = AggregatorControlStub(self.channels[Role.AGGREGATOR])
-        keys = self.channels.get(Role.KEY_SERVICE)
+        split, keys = self.channels.get(Role.SPLIT_SERVER), self.channels.get(Role.KEY_SERVICE)
+        self._split_server = SplitServerControlStub(split) if split else None
         self._key_service = KeyServiceControlStub(keys) if keys else None
 
     async def aclose(self) -> None:
         await asyncio.gather(*(channel.close() for channel in self.channels.values()))
 
-    def round_id(self, number: int) -> RoundId:
-        return RoundId(run=self._run, round=number, attempt=1)
+    def round_id(self, number: int, attempt: int = 1) -> RoundId:
+        return RoundId(run=self._run, round=number, attempt=attempt)
 
     async def configure(self, briefings: dict[str, Briefing]) -> list[Configured]:
         await all_of(self._wait_until_healthy(name) for name in briefings)
         return await all_of(self._configure(name, briefing) for name, briefing in briefings.items())
 
     async def open_round(self, plan: Round) -> RoundPlan:
-        """Opens the round at the three servers, and returns what its clients are told."""
-        round_id, size = self.round_id(plan.number), len(plan.roster)
+        """Opens the round at the servers, and returns what its clients are told."""
+        round_id, size = self.round_id(plan.number, plan.attempt), len(plan.roster)
+        # The servers do not learn which images a probe uses.
+        probe = plan.probe and Probe(batch_size=plan.probe.batch_size, defended=plan.probe.defended)
+
+        def told(probe: Probe | None, **fields: Any) -> RoundPlan:
+            return RoundPlan(id=round_id, lr=plan.lr, thrown_away=plan.thrown_away, probe=probe, **fields)
+
         key = b""
         if self._key_service:
             opening = RoundPlan(id=round_id, roster=plan.roster)
             key = (await self._call(Role.KEY_SERVICE, self._key_service.OpenRound, opening)).key
-        summing = RoundPlan(id=round_id, roster=plan.roster, public_key=key, contributors=size)
+        summing = told(probe, roster=plan.roster, public_key=key, contributors=size)
         await self._call(Role.AGGREGATOR, self._aggregator.OpenRound, summing)
-        stepping = RoundPlan(id=round_id, roster=plan.roster, steps=plan.steps, lr=plan.lr)
-        await self._call(Role.SPLIT_SERVER, self._split_server.OpenRound, stepping)
-        return RoundPlan(id=round_id, steps=plan.steps, lr=plan.lr, public_key=key, contributors=size)
+        if self._split_server:
+            stepping = told(probe, roster=plan.roster, steps=plan.steps)
+            await self._call(Role.SPLIT_SERVER, self._split_server.OpenRound, stepping)
+        return told(plan.probe, steps=plan.steps, public_key=key, contributors=size)
 
-    async def train(self, plan: Round, on_step: Callable[[], None]) -> Training:
-        told = await self.open_round(plan)
-        steps: list[StepRecord] = []
+    def shifts(self, roster: list[str]) -> list[list[str]]:
+        """The clients that train at the same time. With a split server that is everyone: they step together."""
+        size = len(roster) if self._split_server else self._site.clients_at_once or len(roster)
+        return [roster[start : start + size] for start in range(0, len(roster), size)]
 
-        async def follow() -> int:
+    async def train(self, told: RoundPlan, clients: list[str], on_batch: Callable[[], None]) -> Training:
+        async def follow(split_server: "SplitServerControlAsyncStub") -> Training:
+            batches: list[StepRecord.Batch] = []
             with calling(Role.SPLIT_SERVER):
-                async for record in self._split_server.FollowRound(told.id, timeout=self._deadline):
-                    steps.append(record)
-                    on_step()
-            return 0
+                async for record in split_server.FollowRound(told.id, timeout=self._deadline):
+                    for batch in record.batches:
+                        batches.append(batch)
+                        on_batch()
+            return Training(batches, 0)
 
-        async def train(name: str) -> int:
-            return (await self._call(name, self._client(name).Train, told)).fetched_bytes
+        async def train(name: str) -> Training:
+            batches, fetched_bytes = [], 0
+            with calling(name):
+                async for progress in self._client(name).Train(told, timeout=self._deadline):
+                    fetched_bytes += progress.fetched_bytes
+                    if progress.HasField("loss"):
+                        batches.append(StepRecord.Batch(client=name, loss=progress.loss))
+                        on_batch()
+            return Training(batches, fetched_bytes)
 
-        return Training(steps, fetched_bytes=sum(await all_of([follow(), *map(train, plan.roster)])))
+        parts = await all_of([*([follow(self._split_server)] if self._split_server else []), *map(train, clients)])
+        return Training([batch for part in parts for batch in part.batches], sum(it.fetched_bytes for it in parts))
 
-    async def average(self, plan: Round) -> Averaging:
-        round_id = self.round_id(plan.number)
-        uploads = await all_of(self._call(name, self._client(name).Upload, round_id) for name in plan.roster)
-        decryption = [await self._call(Role.AGGREGATOR, self._aggregator.CloseRound, round_id)]
+    async def upload(self, told: RoundPlan, clients: list[str]) -> list[Cost]:
+        return await all_of(self._call(name, self._client(name).Upload, told.id) for name in clients)
+
+    async def close_round(self, told: RoundPlan) -> list[Cost]:
+        """A probe has no sum, so its key is forgotten unused."""
+        costs = []
+        if not told.HasField("probe"):
+            costs.append(await self._call(Role.AGGREGATOR, self._aggregator.CloseRound, told.id))
         if self._key_service:
-            decryption.append(await self._call(Role.KEY_SERVICE, self._key_service.CloseRound, round_id))
-        return Averaging(uploads, decryption)
+            costs.append(await self._call(Role.KEY_SERVICE, self._key_service.CloseRound, told.id))
+        return costs
+
+    async def invert(
+        self, last: Round, adaptive: bool, is_last: bool, forms: Forms, on_progress: Callable[[float], None]
+    ) -> State:
+        request = InversionRequest(id=self.round_id(last.number, last.attempt), adaptive=adaptive, is_last=is_last)
+        call = AggregatorRefereeStub(self.channels[Role.AGGREGATOR]).Invert(request, timeout=self._deadline)
+
+        async def chunks() -> AsyncIterator[TensorChunk]:
+            async for part in call:
+                if part.HasField("chunk"):
+                    yield part.chunk
+                else:
+                    on_progress(part.share_done)
+
+        with calling(Role.AGGREGATOR):
+            return await receive_answer(chunks(), forms)
 
     async def finish(self, clients: list[str], last_round: int) -> None:
         await all_of(self._call(name, self._client(name).Finish, self.round_id(last_round)) for name in clients)

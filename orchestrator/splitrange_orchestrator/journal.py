@@ -16,6 +16,7 @@ class Journal:
         self.result = Result(run=run)
         self.rounds: list[RoundRecord] = []
         self.generated_images: NDArray[np.uint8] | None = None
+        self.inversion_images: dict[str, NDArray[np.uint8]] = {}
         self._began = time.monotonic()
         self.note()
 

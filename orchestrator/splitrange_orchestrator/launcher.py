@@ -90,12 +90,12 @@ class Nursery:
 
 
 @asynccontextmanager
-async def open_nursery(logs: Path) -> AsyncIterator[Nursery]:
-    """The nursery starts importing at once, and forks nothing until it is asked to."""
+async def open_nursery(logs: Path, *shared_code: str) -> AsyncIterator[Nursery]:
+    """The nursery starts importing at once, `shared_code` too, and forks nothing until it is asked to."""
     with (logs / "nursery.log").open("wb") as log:
         process = await asyncio.create_subprocess_exec(
             # -P: a random.py in the user's folder must not stand in for the real one.
-            *(sys.executable, "-P", "-m", "splitrange_orchestrator.nursery"),
+            *(sys.executable, "-P", "-m", "splitrange_orchestrator.nursery", *shared_code),
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
             stderr=log,

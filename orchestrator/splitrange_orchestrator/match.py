@@ -3,10 +3,12 @@
 import asyncio
 from contextlib import aclosing
 from dataclasses import asdict
+from functools import partial
 
 import torch
 from safetensors.torch import save
 
+from splitrange.defences.privacy import epsilon
 from splitrange.settings.loading import with_values
 from splitrange_orchestrator.briefing import GroundTruth, brief
 from splitrange_orchestrator.concurrency import unless_lost
@@ -15,14 +17,15 @@ from splitrange_orchestrator.experiment import Experiment
 from splitrange_orchestrator.federation import Federation
 from splitrange_orchestrator.journal import Journal
 from splitrange_orchestrator.leases import Leases
+from splitrange_orchestrator.probes import Probes
 from splitrange_orchestrator.provenance import describe_data, describe_hardware, describe_software
-from splitrange_orchestrator.records import ExtractionResult
+from splitrange_orchestrator.records import ExtractionResult, InversionResult, PrivacyResult
 from splitrange_orchestrator.referee import Examination, Referee
 from splitrange_orchestrator.rounds import play_round
 from splitrange_orchestrator.schedule import Schedule
 from splitrange_orchestrator.scoreboard import RunState, Scoreboard
 from splitrange_orchestrator.sites import Site
-from splitrange_orchestrator.tally import clients_in, tally_dispatch, tally_encryption
+from splitrange_orchestrator.tally import clients_in, most_uploads, tally_dispatch, tally_encryption
 from splitrange_orchestrator.view import View
 from splitrange_services.metrics_page import LAST_SCRAPE_SECONDS, MetricsPage
 from splitrange_services.parties import Role
@@ -82,7 +85,9 @@ class Match:
         referee = Referee(federation, self._truth, self._schedule.attacker, self._settings.train.device)
         self._view.show_start()
         for number in range(1, last + 1):
-            record = await play_round(number, self._schedule, federation, referee, self._view.show_step)
+            plan = self._schedule.plan(number)
+            on_batch = partial(self._view.show_batch, len(plan.roster))
+            record = await play_round(plan, self._schedule, federation, referee, on_batch)
             self._journal.add_round(record)
             self._scoreboard.post_round(record)
             self._view.show_round(record)
@@ -90,22 +95,47 @@ class Match:
         await federation.finish(self._schedule.clients, last)
         final = await referee.examine(last)
         self._scoreboard.post_scores(final.target, final.extraction)
-        self._journal.generated_images = await referee.generated_images(last) if final.extraction else None
+        if final.extraction and self._settings.report.images:
+            self._journal.generated_images = await referee.generated_images(last)
         for name, state in final.models.items():
             self._journal.folder.write(f"{name}.safetensors", save(state))
-        self._conclude(final)
+        self._conclude(final, await self._probe(federation))
 
-    def _conclude(self, final: Examination) -> None:
+    async def _probe(self, federation: Federation) -> InversionResult | None:
+        if self._truth.victims is None:
+            return None
+
+        def on_progress(share: float) -> None:
+            self._view.show_inversion(share)
+            self._scoreboard.post_inversion_progress(share)
+
+        self._view.show_stage("inverting updates")
+        probes = Probes(self._settings, self._truth, self._truth.victims, self._schedule, federation)
+        inversion = await probes.run(on_progress)
+        self._scoreboard.post_inversion(inversion)
+        if self._settings.report.images:
+            self._journal.inversion_images = probes.gallery
+        return inversion
+
+    def _conclude(self, final: Examination, inversion: InversionResult | None) -> None:
         settings, rounds = self._settings, self._journal.rounds
         extraction = None
         if final.extraction:
             queries = sum(client.queries for client in clients_in(rounds, attacker=True))
             extraction = ExtractionResult(attack=settings.attack.name, queries=queries, **asdict(final.extraction))
-        values = self._truth.update_values
+        values, privacy = self._truth.update_values, None
+        # In split mode the activations leave a client untouched, and no ε covers them.
+        if "dp" in settings.defence.client and rounds and not self._experiment.is_split:
+            uploads = most_uploads(rounds)
+            privacy = PrivacyResult(
+                epsilon=epsilon(settings.defence, uploads), delta=settings.defence.dp_delta, uploads=uploads
+            )
         self._journal.note(
             status="completed",
             target=final.target,
             extraction=extraction,
-            dispatch=tally_dispatch(rounds) if settings.defence.reply != "none" else None,
-            encryption=tally_encryption(rounds, settings, values) if self._experiment.backend else None,
+            dispatch=tally_dispatch(rounds) if settings.defence.reply != "none" and rounds else None,
+            inversion=inversion,
+            privacy=privacy,
+            encryption=tally_encryption(rounds, inversion, settings, values) if self._experiment.backend else None,
         )

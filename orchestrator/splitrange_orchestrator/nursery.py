@@ -1,4 +1,4 @@
-"""The process that local services are forked from: `python -m splitrange_orchestrator.nursery`.
+"""The process that local services are forked from: `python -m splitrange_orchestrator.nursery [CODE]...`.
 
 Importing torch once and forking costs each service a small part of the time and memory of a fresh interpreter.
 It reads one line of orders, and writes a line when a service listens and when one exits. Its standard input
@@ -28,8 +28,8 @@ _ANY_PORT = "127.0.0.1:0"
 
 
 def main() -> None:
-    for service_class in SERVICE_CLASSES.values():
-        resolve_name(service_class)
+    for name in (*SERVICE_CLASSES.values(), *sys.argv[1:]):
+        resolve_name(name)
     importlib.import_module("torch._dynamo")  # the first optimiser would import it in every service
     gc.freeze()  # a collection would touch, and so copy, every shared page
     orders = json.loads(sys.stdin.readline())

@@ -8,6 +8,8 @@ from splitrange.scoring.scores import Score, SurrogateScore
 
 FORMAT = 1
 
+Outcome = Literal["leaked", "held", "inconclusive"]
+
 
 class ClientRecord(BaseModel):
     attacker: bool
@@ -47,6 +49,7 @@ class RoundRecord(BaseModel):
     bytes: Traffic
     seconds: Seconds
     averaging_cpu_seconds: float
+    defence_cpu_seconds: float = 0
 
 
 class DataResult(BaseModel):
@@ -71,6 +74,47 @@ class ExtractionResult(BaseModel):
 class DispatchResult(BaseModel):
     honest_withheld: float | None
     attacker_withheld: float | None
+
+
+class Leak(BaseModel):
+    """Means over the images, on a scale of 0 to 1. `leaked` counts those that beat the floor."""
+
+    psnr: float
+    ssim: float
+    mse: float
+    each_psnr: list[float]
+    leaked: int
+    labels: float | None
+
+
+class InversionResult(BaseModel):
+    """The first three figures are the strongest attacker's. The last four are of one victim's update."""
+
+    psnr: float
+    ssim: float
+    mse: float
+    naive_psnr: float
+    floor_psnr: float
+    attack: str
+    images: int
+    batch_size: int
+    outcome: Outcome
+    strongest: str
+    attackers: dict[str, Leak]
+    undefended: Leak | None
+    floor: Leak
+    upload_bytes: int
+    clear_bytes: int
+    defence_seconds: float
+    upload_seconds: float
+
+
+class PrivacyResult(BaseModel):
+    """For all of one client's data, over the `uploads` of the client that took part most often."""
+
+    epsilon: float
+    delta: float
+    uploads: int
 
 
 class EncryptionResult(BaseModel):
@@ -107,7 +151,8 @@ class Result(BaseModel):
     target: Score | None = None
     extraction: ExtractionResult | None = None
     dispatch: DispatchResult | None = None
-    inversion: None = None
+    inversion: InversionResult | None = None
+    privacy: PrivacyResult | None = None
     encryption: EncryptionResult | None = None
     timing: Timing | None = None
     attacker: str | None = None

@@ -36,14 +36,17 @@ class Referee:
         self._attacker = attacker
         self._examiner = Examiner(truth.spec, truth.data.test, truth.statistics, device)
         client_half, server_half = (forms_of(half.state_dict()) for half in outline(truth.spec))
-        self._holders = {str(Role.AGGREGATOR): client_half, str(Role.SPLIT_SERVER): server_half}
+        self._holders = {str(Role.AGGREGATOR): client_half}
+        if truth.spec.is_split:
+            self._holders[Role.SPLIT_SERVER] = server_half
         if attacker:
             self._holders[attacker] = server_half
 
     async def examine(self, number: int) -> Examination:
         fetches = (self._federation.fetch_model(name, number, forms) for name, forms in self._holders.items())
-        client_half, server_half, *stolen = await all_of(fetches)
-        surrogate = stolen[0] if any(stolen) else None
+        held = dict(zip(self._holders, await all_of(fetches), strict=True))
+        client_half, server_half = held.pop(Role.AGGREGATOR), held.pop(Role.SPLIT_SERVER, {})
+        surrogate = next(filter(None, held.values()), None)
         target, extraction = await asyncio.to_thread(self._examiner.examine, client_half, server_half, surrogate)
         models = {"target": client_half | server_half} | ({"surrogate": client_half | surrogate} if surrogate else {})
         return Examination(target, extraction, models)

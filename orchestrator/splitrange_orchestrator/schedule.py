@@ -6,12 +6,17 @@ from fractions import Fraction
 from splitrange.seeds import random_stream
 from splitrange.settings.schema import Settings
 from splitrange_orchestrator.experiment import Experiment
+from splitrange_protos.v1.round_pb2 import Probe
 from splitrange_services.parties import Role, client_names
 
 
 def servers_of(settings: Settings) -> list[str]:
-    servers = [Role.SPLIT_SERVER, Role.AGGREGATOR, *([Role.KEY_SERVICE] if settings.encryption.fraction else [])]
-    return list(map(str, servers))
+    is_needed = {
+        Role.SPLIT_SERVER: settings.mode == "split",
+        Role.AGGREGATOR: True,
+        Role.KEY_SERVICE: settings.encryption.fraction > 0,
+    }
+    return [str(role) for role in is_needed if is_needed[role]]
 
 
 @dataclass(frozen=True)
@@ -20,6 +25,9 @@ class Round:
     roster: list[str]
     steps: int
     lr: float
+    attempt: int = 1
+    thrown_away: bool = False
+    probe: Probe | None = None
 
 
 class Schedule:
@@ -42,5 +50,5 @@ class Schedule:
         return Round(number, [name for name in self.clients if name in drawn], self._counts.steps, self._lr(number))
 
     def _lr(self, number: int) -> float:
-        train, done = self._settings.train, Fraction(number - 1, self._settings.rounds)
+        train, done = self._settings.train, Fraction(number - 1, self._settings.rounds or 1)
         return train.lr * train.lr_drop_factor ** sum(done >= Fraction(str(share)) for share in train.lr_drops)

@@ -4,7 +4,7 @@ from enum import IntEnum
 
 from splitrange.scoring.scores import Score, SurrogateScore
 from splitrange.settings.schema import Settings
-from splitrange_orchestrator.records import RoundRecord
+from splitrange_orchestrator.records import InversionResult, RoundRecord
 from splitrange_orchestrator.schedule import Schedule
 from splitrange_services.metrics import Metrics
 from splitrange_services.parties import Role
@@ -31,6 +31,14 @@ class Scoreboard:
             name: metrics.gauge(f"attack_{name}", f"The surrogate's {name}.", "attack")
             for name in ("accuracy", "balanced_accuracy", "fidelity")
         }
+        self._leak = {
+            name: metrics.gauge(f"inversion_{name}", f"The reconstructions' mean {name.upper()}.", "attacker")
+            for name in ("psnr", "ssim", "mse")
+        }
+        self._inversion_progress = metrics.gauge("inversion_progress", "The share that is done.", "attack")
+        self._upload_bytes = metrics.gauge("upload_bytes", "One client's last update.", "scheme")
+        self._loss = metrics.gauge("loss", "A client's mean loss in its last round, in federated mode.", "client")
+        metrics.gauge("encrypted_fraction", "encryption.fraction").set(settings.encryption.fraction)
         self._state = metrics.gauge("run_state", ", ".join(f"{state} {state.name.lower()}" for state in RunState))
         self._round = metrics.gauge("rounds_finished", "Rounds finished.")
         self._round_seconds = metrics.latency("round_seconds", "A whole round.")
@@ -43,6 +51,25 @@ class Scoreboard:
         self.post_scores(record.target, record.extraction)
         self._round_seconds.observe(record.seconds.total)
         self._round.set(record.round)
+        self._post_upload(record.bytes.updates / len(record.clients))
+        if self._settings.mode == "federated":
+            for name, client in record.clients.items():
+                self._loss.labels(name).set(client.loss)
+
+    def _post_upload(self, size: float) -> None:
+        encryption = self._settings.encryption
+        self._upload_bytes.labels(encryption.scheme if encryption.fraction else "none").set(size)
+
+    def post_inversion_progress(self, share: float) -> None:
+        self._inversion_progress.labels(self._settings.inversion.attack).set(share)
+
+    def post_inversion(self, inversion: InversionResult) -> None:
+        strongest = inversion.attackers[inversion.strongest]
+        others = {"strongest": strongest, "undefended": inversion.undefended, "floor": inversion.floor}
+        for attacker, leak in (inversion.attackers | others).items():
+            for name, gauge in self._leak.items() if leak else ():
+                gauge.labels(attacker).set(getattr(leak, name))
+        self._post_upload(inversion.upload_bytes)
 
     def post_scores(self, target: Score, extraction: SurrogateScore | None) -> None:
         for name, gauge in self._target.items():

@@ -21,13 +21,17 @@ class SiteOptions(Section):
 
 @dataclass
 class Site:
-    """`lost` is set, with the cause as its result, when a service's process is known to have ended."""
+    """`lost` is set, with the cause as its result, when a service's process is known to have ended.
+
+    `clients_at_once` is set where the clients share a machine, so that they take turns in federated mode.
+    """
 
     addresses: dict[str, str]
     credentials: Credentials
     options: SiteOptions = field(default_factory=SiteOptions)
     metrics_addresses: dict[str, str] = field(default_factory=dict)
     lost: asyncio.Future[str] | None = None
+    clients_at_once: int | None = None
 
 
 def read_site(path: Path, parties: list[str]) -> Site:

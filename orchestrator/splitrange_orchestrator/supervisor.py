@@ -4,6 +4,7 @@ import asyncio
 import signal
 from contextlib import AsyncExitStack
 
+from splitrange.catalogue import MODELS
 from splitrange.errors import Interrupted
 from splitrange_orchestrator.cores import share_cores, usable_cores
 from splitrange_orchestrator.experiment import Experiment
@@ -44,14 +45,16 @@ async def supervise(
 async def _run(
     experiment: Experiment, schedule: Schedule, site: Site | None, metrics_address: str, journal: Journal, view: View
 ) -> None:
+    builder = MODELS[experiment.settings.model.name].builder
     async with AsyncExitStack() as stack:
-        nursery = None if site else await stack.enter_async_context(open_nursery(journal.folder.logs))
+        nursery = None if site else await stack.enter_async_context(open_nursery(journal.folder.logs, builder))
         # Only now, so that this process and the nursery import torch side by side.
         from splitrange_orchestrator.match import Match
 
         match = Match(experiment, schedule, journal, view)
         if nursery:
-            shares = share_cores(schedule.parties, schedule.attacker, experiment.counts.per_round, usable_cores())
+            shares = share_cores(experiment, schedule, usable_cores())
             site = await nursery.start_services(shares, issue_credentials([Role.ORCHESTRATOR, *shares]))
+            site.clients_at_once = usable_cores()
         assert site is not None
         await match.play(site, metrics_address)

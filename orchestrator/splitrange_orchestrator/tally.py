@@ -1,24 +1,34 @@
 """Adding up steps into a round's record, and rounds into a run's figures."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from statistics import fmean, median
 
 from splitrange.settings.schema import Settings
-from splitrange_orchestrator.records import ClientRecord, DispatchResult, EncryptionResult, RoundRecord, Traffic
+from splitrange_orchestrator.records import (
+    ClientRecord,
+    DispatchResult,
+    EncryptionResult,
+    InversionResult,
+    RoundRecord,
+    Traffic,
+)
 from splitrange_protos.v1.split_server_pb2 import StepRecord
 
 
-def tally_clients(steps: Sequence[StepRecord], attacker: str | None) -> dict[str, ClientRecord]:
-    # Every step lists its batches in roster order.
+def tally_clients(batches: Sequence[StepRecord.Batch], attacker: str | None) -> dict[str, ClientRecord]:
+    by_client = defaultdict(list)
+    for batch in batches:
+        by_client[batch.client].append(batch)
     return {
-        batches[0].client: ClientRecord(
-            attacker=batches[0].client == attacker,
-            loss=fmean(batch.loss for batch in batches),
-            queries=sum(batch.samples for batch in batches),
-            sent=sum(not batch.withheld for batch in batches),
-            withheld=sum(batch.withheld for batch in batches),
+        client: ClientRecord(
+            attacker=client == attacker,
+            loss=fmean(batch.loss for batch in its_batches),
+            queries=sum(batch.samples for batch in its_batches),
+            sent=sum(batch.reply_bytes > 0 for batch in its_batches),
+            withheld=sum(batch.withheld for batch in its_batches),
         )
-        for batches in zip(*(step.batches for step in steps), strict=True)
+        for client, its_batches in by_client.items()
     }
 
 
@@ -37,13 +47,24 @@ def tally_dispatch(rounds: Sequence[RoundRecord]) -> DispatchResult:
     )
 
 
-def tally_encryption(rounds: Sequence[RoundRecord], settings: Settings, values: int) -> EncryptionResult:
+def tally_encryption(
+    rounds: Sequence[RoundRecord], inversion: InversionResult | None, settings: Settings, values: int
+) -> EncryptionResult:
+    """Of the probe rounds, if there were no others."""
+    # Round 1 has no average to choose a mask by, and is not typical of a partial encryption.
+    if typical := rounds[settings.encryption.is_partial :] or rounds:
+        upload_bytes = round(median(record.bytes.updates / len(record.clients) for record in typical))
+        cpu_seconds = median(record.averaging_cpu_seconds for record in typical)
+    else:
+        assert inversion is not None
+        upload_bytes, cpu_seconds = inversion.upload_bytes, inversion.upload_seconds
     return EncryptionResult(
-        **settings.encryption.model_dump(),
-        values=values,
-        upload_bytes=round(median(record.bytes.updates / len(record.clients) for record in rounds)),
-        cpu_seconds=median(record.averaging_cpu_seconds for record in rounds),
+        **settings.encryption.model_dump(), values=values, upload_bytes=upload_bytes, cpu_seconds=cpu_seconds
     )
+
+
+def most_uploads(rounds: Sequence[RoundRecord]) -> int:
+    return max(Counter(client for record in rounds for client in record.clients).values())
 
 
 def tally_traffic(rounds: Sequence[RoundRecord]) -> Traffic:

@@ -18,3 +18,7 @@ def duration(seconds: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def decibels(psnr: float) -> str:
+    return f"{psnr:.1f} dB"

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from rich.filesize import decimal
 
 from splitrange.settings.schema import Settings
+from splitrange_orchestrator.leak_verdict import describe_exposure, describe_leak, describe_privacy
 from splitrange_orchestrator.records import DataResult, Result, RoundRecord
 from splitrange_orchestrator.tally import tally_dispatch
 from splitrange_orchestrator.units import counted, duration, percent
@@ -14,19 +15,31 @@ _SAFE_MINIMUM = 3
 
 
 def describe_plan(settings: Settings) -> str:
-    model, attack = settings.model, settings.attack
-    opponent = "no attacker" if attack.name == "none" else f"{attack.name} from round {attack.start_round}"
+    model, attack, inversion = settings.model, settings.attack, settings.inversion
+    cut, clients = ", federated", counted(settings.clients.count, "client")
+    if settings.mode == "split":
+        opponent = "no attacker" if attack.name == "none" else f"{attack.name} from round {attack.start_round}"
+        cut, clients = (
+            f", cut at layer {model.cut}",
+            f"{counted(settings.clients.count, 'honest client')} and {opponent}",
+        )
+    training = f"{counted(settings.rounds, 'round')} of {counted(settings.train.steps_per_round or 0, 'step')}"
+    probe = "" if inversion.attack == "none" else f"then {inversion.attack} on {counted(inversion.images, 'image')}, "
     return (
-        f"{model.name} at width {model.width}, cut at layer {model.cut}, on {settings.data.source}: "
-        f"{counted(settings.clients.count, 'honest client')} and {opponent}, "
-        f"{counted(settings.rounds, 'round')} of {counted(settings.train.steps_per_round or 0, 'step')}, "
-        f"seed {settings.seed}."
+        f"{model.name} at width {model.width}{cut}, on {settings.data.source}: {clients}, "
+        f"{training if settings.rounds else 'no training'}, {probe}seed {settings.seed}."
     )
 
 
 def verdict(settings: Settings, result: Result, rounds: Sequence[RoundRecord]) -> list[str]:
     """For a completed run. The first sentence is the headline."""
-    return [*_theft(settings, result), *_defence(settings, result, rounds), *_encryption(settings, result)]
+    theft, leak = list(_theft(settings, result)), list(describe_leak(settings, result))
+    return [
+        *(theft + leak if result.extraction or not result.inversion else leak + theft),
+        *_defence(settings, result, rounds),
+        *_encryption(settings, result),
+        *describe_privacy(settings, result),
+    ]
 
 
 def _beats_guessing(balanced_accuracy: float, data: DataResult) -> bool:
@@ -42,9 +55,17 @@ def _theft(settings: Settings, result: Result) -> Iterator[str]:
     assert data is not None
     guessing = f"guessing the commonest class scores {percent(data.commonest_class_share)}"
     if stolen is None:
+        if not settings.rounds:
+            yield "The model was untrained; a trained one can leak more, or less."
+            return
         yield f"The target reached {percent(target.accuracy)} accuracy; {guessing}."
-        why = "No attack ran" if attack.name == "none" else "The attacker was never drawn for a round"
-        yield f"{why}, so this run says nothing about theft."
+        if settings.mode == "split":
+            why = (
+                "No attack ran on the server half"
+                if attack.name == "none"
+                else "The attacker was never drawn for a round"
+            )
+            yield f"{why}, so this run says nothing about theft."
         return
     scores = f"{percent(stolen.accuracy)} accuracy against the target's {percent(target.accuracy)}"
     if not _beats_guessing(target.balanced_accuracy, data):
@@ -69,8 +90,11 @@ def _theft(settings: Settings, result: Result) -> Iterator[str]:
 
 
 def _defence(settings: Settings, result: Result, rounds: Sequence[RoundRecord]) -> Iterator[str]:
+    if settings.defence.client:
+        yield f"Honest clients defended their updates with {' and '.join(settings.defence.client)}."
     if result.dispatch is None:
-        yield "No defence was on."
+        if not settings.defence.client and not result.inversion:
+            yield "No defence was on."
         return
     whole, last = result.dispatch, tally_dispatch(rounds[-1:])
 
@@ -89,9 +113,9 @@ def _encryption(settings: Settings, result: Result) -> Iterator[str]:
     if (cost := result.encryption) is None:
         yield "Updates were not encrypted: the aggregator saw every one."
         return
-    yield (
-        f"Encrypting the updates took {decimal(cost.upload_bytes)} a client and {duration(cost.cpu_seconds)} of CPU "
-        "a round. It hides them from the aggregator, and does not protect the server half."
-    )
+    share = f"{cost.fraction * 100:g}% of each update" if cost.fraction < 1 else "the updates"
+    size, seconds = decimal(cost.upload_bytes), duration(cost.cpu_seconds)
+    yield f"Encrypting {share} took {size} a client and {seconds} of CPU a round."
+    yield from describe_exposure(settings, result)
     if settings.clients.minimum < _SAFE_MINIMUM:
         yield f"With clients.minimum = {settings.clients.minimum}, a decrypted sum can give one client's update away."

@@ -31,29 +31,41 @@ class View:
         self._console = console
         self._stage = "starting the services"
         self._rounds: list[RoundRecord] = []
-        self._step = 0
+        self._step = self._batches = 0
+        self._inverted: float | None = None
         self._round_began = self._stepped = self._printed = time.monotonic()
 
     def show_stage(self, stage: str) -> None:
-        self._stage = stage
+        self._stage, self._stage_began = stage, time.monotonic()
         self._say(stage)
 
     def show_start(self) -> None:
         self._stage = ""
         self._round_began = self._printed = time.monotonic()
 
-    def show_step(self) -> None:
-        self._step, self._stepped = self._step + 1, time.monotonic()
+    def show_batch(self, roster_size: int) -> None:
+        self._batches += 1
+        self._step, self._stepped = self._batches // roster_size, time.monotonic()
         if self._stepped - self._printed > _QUIET_SECONDS:
             self._say(f"{self._position()}  {self._time_left()}")
 
     def show_round(self, record: RoundRecord) -> None:
         self._rounds.append(record)
-        self._step, self._round_began = 0, time.monotonic()
+        self._step, self._batches, self._round_began = 0, 0, time.monotonic()
         parts = [f"round {record.round}/{self._settings.rounds}", f"target {percent(record.target.accuracy)}"]
         if stolen := record.extraction:
             parts += [f"surrogate {percent(stolen.accuracy)}", f"fidelity {percent(stolen.fidelity)}"]
         self._say("  ".join(filter(None, [*parts, self._withheld(), self._time_left()])))
+
+    def show_inversion(self, share: float) -> None:
+        self._inverted, self._stepped = share, time.monotonic()
+        if self._stepped - self._printed > _QUIET_SECONDS:
+            self._say(f"{self._stage}  {share:.0%}  {self._inversion_time_left()}")
+
+    def _inversion_time_left(self) -> str:
+        if not self._inverted or self._inverted == 1:
+            return ""
+        return f"about {duration(max(1, (self._stepped - self._stage_began) * (1 / self._inverted - 1)))} left"
 
     def _say(self, line: str) -> None:
         self._console.out(line, highlight=False)
@@ -93,13 +105,16 @@ class LiveView(View):
         table = Table.grid(padding=(0, 2))
         for justify in ("left", "left", "right", "left"):
             table.add_column(justify=justify, no_wrap=True)
-        done = total - self._steps_left()
-        table.add_row("progress", _bar(done / total, "white"), f"{done / total:.0%}", self._time_left())
-        _add_score(table, "target", "blue", [record.target.accuracy for record in self._rounds], "")
+        if total:
+            done = total - self._steps_left()
+            table.add_row("progress", _bar(done / total, "white"), f"{done / total:.0%}", self._time_left())
+            _add_score(table, "target", "blue", [record.target.accuracy for record in self._rounds], "")
         if self._settings.attack.name != "none":
             stolen = [record.extraction for record in self._rounds if record.extraction]
             _add_score(table, "surrogate", "red", [score.accuracy for score in stolen], self._why_no_surrogate())
             _add_score(table, "fidelity", "yellow", [score.fidelity for score in stolen], "")
+        if (inverted := self._inverted) is not None:
+            table.add_row("inversion", _bar(inverted, "red"), f"{inverted:.0%}", self._inversion_time_left())
         return Group(Text(self._stage or self._position(), "bold"), table, Text(self._withheld()))
 
     def _why_no_surrogate(self) -> str:

@@ -3,24 +3,31 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator
+from contextlib import aclosing
 
 import grpc
+import numpy as np
 import torch
 
-from splitrange.encryption.blocks import count_blocks
-from splitrange.encryption.cipher import Integers, open_cipher
-from splitrange.encryption.encoding import Encoding
-from splitrange.encryption.sums import ClearSum, EncryptedSum, require_enough
+from splitrange.encryption.cipher import Cipher, Integers, open_cipher
+from splitrange.encryption.encoding import Encoding, Mask
+from splitrange.encryption.envelope import Envelope
+from splitrange.encryption.masks import SharedMask, count_encrypted, fingerprint
+from splitrange.encryption.sums import RunningSum, require_enough
 from splitrange.errors import OutOfTurnError, ProtocolError
 from splitrange.models.halves import State, outline
+from splitrange.settings.schema import EncryptionSettings
 from splitrange_protos.v1 import aggregator_pb2_grpc, control_pb2_grpc
+from splitrange_protos.v1.aggregator_pb2 import InversionPart, InversionRequest
 from splitrange_protos.v1.control_pb2 import Configured
 from splitrange_protos.v1.key_service_pb2_grpc import KeyServiceStub
 from splitrange_protos.v1.round_pb2 import Cost, Done, RoundId, RoundPlan
 from splitrange_protos.v1.tensor_pb2 import TensorChunk
 from splitrange_protos.v1.update_pb2 import UpdatePart
+from splitrange_services.curiosity import Curiosity
 from splitrange_services.metrics import EncryptionClock, Metrics
 from splitrange_services.parties import Role
+from splitrange_services.plans import encryption_in
 from splitrange_services.security.access import Context, caller
 from splitrange_services.security.certificates import Credentials
 from splitrange_services.service import Service
@@ -37,8 +44,16 @@ _UPLOADS_AT_ONCE = 4
 class _Collection:
     """One round's uploads."""
 
-    def __init__(self, running_sum: EncryptedSum | ClearSum) -> None:
-        self.sum = running_sum
+    def __init__(self, plan: RoundPlan, encryption: EncryptionSettings, encoding: Encoding, mask: Mask) -> None:
+        cipher = open_cipher(encryption, plan.public_key) if encryption.fraction else None
+        self.encryption = encryption
+        self.mask = mask
+        self.key_fingerprint = cipher.fingerprint if cipher else b""
+        self.largest_bytes = (cipher or Cipher).largest_bytes
+        self.sum = RunningSum(encoding, mask, cipher, plan.contributors)
+        self.mask_fingerprint, self.envelope = fingerprint(mask), self.sum.envelope
+        if encryption.mask == "own":
+            self.envelope = Envelope(encoding.values, count_encrypted(encoding, encryption.fraction), has_mask=True)
         self.tried: set[str] = set()
         self.contributors: list[str] = []
         self.is_open = True
@@ -50,6 +65,7 @@ class Aggregator(
     Service[AggregatorSetup],
     aggregator_pb2_grpc.AggregatorServicer,
     aggregator_pb2_grpc.AggregatorControlServicer,
+    aggregator_pb2_grpc.AggregatorRefereeServicer,
     control_pb2_grpc.RefereeServicer,
 ):
     setup_type = AggregatorSetup
@@ -64,35 +80,47 @@ class Aggregator(
         super().register(server)
         aggregator_pb2_grpc.add_AggregatorServicer_to_server(self, server)
         aggregator_pb2_grpc.add_AggregatorControlServicer_to_server(self, server)
+        aggregator_pb2_grpc.add_AggregatorRefereeServicer_to_server(self, server)
         control_pb2_grpc.add_RefereeServicer_to_server(self, server)
 
     def expected_tensors(self) -> Forms:
-        return forms_of(outline(self.setup.spec).client.state_dict())
+        spec = self.setup.spec
+        average_image = {"average_image": Form((spec.channels, spec.size, spec.size), (torch.uint8,))}
+        return {**forms_of(outline(spec).client.state_dict()), **(average_image if self.setup.curiosity else {})}
 
     async def configure(self, tensors: State) -> Configured:
+        spec, encryption, curiosity = self.setup.spec, self.setup.encryption, self.setup.curiosity
+        self._curiosity = Curiosity(curiosity, spec, tensors.pop("average_image"), self.work) if curiosity else None
         self._half = tensors
-        self._encoding = await self.work(lambda: Encoding(outline(self.setup.spec).client))
+        self._encoding = await self.work(lambda: Encoding(outline(spec).client))
+        self._shared = SharedMask(self._encoding, spec, encryption.fraction) if encryption.is_partial else None
         if self.setup.key_service:
             self._key_service = KeyServiceStub(self.dial(Role.KEY_SERVICE, self.setup.key_service))
         return Configured()
 
     async def OpenRound(self, plan: RoundPlan, context: Context) -> Done:
         self.require_run(plan.id)
-        if self.setup.backend:
-            cipher = await self.work(open_cipher, self.setup.backend, plan.public_key)
-            self._collection = _Collection(EncryptedSum(cipher))
-        else:
-            self._collection = _Collection(ClearSum(self._encoding, plan.contributors))
+        encryption = encryption_in(plan, self.setup.encryption)
+        mask = np.full(self._encoding.values, encryption.fraction == 1)
+        if self._shared and encryption.is_partial:
+            mask = self._shared.mask
+        self._collection = await self.work(_Collection, plan, encryption, self._encoding, mask)
         self.enter_round(plan)
         return Done()
 
     async def FetchHalf(self, round_id: RoundId, context: Context) -> AsyncIterator[TensorChunk]:
         self.current_plan(round_id)
-        for chunk in await self.work(pack, self._half):
+        async for chunk in self.FetchModel(round_id, context):
             yield chunk
 
     async def FetchModel(self, round_id: RoundId, context: Context) -> AsyncIterator[TensorChunk]:
-        async for chunk in self.FetchHalf(round_id, context):
+        self.require_run(round_id)
+        for chunk in await self.work(pack, self._half):
+            yield chunk
+
+    async def FetchMask(self, round_id: RoundId, context: Context) -> AsyncIterator[TensorChunk]:
+        self.current_plan(round_id)
+        for chunk in await self.work(lambda: pack({"mask": torch.from_numpy(np.packbits(self._collection.mask))})):
             yield chunk
 
     async def Upload(self, parts: AsyncIterator[UpdatePart], context: Context) -> Done:
@@ -100,13 +128,18 @@ class Aggregator(
         plan, collection = self.current_plan(start.id), self._collection
         if client not in plan.roster or client in collection.tried:
             raise OutOfTurnError(f"{client} is not in this round's roster, or has had its upload")
-        if start.key_fingerprint != collection.sum.key_fingerprint:
+        if start.key_fingerprint != collection.key_fingerprint:
             raise ProtocolError("the update is not under this round's key")
+        if not collection.envelope.has_mask and start.mask_fingerprint != collection.mask_fingerprint:
+            raise ProtocolError("the update is not under this round's mask")
         if not collection.tried:
             collection.cpu_at_first_upload = time.process_time()
         collection.tried.add(client)
         async with self._upload_slots:
-            blocks = await receive_blocks(parts, count_blocks(self._encoding.values))
+            blocks = await receive_blocks(parts, collection.envelope.blocks, collection.largest_bytes)
+            if plan.HasField("probe"):
+                await self.work(self._keep, plan, collection, blocks)
+                return Done()
             async with collection.adding:
                 if not collection.is_open:
                     raise OutOfTurnError("this round's sum is closed")
@@ -116,29 +149,58 @@ class Aggregator(
         self._updates.labels(client).inc()
         return Done()
 
+    def _keep(self, plan: RoundPlan, collection: _Collection, blocks: list[bytes]) -> None:
+        """All but the ciphertexts, which say nothing without the key."""
+        envelope, encryption = collection.envelope, collection.encryption
+        mask = envelope.mask_in(blocks, self._encoding, encryption.fraction) if envelope.has_mask else collection.mask
+        self._curious().keep(plan, encryption, envelope.clear_values_in(blocks, mask), mask)
+
+    def _curious(self) -> Curiosity:
+        if self._curiosity is None:
+            raise OutOfTurnError("this run has no inversion attack")
+        return self._curiosity
+
+    async def Invert(self, request: InversionRequest, context: Context) -> AsyncIterator[InversionPart]:
+        self.current_plan(request.id)
+        async with aclosing(self._curious().invert(request, self._half)) as parts:
+            async for part in parts:
+                yield part
+
     async def CloseRound(self, round_id: RoundId, context: Context) -> Cost:
-        self.current_plan(round_id)
-        collection = self._collection
+        plan, collection = self.current_plan(round_id), self._collection
         async with collection.adding:
             if not collection.is_open:
                 raise OutOfTurnError("this round's sum is closed")
             require_enough(len(collection.contributors), self.setup.minimum)
             collection.is_open = False
-        if isinstance(collection.sum, ClearSum):
-            total, sent_bytes = collection.sum.total, 0
-        else:
+        decrypted, sent_bytes = None, 0
+        if collection.sum.encrypted:
             start = UpdatePart.Start(
-                id=round_id, key_fingerprint=collection.sum.key_fingerprint, contributors=collection.contributors
+                id=round_id,
+                key_fingerprint=collection.key_fingerprint,
+                contributors=collection.contributors,
+                values=collection.envelope.encrypted,
             )
-            stream = UpdateStream(start, collection.sum.blocks(), self.work)
-            total, sent_bytes = await self._have_decrypted(stream, context.time_remaining()), stream.sent_bytes
-        self._half = await self.work(self._encoding.apply_average, self._half, total, len(collection.contributors))
+            stream = UpdateStream(start, collection.sum.encrypted.blocks(), self.work)
+            decrypted = await self._have_decrypted(stream, start.values, context.time_remaining())
+            sent_bytes = stream.sent_bytes
+        await self.work(self._apply, plan, collection, decrypted)
         return Cost(cpu_seconds=time.process_time() - collection.cpu_at_first_upload, sent_bytes=sent_bytes)
 
-    async def _have_decrypted(self, stream: UpdateStream, seconds: float) -> Integers:
+    def _apply(self, plan: RoundPlan, collection: _Collection, decrypted: Integers | None) -> None:
+        averaged = self._encoding.apply_average(
+            self._half, collection.sum.total(decrypted), len(collection.contributors)
+        )
+        if self._shared:
+            self._shared.follow(self._encoding.update(self._half, averaged))
+        if not plan.thrown_away:
+            # A defence's noise can take a variance below zero.
+            self._half = {name: it.abs() if name.endswith("running_var") else it for name, it in averaged.items()}
+
+    async def _have_decrypted(self, stream: UpdateStream, values: int, seconds: float) -> Integers:
         with calling(Role.KEY_SERVICE):
             call = self._key_service.Decrypt(timeout=seconds)
             await write_all(call, stream)
             await call.done_writing()
-            answer = await receive_answer(call, {"total": Form((self._encoding.values,), (torch.int64,))})
+            answer = await receive_answer(call, {"total": Form((values,), (torch.int64,))})
         return answer["total"].numpy()

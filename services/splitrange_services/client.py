@@ -1,10 +1,11 @@
 """A client. The attacker is one too: only the behaviour that it is configured with differs."""
 
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from pkgutil import resolve_name
 
 import grpc
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,26 +13,29 @@ from splitrange.catalogue import ATTACKS
 from splitrange.compute import Compute
 from splitrange.data.batches import BatchStream
 from splitrange.data.dataset import Images
-from splitrange.encryption.blocks import clear_blocks, encrypt_blocks
-from splitrange.encryption.cipher import open_cipher
-from splitrange.encryption.encoding import Encoding
+from splitrange.defences.client import client_defences
+from splitrange.encryption.encoding import Encoding, Mask
+from splitrange.encryption.masks import unpack_mask
 from splitrange.errors import OutOfTurnError
 from splitrange.extraction.attack import AttackerKnowledge, ExtractionAttack
-from splitrange.models.halves import State, snapshot
+from splitrange.models.halves import State, outline, snapshot
 from splitrange.seeds import derive_seed
 from splitrange.training.behaviour import Behaviour, Honest
 from splitrange.training.client import ClientTrainer
+from splitrange.training.probe import probe_trainer
 from splitrange_protos.v1 import client_pb2_grpc, control_pb2_grpc
 from splitrange_protos.v1.aggregator_pb2_grpc import AggregatorStub
-from splitrange_protos.v1.client_pb2 import PreviewRequest, Trained
+from splitrange_protos.v1.client_pb2 import PreviewRequest, Progress
 from splitrange_protos.v1.control_pb2 import Configured
 from splitrange_protos.v1.round_pb2 import Cost, Done, RoundId, RoundPlan
 from splitrange_protos.v1.split_server_pb2 import Query
 from splitrange_protos.v1.split_server_pb2_grpc import SplitServerStub
 from splitrange_protos.v1.tensor_pb2 import TensorChunk
-from splitrange_protos.v1.update_pb2 import UpdatePart
+from splitrange_services.environment import give_back_memory
 from splitrange_services.metrics import EncryptionClock, Metrics
 from splitrange_services.parties import Role
+from splitrange_services.plans import encryption_in, is_control
+from splitrange_services.sealer import Sealer
 from splitrange_services.security.access import Context
 from splitrange_services.security.certificates import Credentials
 from splitrange_services.service import Service
@@ -63,7 +67,8 @@ class Client(
         super().__init__(credentials, work, metrics)
         self._clock = EncryptionClock(metrics)
         self._reply_seconds = metrics.latency("reply_seconds", "From a query to its reply.")
-        self._trained_from: State | None = None
+        self._step_seconds = metrics.latency("step_seconds", "A step of the whole federation, or of a client alone.")
+        self._trained: ClientTrainer | None = None
 
     def register(self, server: grpc.aio.Server) -> None:
         super().register(server)
@@ -79,86 +84,124 @@ class Client(
         }
 
     async def configure(self, tensors: State) -> Configured:
-        self._split_server = SplitServerStub(self.dial(Role.SPLIT_SERVER, self.setup.split_server))
+        if self.setup.split_server:
+            self._split_server = SplitServerStub(self.dial(Role.SPLIT_SERVER, self.setup.split_server))
         self._aggregator = AggregatorStub(self.dial(Role.AGGREGATOR, self.setup.aggregator))
         return await self.work(self._build, Images(tensors["pixels"].numpy(), tensors["labels"].numpy()))
 
     def _build(self, shard: Images) -> Configured:
         setup = self.setup
-        compute = Compute.choose(setup.train.device, setup.train.precision)
+        self._shard = shard
+        self._compute = compute = Compute.choose(setup.train.device, setup.train.precision)
         batches = BatchStream(shard, setup.statistics, setup.augmentation, compute, derive_seed(setup.seed, "batches"))
         self._attack: ExtractionAttack | None = None
         if setup.attack:
             knowledge = AttackerKnowledge(setup.spec, setup.train, batches if len(shard) else None, compute, setup.seed)
             self._attack = resolve_name(ATTACKS[setup.attack.name])(setup.attack, knowledge)
-        behaviour: Behaviour = self._attack or Honest(batches, setup.train.batch_size)
-        self._trainer = ClientTrainer(behaviour, setup.spec, setup.train, compute, setup.seed)
-        self._encoding = Encoding(self._trainer.half)
-        self._reply_forms = {"gradient": activation_form(setup.spec, setup.train.batch_size)}
+        self._behaviour: Behaviour = self._attack or Honest(batches, setup.train.batch_size)
+        self._defences = client_defences(setup.defence)
+        # In federated mode a client has a model only during its round, so that a hundred of them fit in memory.
+        self._lasting_trainer = self._new_trainer(setup.seed) if setup.spec.is_split else None
+        half = outline(setup.spec).client
+        self._half_forms, self._encoding = forms_of(half.state_dict()), Encoding(half)
+        self._sealer = Sealer(self._encoding, self._clock, setup.seed)
         return Configured(device=str(compute.device), precision=compute.precision)
 
-    async def Train(self, plan: RoundPlan, context: Context) -> Trained:
+    def _new_trainer(self, seed: int) -> ClientTrainer:
+        return ClientTrainer(self._behaviour, self._defences, self.setup.spec, self.setup.train, self._compute, seed)
+
+    def _trainer_for(self, plan: RoundPlan) -> ClientTrainer:
+        setup, seed = self.setup, derive_seed(self.setup.seed, plan.id.round, plan.id.attempt)
+        if not plan.HasField("probe"):
+            return self._lasting_trainer or self._new_trainer(seed)
+        return probe_trainer(
+            self._shard.take(np.array(plan.probe.images)),
+            setup.statistics,
+            [] if is_control(plan) else self._defences,
+            setup.spec,
+            setup.train.device,
+            seed,
+            frozen_batch_norm=plan.probe.frozen_batch_norm,
+        )
+
+    async def Train(self, plan: RoundPlan, context: Context) -> AsyncIterator[Progress]:
         self.enter_round(plan)
-        self._trained_from = None
+        self._trained = None
         averaged_half = await self._fetch_half(plan.id, context)
-        await self.work(self._trainer.begin_round, averaged_half, plan.lr)
+        yield Progress(fetched_bytes=sum(tensor.nbytes for tensor in averaged_half.values()))
+        trainer = await self.work(self._trainer_for, plan)
+        await self.work(trainer.begin_round, averaged_half, plan.lr)
+        if self.setup.spec.is_split:
+            await self._exchange(trainer, plan, context)
+        else:
+            for _ in range(plan.steps):
+                with self._step_seconds.time():
+                    loss = await self.work(trainer.step_alone)
+                yield Progress(loss=loss)
+        self._trained = trainer
+
+    async def _exchange(self, trainer: ClientTrainer, plan: RoundPlan, context: Context) -> None:
+        def ask(step: int) -> tuple[list[Query], Forms]:
+            activation, labels = trainer.ask()
+            chunks = pack({"activation": activation, "labels": labels})
+            reply_forms = {"gradient": activation_form(activation.shape)}
+            return [Query(id=plan.id, step=step, chunk=chunk) for chunk in chunks], reply_forms
+
         call = self._split_server.Exchange(timeout=context.time_remaining())
         try:
             with calling(Role.SPLIT_SERVER):
                 for step in range(plan.steps):
-                    queries = await self.work(self._ask, plan.id, step)
+                    queries, reply_forms = await self.work(ask, step)
                     with self._reply_seconds.time():
                         await write_all(call, queries)
-                        reply = await receive_tensors(call, self._reply_forms, lambda it: it.chunk, may_be_none=True)
-                    await self.work(self._trainer.learn, reply.get("gradient"))
+                        reply = await receive_tensors(call, reply_forms, lambda it: it.chunk, may_be_none=True)
+                    await self.work(trainer.learn, reply.get("gradient"))
                 await call.done_writing()
                 await require_end(call)
         finally:
             call.cancel()
-        self._trained_from = averaged_half
-        return Trained(fetched_bytes=sum(tensor.nbytes for tensor in averaged_half.values()))
-
-    def _ask(self, round_id: RoundId, step: int) -> list[Query]:
-        activation, labels = self._trainer.ask()
-        return [Query(id=round_id, step=step, chunk=it) for it in pack({"activation": activation, "labels": labels})]
 
     async def _fetch_half(self, round_id: RoundId, context: Context) -> State:
         with calling(Role.AGGREGATOR):
             call = self._aggregator.FetchHalf(round_id, timeout=context.time_remaining())
-            return await receive_answer(call, forms_of(self._trainer.half.state_dict()))
+            return await receive_answer(call, self._half_forms)
+
+    async def _fetch_mask(self, round_id: RoundId, context: Context) -> Mask:
+        with calling(Role.AGGREGATOR):
+            call = self._aggregator.FetchMask(round_id, timeout=context.time_remaining())
+            answer = await receive_answer(call, {"mask": Form((-(-self._encoding.values // 8),), (torch.uint8,))})
+        return await self.work(unpack_mask, answer["mask"].numpy(), self._encoding, self.setup.encryption.fraction)
 
     async def Upload(self, round_id: RoundId, context: Context) -> Cost:
-        plan, cpu_before = self.current_plan(round_id), time.process_time()
-        before, self._trained_from = self._trained_from, None
-        if before is None:
+        cost = await self._upload(self.current_plan(round_id), context)
+        if not self._lasting_trainer:
+            await self.work(give_back_memory)
+        return cost
+
+    async def _upload(self, plan: RoundPlan, context: Context) -> Cost:
+        trainer, self._trained = self._trained, None
+        if trainer is None:
             raise OutOfTurnError("this client has no update to upload")
-        fingerprint, blocks = await self.work(self._seal_update, plan, before)
-        stream = UpdateStream(UpdatePart.Start(id=round_id, key_fingerprint=fingerprint), blocks, self.work)
+        update = await self.work(trainer.update, self._encoding)
+        encryption, cpu_before = encryption_in(plan, self.setup.encryption), time.process_time()
+        is_shared = encryption.is_partial and encryption.mask == "shared"
+        shared_mask = await self._fetch_mask(plan.id, context) if is_shared else None
+        stream = UpdateStream(*await self.work(self._sealer.seal, update, plan, encryption, shared_mask), self.work)
         with calling(Role.AGGREGATOR):
             call = self._aggregator.Upload(timeout=context.time_remaining())
             await write_all(call, stream)
             await call.done_writing()
             await call
-        return Cost(cpu_seconds=time.process_time() - cpu_before, sent_bytes=stream.sent_bytes)
-
-    def _seal_update(self, plan: RoundPlan, before: State) -> tuple[bytes, Iterator[bytes]]:
-        update = self._encoding.update(before, snapshot(self._trainer.half))
-        if self.setup.backend is None:
-            return b"", clear_blocks(update)
-        cipher = open_cipher(self.setup.backend, plan.public_key)
-        return cipher.fingerprint, self._timed(encrypt_blocks(cipher, self._encoding.encode(update, plan.contributors)))
-
-    def _timed(self, blocks: Iterator[bytes]) -> Iterator[bytes]:
-        while True:
-            with self._clock.timing("encrypt"):
-                block = next(blocks, None)
-            if block is None:
-                return
-            yield block
+        return Cost(
+            cpu_seconds=time.process_time() - cpu_before,
+            sent_bytes=stream.sent_bytes,
+            defence_seconds=trainer.defence_seconds,
+        )
 
     async def Finish(self, round_id: RoundId, context: Context) -> Done:
         self.require_run(round_id)
-        await self.work(self._trainer.finish, await self._fetch_half(round_id, context))
+        if self._attack and self._lasting_trainer:
+            await self.work(self._lasting_trainer.finish, await self._fetch_half(round_id, context))
         return Done()
 
     async def FetchModel(self, round_id: RoundId, context: Context) -> AsyncIterator[TensorChunk]:

@@ -1,5 +1,9 @@
-"""Environment variables that a service's process should start with. The user's own values win."""
+"""How a service's process is tuned."""
 
+import ctypes
+import platform
+
+# Variables to start with. The user's own values win.
 TUNING = {
     # glibc would hand large tensors back to the system, and pay page faults for them again in the next step.
     # Only its main arena can keep them.
@@ -11,3 +15,9 @@ TUNING = {
     # numpy's own thread pool is never used, and would be started in every service.
     "OPENBLAS_NUM_THREADS": "1",
 }
+
+
+def give_back_memory() -> None:
+    """Under the tuning above, a hundred idle clients would each keep what their last round needed."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

@@ -55,7 +55,7 @@ class KeyService(
         self.enter_round(plan)
         self._cipher, self._sent_bytes, self._cpu_at_opening = None, 0, time.process_time()
         with self._clock.timing("generate"):
-            self._cipher = await self.work(open_cipher, self.setup.backend)
+            self._cipher = await self.work(open_cipher, self.setup.encryption)
         return PublicKey(key=self._cipher.public_key)
 
     async def Decrypt(self, parts: AsyncIterator[UpdatePart], context: Context) -> AsyncIterator[TensorChunk]:
@@ -68,11 +68,13 @@ class KeyService(
             raise OutOfTurnError("this round's key has been used")
         if start.key_fingerprint != self._cipher.fingerprint:
             raise ProtocolError("the sum is not under this round's key")
+        if not 0 < start.values <= self.setup.values:
+            raise ProtocolError(f"a sum must hold 1 to {self.setup.values} values")
         # A failed try uses the key up too: two sums would give away their difference.
         cipher, self._cipher = self._cipher, None
-        blocks = await receive_blocks(parts, count_blocks(self.setup.values))
+        blocks = await receive_blocks(parts, count_blocks(start.values), cipher.largest_bytes)
         with self._clock.timing("decrypt"):
-            total = await self.work(decrypt_blocks, cipher, blocks, self.setup.values, len(contributors))
+            total = await self.work(decrypt_blocks, cipher, blocks, start.values, len(contributors))
         self._sent_bytes = total.nbytes
         for chunk in pack({"total": torch.from_numpy(total)}):
             yield chunk

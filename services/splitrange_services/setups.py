@@ -3,7 +3,15 @@
 from splitrange.data.batches import Augmentation
 from splitrange.data.dataset import PixelStatistics
 from splitrange.models.spec import ModelSpec
-from splitrange.settings.schema import AttackSettings, DefenceSettings, ServerSettings, TrainSettings
+from splitrange.settings.schema import (
+    AttackSettings,
+    ClientDefenceSettings,
+    EncryptionSettings,
+    InversionSettings,
+    ReplyDefenceSettings,
+    ServerSettings,
+    TrainSettings,
+)
 from splitrange.settings.section import Section
 
 
@@ -11,27 +19,38 @@ class SplitServerSetup(Section):
     spec: ModelSpec
     train: TrainSettings
     server: ServerSettings
-    defence: DefenceSettings
+    defence: ReplyDefenceSettings
+    seed: int
+
+
+class CuriositySetup(Section):
+    """The attacker knows the defence, but none of its random draws."""
+
+    inversion: InversionSettings
+    defence: ClientDefenceSettings
+    statistics: PixelStatistics
+    device: str
     seed: int
 
 
 class AggregatorSetup(Section):
-    """`backend` and `key_service` are `None` if updates go in the clear."""
+    """`key_service` is `None` if updates go in the clear, and `curiosity` if no inversion attack is to run."""
 
     spec: ModelSpec
     minimum: int
-    backend: str | None
+    encryption: EncryptionSettings
     key_service: str | None
+    curiosity: CuriositySetup | None
 
 
 class KeyServiceSetup(Section):
     values: int
     minimum: int
-    backend: str
+    encryption: EncryptionSettings
 
 
 class ClientSetup(Section):
-    """`attack` is `None` for an honest client. `split_server` and `aggregator` are addresses."""
+    """`attack` is `None` for an honest client. `split_server`, if there is one, and `aggregator` are addresses."""
 
     spec: ModelSpec
     train: TrainSettings
@@ -39,7 +58,8 @@ class ClientSetup(Section):
     augmentation: Augmentation
     samples: int
     attack: AttackSettings | None
-    backend: str | None
-    split_server: str
+    defence: ClientDefenceSettings
+    encryption: EncryptionSettings
+    split_server: str | None
     aggregator: str
     seed: int

@@ -1,5 +1,6 @@
 """The split server: holds the server half, and answers activations with gradients."""
 
+import copy
 import time
 from collections.abc import AsyncIterator
 from functools import partial
@@ -10,8 +11,9 @@ import torch
 
 from splitrange.catalogue import REPLY_DEFENCES
 from splitrange.compute import Compute
+from splitrange.defences.reply import ReplyDefence
 from splitrange.errors import OutOfTurnError, ProtocolError
-from splitrange.models.halves import State, build_halves, outline, snapshot
+from splitrange.models.halves import State, activation_shape, build_halves, outline, snapshot
 from splitrange.training.server import SyncTrainer
 from splitrange_protos.v1 import control_pb2_grpc, split_server_pb2_grpc
 from splitrange_protos.v1.control_pb2 import Configured
@@ -41,7 +43,7 @@ class SplitServer(
         self._replies = metrics.counter("replies", "Replies sent and withheld.", "client", "outcome")
         self._loss = metrics.gauge("loss", "The loss of a client's last batch.", "client")
         self._threshold = metrics.gauge("dispatch_threshold", "Replies below this loss are withheld.")
-        self._step_seconds = metrics.latency("step_seconds", "A step of the whole federation.")
+        self._step_seconds = metrics.latency("step_seconds", "A step of the whole federation, or of a client alone.")
 
     def register(self, server: grpc.aio.Server) -> None:
         super().register(server)
@@ -57,23 +59,31 @@ class SplitServer(
 
     def _build(self, initial: State) -> Configured:
         setup = self.setup
-        compute = Compute.choose(setup.train.device, setup.train.precision)
+        self._compute = compute = Compute.choose(setup.train.device, setup.train.precision)
         half = build_halves(setup.spec).server
         half.load_state_dict(initial)
         defence = resolve_name(REPLY_DEFENCES[setup.defence.reply])(setup.defence)
-        self._trainer = SyncTrainer(half, defence, setup.train, setup.server, compute, setup.seed)
-        self._query_forms = {
-            "activation": activation_form(setup.spec, setup.train.batch_size),
-            "labels": Form((setup.train.batch_size,), (torch.int64,)),
-        }
+        self._lasting_trainer = SyncTrainer(half, defence, setup.train, setup.server, compute, setup.seed)
+        self._activation_shape = activation_shape(setup.spec)
         return Configured(device=str(compute.device), precision=compute.precision)
 
     async def OpenRound(self, plan: RoundPlan, context: Context) -> Done:
         self.enter_round(plan)
         self._barrier = StepBarrier(plan)
         self._step_began = time.perf_counter()
+        batch_size = plan.probe.batch_size or self.setup.train.batch_size
+        self._query_forms = {
+            "activation": activation_form((batch_size, *self._activation_shape)),
+            "labels": Form((batch_size,), (torch.int64,)),
+        }
+        self._trainer = await self.work(self._copy_trainer, plan) if plan.thrown_away else self._lasting_trainer
         await self.work(self._trainer.begin_round, plan.roster, plan.lr)
         return Done()
+
+    def _copy_trainer(self, plan: RoundPlan) -> SyncTrainer:
+        """It withholds nothing: a victim with no reply would have no update to leak."""
+        setup, half = self.setup, copy.deepcopy(self._lasting_trainer.half).train(not plan.HasField("probe"))
+        return SyncTrainer(half, ReplyDefence(setup.defence), setup.train, setup.server, self._compute, setup.seed)
 
     async def Exchange(self, queries: AsyncIterator[Query], context: Context) -> AsyncIterator[Reply]:
         client, plan = caller(context), self.current_plan()
@@ -86,9 +96,10 @@ class SplitServer(
             replies, batch = await self.work(self._answer, client, query)
             for reply in replies:
                 yield reply
-            self._replies.labels(client, "sent").inc(not batch.withheld)
-            self._replies.labels(client, "withheld").inc(batch.withheld)
-            self._loss.labels(client).set(batch.loss)
+            if not plan.thrown_away:
+                self._replies.labels(client, "sent").inc(not batch.withheld)
+                self._replies.labels(client, "withheld").inc(batch.withheld)
+                self._loss.labels(client).set(batch.loss)
             if await barrier.arrive(batch):
                 await self._end_step()
                 await barrier.release()
@@ -116,7 +127,7 @@ class SplitServer(
 
     async def _end_step(self) -> None:
         await self.work(self._trainer.end_step)
-        self._threshold.set(self._trainer.defence.threshold)
+        self._threshold.set(self._lasting_trainer.defence.threshold)
         began, self._step_began = self._step_began, time.perf_counter()
         self._step_seconds.observe(self._step_began - began)
 
@@ -126,6 +137,6 @@ class SplitServer(
             yield await barrier.record_of(step)
 
     async def FetchModel(self, round_id: RoundId, context: Context) -> AsyncIterator[TensorChunk]:
-        self.current_plan(round_id)
-        for chunk in await self.work(lambda: pack(snapshot(self._trainer.half))):
+        self.require_run(round_id)
+        for chunk in await self.work(lambda: pack(snapshot(self._lasting_trainer.half))):
             yield chunk

@@ -24,6 +24,7 @@ groups:
         expr: >-
           max by (run) (changes(splitrange_step_seconds_count[5m])) == 0
           and on (run) splitrange_run_state{party="orchestrator"} == 0
+          unless on (run) changes(splitrange_inversion_progress{party="orchestrator"}[5m]) > 0
         for: 5m
         labels:
           severity: warning

@@ -104,9 +104,26 @@ def _rows() -> Iterator[tuple[int, list[Document]]]:
             _figure("Run", "Its last known state.", _last(_refereed("run_state")), "text", "none", mappings=states),
         ],
     )
+
+    def rebuilt(title: str, meaning: str, attacker: str, colour: str) -> Document:
+        query = _last(_refereed("inversion_psnr", f'attacker="{attacker}"'))
+        return _figure(title, f"The mean PSNR of {meaning}. Higher is a worse leak.", query, colour, "dB", decimals=1)
+
+    fraction, upload = _last(_refereed("encrypted_fraction")), _last(_refereed("upload_bytes"))
+    yield (
+        4,
+        [
+            rebuilt("Leak, strongest attacker", "images rebuilt from the defended updates", "strongest", "red"),
+            rebuilt("Leak, naive attacker", "images rebuilt in ignorance of the defence", "naive", "orange"),
+            rebuilt("Leak with no defence", "the same images, rebuilt from undefended updates", "undefended", "text"),
+            rebuilt("Leak floor", "the average image, which takes no update", "floor", "text"),
+            _figure("Encrypted", "The share of an update's weights.", fraction, "blue"),
+            _figure("Upload", "One client's last update.", upload, "blue", "decbytes"),
+        ],
+    )
     scores = {"target accuracy": target, "surrogate accuracy": stolen, "fidelity": fidelity}
     losses = {
-        "{{client}} ({{role}})": _with_role(_of_run("loss", 'party="split-server"')),
+        "{{client}} ({{role}})": _with_role(_of_run("loss", 'party=~"split-server|orchestrator"')),
         "dispatch threshold": _of_run("dispatch_threshold", 'party="split-server"'),
     }
     yield (
@@ -125,6 +142,7 @@ def _rows() -> Iterator[tuple[int, list[Document]]]:
         ],
     )
     latency = {"round": _mean("round_seconds"), "step": _mean("step_seconds"), "reply": _mean("reply_seconds")}
+    inverted = {"done": _refereed("inversion_progress")}
     progress = {"finished": _refereed("rounds_finished"), "planned": _refereed("rounds_planned")}
     yield (
         8,
@@ -132,6 +150,7 @@ def _rows() -> Iterator[tuple[int, list[Document]]]:
             _chart("Mean latency so far", "s", latency),
             _chart("Services up", "none", {"parties": f"count({_of_run('party_info')})"}, decimals=0),
             _chart("Rounds", "none", progress, decimals=0),
+            _chart("Inversion", "percentunit", inverted, max=1),
         ],
     )
 

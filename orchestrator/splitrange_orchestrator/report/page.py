@@ -13,8 +13,10 @@ from splitrange.settings.schema import Settings
 from splitrange_orchestrator.journal import Journal
 from splitrange_orchestrator.report.charts import loss_chart, replies_chart, scores_chart
 from splitrange_orchestrator.tally import tally_traffic
-from splitrange_orchestrator.units import duration, percent
+from splitrange_orchestrator.units import decibels, duration, percent
 from splitrange_orchestrator.verdict import describe_plan, verdict
+
+_MOST_SHOWN = 16
 
 
 def render_report(name: str, settings: Settings, journal: Journal) -> str:
@@ -22,7 +24,7 @@ def render_report(name: str, settings: Settings, journal: Journal) -> str:
     environment = Environment(
         loader=PackageLoader("splitrange_orchestrator", "report"), autoescape=True, undefined=StrictUndefined
     )
-    environment.filters |= {"percent": percent, "duration": duration, "size": decimal}
+    environment.filters |= {"percent": percent, "duration": duration, "size": decimal, "decibels": decibels}
     return environment.get_template("report.html.jinja").render(
         name=name,
         plan=describe_plan(settings),
@@ -30,9 +32,11 @@ def render_report(name: str, settings: Settings, journal: Journal) -> str:
         result=result,
         rounds=rounds,
         traffic=tally_traffic(rounds),
-        scores_chart=scores_chart(result, rounds),
-        loss_chart=loss_chart(result, rounds),
-        replies_chart=replies_chart(result, rounds),
+        settings=settings,
+        scores_chart=rounds and scores_chart(result, rounds),
+        loss_chart=rounds and loss_chart(result, rounds),
+        replies_chart=rounds and settings.mode == "split" and replies_chart(result, rounds),
+        gallery={name: list(map(_png, row[:_MOST_SHOWN])) for name, row in journal.inversion_images.items()},
         image_columns=[] if images is None else [_png(np.concatenate(column)) for column in images.swapaxes(0, 1)],
         settings_toml=(journal.folder.path / "settings.toml").read_text("utf-8"),
     )

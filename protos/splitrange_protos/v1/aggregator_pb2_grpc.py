@@ -3,6 +3,7 @@
 import grpc
 import warnings
 
+from splitrange_protos.v1 import aggregator_pb2 as splitrange__protos_dot_v1_dot_aggregator__pb2
 from splitrange_protos.v1 import round_pb2 as splitrange__protos_dot_v1_dot_round__pb2
 from splitrange_protos.v1 import tensor_pb2 as splitrange__protos_dot_v1_dot_tensor__pb2
 from splitrange_protos.v1 import update_pb2 as splitrange__protos_dot_v1_dot_update__pb2
@@ -41,6 +42,11 @@ class AggregatorStub:
                 request_serializer=splitrange__protos_dot_v1_dot_round__pb2.RoundId.SerializeToString,
                 response_deserializer=splitrange__protos_dot_v1_dot_tensor__pb2.TensorChunk.FromString,
                 _registered_method=True)
+        self.FetchMask = channel.unary_stream(
+                '/splitrange.v1.Aggregator/FetchMask',
+                request_serializer=splitrange__protos_dot_v1_dot_round__pb2.RoundId.SerializeToString,
+                response_deserializer=splitrange__protos_dot_v1_dot_tensor__pb2.TensorChunk.FromString,
+                _registered_method=True)
         self.Upload = channel.stream_unary(
                 '/splitrange.v1.Aggregator/Upload',
                 request_serializer=splitrange__protos_dot_v1_dot_update__pb2.UpdatePart.SerializeToString,
@@ -58,6 +64,13 @@ class AggregatorServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def FetchMask(self, request, context):
+        """The round's shared mask, as the tensor "mask" of eight positions a byte.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Upload(self, request_iterator, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -69,6 +82,11 @@ def add_AggregatorServicer_to_server(servicer, server):
     rpc_method_handlers = {
             'FetchHalf': grpc.unary_stream_rpc_method_handler(
                     servicer.FetchHalf,
+                    request_deserializer=splitrange__protos_dot_v1_dot_round__pb2.RoundId.FromString,
+                    response_serializer=splitrange__protos_dot_v1_dot_tensor__pb2.TensorChunk.SerializeToString,
+            ),
+            'FetchMask': grpc.unary_stream_rpc_method_handler(
+                    servicer.FetchMask,
                     request_deserializer=splitrange__protos_dot_v1_dot_round__pb2.RoundId.FromString,
                     response_serializer=splitrange__protos_dot_v1_dot_tensor__pb2.TensorChunk.SerializeToString,
             ),
@@ -103,6 +121,33 @@ class Aggregator:
             request,
             target,
             '/splitrange.v1.Aggregator/FetchHalf',
+            splitrange__protos_dot_v1_dot_round__pb2.RoundId.SerializeToString,
+            splitrange__protos_dot_v1_dot_tensor__pb2.TensorChunk.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def FetchMask(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/splitrange.v1.Aggregator/FetchMask',
             splitrange__protos_dot_v1_dot_round__pb2.RoundId.SerializeToString,
             splitrange__protos_dot_v1_dot_tensor__pb2.TensorChunk.FromString,
             options,
@@ -248,6 +293,79 @@ class AggregatorControl:
             '/splitrange.v1.AggregatorControl/CloseRound',
             splitrange__protos_dot_v1_dot_round__pb2.RoundId.SerializeToString,
             splitrange__protos_dot_v1_dot_round__pb2.Cost.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+
+class AggregatorRefereeStub:
+    """Missing associated documentation comment in .proto file."""
+
+    def __init__(self, channel):
+        """Constructor.
+
+        Args:
+            channel: A grpc.Channel.
+        """
+        self.Invert = channel.unary_stream(
+                '/splitrange.v1.AggregatorReferee/Invert',
+                request_serializer=splitrange__protos_dot_v1_dot_aggregator__pb2.InversionRequest.SerializeToString,
+                response_deserializer=splitrange__protos_dot_v1_dot_aggregator__pb2.InversionPart.FromString,
+                _registered_method=True)
+
+
+class AggregatorRefereeServicer:
+    """Missing associated documentation comment in .proto file."""
+
+    def Invert(self, request, context):
+        """Attacks the updates kept from probe rounds.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+
+def add_AggregatorRefereeServicer_to_server(servicer, server):
+    rpc_method_handlers = {
+            'Invert': grpc.unary_stream_rpc_method_handler(
+                    servicer.Invert,
+                    request_deserializer=splitrange__protos_dot_v1_dot_aggregator__pb2.InversionRequest.FromString,
+                    response_serializer=splitrange__protos_dot_v1_dot_aggregator__pb2.InversionPart.SerializeToString,
+            ),
+    }
+    generic_handler = grpc.method_handlers_generic_handler(
+            'splitrange.v1.AggregatorReferee', rpc_method_handlers)
+    server.add_generic_rpc_handlers((generic_handler,))
+    server.add_registered_method_handlers('splitrange.v1.AggregatorReferee', rpc_method_handlers)
+
+
+ # This class is part of an EXPERIMENTAL API.
+class AggregatorReferee:
+    """Missing associated documentation comment in .proto file."""
+
+    @staticmethod
+    def Invert(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/splitrange.v1.AggregatorReferee/Invert',
+            splitrange__protos_dot_v1_dot_aggregator__pb2.InversionRequest.SerializeToString,
+            splitrange__protos_dot_v1_dot_aggregator__pb2.InversionPart.FromString,
             options,
             channel_credentials,
             insecure,

@@ -5,6 +5,7 @@ isort:skip_file
 
 from collections import abc as _abc
 from grpc import aio as _aio
+from splitrange_protos.v1 import aggregator_pb2 as _aggregator_pb2
 from splitrange_protos.v1 import round_pb2 as _round_pb2
 from splitrange_protos.v1 import tensor_pb2 as _tensor_pb2
 from splitrange_protos.v1 import update_pb2 as _update_pb2
@@ -35,6 +36,8 @@ class AggregatorStub:
     def __new__(cls, channel: _aio.Channel) -> AggregatorAsyncStub: ...
     FetchHalf: _grpc.UnaryStreamMultiCallable[_round_pb2.RoundId, _tensor_pb2.TensorChunk]
     """The averaged client half."""
+    FetchMask: _grpc.UnaryStreamMultiCallable[_round_pb2.RoundId, _tensor_pb2.TensorChunk]
+    """The round's shared mask, as the tensor "mask" of eight positions a byte."""
     Upload: _grpc.StreamUnaryMultiCallable[_update_pb2.UpdatePart, _round_pb2.Done]
 
 @_typing.type_check_only
@@ -42,6 +45,8 @@ class AggregatorAsyncStub(AggregatorStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     FetchHalf: _aio.UnaryStreamMultiCallable[_round_pb2.RoundId, _tensor_pb2.TensorChunk]  # type: ignore[assignment]
     """The averaged client half."""
+    FetchMask: _aio.UnaryStreamMultiCallable[_round_pb2.RoundId, _tensor_pb2.TensorChunk]  # type: ignore[assignment]
+    """The round's shared mask, as the tensor "mask" of eight positions a byte."""
     Upload: _aio.StreamUnaryMultiCallable[_update_pb2.UpdatePart, _round_pb2.Done]  # type: ignore[assignment]
 
 class AggregatorServicer(metaclass=_abc_1.ABCMeta):
@@ -52,6 +57,14 @@ class AggregatorServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_tensor_pb2.TensorChunk], _abc.AsyncIterator[_tensor_pb2.TensorChunk]]:
         """The averaged client half."""
+
+    @_abc_1.abstractmethod
+    def FetchMask(
+        self,
+        request: _round_pb2.RoundId,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_tensor_pb2.TensorChunk], _abc.AsyncIterator[_tensor_pb2.TensorChunk]]:
+        """The round's shared mask, as the tensor "mask" of eight positions a byte."""
 
     @_abc_1.abstractmethod
     def Upload(
@@ -95,3 +108,28 @@ class AggregatorControlServicer(metaclass=_abc_1.ABCMeta):
         """Has the sum decrypted, and applies its average."""
 
 def add_AggregatorControlServicer_to_server(servicer: AggregatorControlServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
+
+class AggregatorRefereeStub:
+    @_typing.overload
+    def __new__(cls, channel: _grpc.Channel) -> _Self: ...
+    @_typing.overload
+    def __new__(cls, channel: _aio.Channel) -> AggregatorRefereeAsyncStub: ...
+    Invert: _grpc.UnaryStreamMultiCallable[_aggregator_pb2.InversionRequest, _aggregator_pb2.InversionPart]
+    """Attacks the updates kept from probe rounds."""
+
+@_typing.type_check_only
+class AggregatorRefereeAsyncStub(AggregatorRefereeStub):
+    def __init__(self, channel: _aio.Channel) -> None: ...
+    Invert: _aio.UnaryStreamMultiCallable[_aggregator_pb2.InversionRequest, _aggregator_pb2.InversionPart]  # type: ignore[assignment]
+    """Attacks the updates kept from probe rounds."""
+
+class AggregatorRefereeServicer(metaclass=_abc_1.ABCMeta):
+    @_abc_1.abstractmethod
+    def Invert(
+        self,
+        request: _aggregator_pb2.InversionRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_aggregator_pb2.InversionPart], _abc.AsyncIterator[_aggregator_pb2.InversionPart]]:
+        """Attacks the updates kept from probe rounds."""
+
+def add_AggregatorRefereeServicer_to_server(servicer: AggregatorRefereeServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -18,23 +18,30 @@ else:
 DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
-class Trained(_message.Message):
+class Progress(_message.Message):
+    """One when the half has been fetched, and in federated mode one for each step."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     FETCHED_BYTES_FIELD_NUMBER: _builtins.int
+    LOSS_FIELD_NUMBER: _builtins.int
     fetched_bytes: _builtins.int
+    loss: _builtins.float
     def __init__(
         self,
         *,
         fetched_bytes: _builtins.int = ...,
+        loss: _builtins.float = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["event", b"event", "fetched_bytes", b"fetched_bytes", "loss", b"loss"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["fetched_bytes", b"fetched_bytes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["event", b"event", "fetched_bytes", b"fetched_bytes", "loss", b"loss"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType_event: _TypeAlias = _typing.Literal["fetched_bytes", "loss"]  # noqa: Y015
+    _WhichOneofArgType_event: _TypeAlias = _typing.Literal["event", b"event"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_event) -> _WhichOneofReturnType_event | None: ...
 
-Global___Trained: _TypeAlias = Trained  # noqa: Y015
+Global___Progress: _TypeAlias = Progress  # noqa: Y015
 
 @_typing.final
 class PreviewRequest(_message.Message):

@@ -36,10 +36,10 @@ class ClientControlStub:
         Args:
             channel: A grpc.Channel.
         """
-        self.Train = channel.unary_unary(
+        self.Train = channel.unary_stream(
                 '/splitrange.v1.ClientControl/Train',
                 request_serializer=splitrange__protos_dot_v1_dot_round__pb2.RoundPlan.SerializeToString,
-                response_deserializer=splitrange__protos_dot_v1_dot_client__pb2.Trained.FromString,
+                response_deserializer=splitrange__protos_dot_v1_dot_client__pb2.Progress.FromString,
                 _registered_method=True)
         self.Upload = channel.unary_unary(
                 '/splitrange.v1.ClientControl/Upload',
@@ -57,7 +57,7 @@ class ClientControlServicer:
     """Missing associated documentation comment in .proto file."""
 
     def Train(self, request, context):
-        """Fetches the averaged client half and runs the round's steps with the split server.
+        """Fetches the averaged client half and runs the round's steps, with the split server or alone.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -71,7 +71,7 @@ class ClientControlServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Finish(self, request, context):
-        """After the last round: fetches the final client half. An attack may do its last work here.
+        """After the last round: an attack may do its last work, with the final client half.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -80,10 +80,10 @@ class ClientControlServicer:
 
 def add_ClientControlServicer_to_server(servicer, server):
     rpc_method_handlers = {
-            'Train': grpc.unary_unary_rpc_method_handler(
+            'Train': grpc.unary_stream_rpc_method_handler(
                     servicer.Train,
                     request_deserializer=splitrange__protos_dot_v1_dot_round__pb2.RoundPlan.FromString,
-                    response_serializer=splitrange__protos_dot_v1_dot_client__pb2.Trained.SerializeToString,
+                    response_serializer=splitrange__protos_dot_v1_dot_client__pb2.Progress.SerializeToString,
             ),
             'Upload': grpc.unary_unary_rpc_method_handler(
                     servicer.Upload,
@@ -117,12 +117,12 @@ class ClientControl:
             wait_for_ready=None,
             timeout=None,
             metadata=None):
-        return grpc.experimental.unary_unary(
+        return grpc.experimental.unary_stream(
             request,
             target,
             '/splitrange.v1.ClientControl/Train',
             splitrange__protos_dot_v1_dot_round__pb2.RoundPlan.SerializeToString,
-            splitrange__protos_dot_v1_dot_client__pb2.Trained.FromString,
+            splitrange__protos_dot_v1_dot_client__pb2.Progress.FromString,
             options,
             channel_credentials,
             insecure,

@@ -33,22 +33,22 @@ class ClientControlStub:
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> ClientControlAsyncStub: ...
-    Train: _grpc.UnaryUnaryMultiCallable[_round_pb2.RoundPlan, _client_pb2.Trained]
-    """Fetches the averaged client half and runs the round's steps with the split server."""
+    Train: _grpc.UnaryStreamMultiCallable[_round_pb2.RoundPlan, _client_pb2.Progress]
+    """Fetches the averaged client half and runs the round's steps, with the split server or alone."""
     Upload: _grpc.UnaryUnaryMultiCallable[_round_pb2.RoundId, _round_pb2.Cost]
     """Sends the round's update to the aggregator."""
     Finish: _grpc.UnaryUnaryMultiCallable[_round_pb2.RoundId, _round_pb2.Done]
-    """After the last round: fetches the final client half. An attack may do its last work here."""
+    """After the last round: an attack may do its last work, with the final client half."""
 
 @_typing.type_check_only
 class ClientControlAsyncStub(ClientControlStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
-    Train: _aio.UnaryUnaryMultiCallable[_round_pb2.RoundPlan, _client_pb2.Trained]  # type: ignore[assignment]
-    """Fetches the averaged client half and runs the round's steps with the split server."""
+    Train: _aio.UnaryStreamMultiCallable[_round_pb2.RoundPlan, _client_pb2.Progress]  # type: ignore[assignment]
+    """Fetches the averaged client half and runs the round's steps, with the split server or alone."""
     Upload: _aio.UnaryUnaryMultiCallable[_round_pb2.RoundId, _round_pb2.Cost]  # type: ignore[assignment]
     """Sends the round's update to the aggregator."""
     Finish: _aio.UnaryUnaryMultiCallable[_round_pb2.RoundId, _round_pb2.Done]  # type: ignore[assignment]
-    """After the last round: fetches the final client half. An attack may do its last work here."""
+    """After the last round: an attack may do its last work, with the final client half."""
 
 class ClientControlServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -56,8 +56,8 @@ class ClientControlServicer(metaclass=_abc_1.ABCMeta):
         self,
         request: _round_pb2.RoundPlan,
         context: _ServicerContext,
-    ) -> _typing.Union[_client_pb2.Trained, _abc.Awaitable[_client_pb2.Trained]]:
-        """Fetches the averaged client half and runs the round's steps with the split server."""
+    ) -> _typing.Union[_abc.Iterator[_client_pb2.Progress], _abc.AsyncIterator[_client_pb2.Progress]]:
+        """Fetches the averaged client half and runs the round's steps, with the split server or alone."""
 
     @_abc_1.abstractmethod
     def Upload(
@@ -73,7 +73,7 @@ class ClientControlServicer(metaclass=_abc_1.ABCMeta):
         request: _round_pb2.RoundId,
         context: _ServicerContext,
     ) -> _typing.Union[_round_pb2.Done, _abc.Awaitable[_round_pb2.Done]]:
-        """After the last round: fetches the final client half. An attack may do its last work here."""
+        """After the last round: an attack may do its last work, with the final client half."""
 
 def add_ClientControlServicer_to_server(servicer: ClientControlServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
 

@@ -56,18 +56,24 @@ class RoundPlan(_message.Message):
     LR_FIELD_NUMBER: _builtins.int
     PUBLIC_KEY_FIELD_NUMBER: _builtins.int
     CONTRIBUTORS_FIELD_NUMBER: _builtins.int
+    THROWN_AWAY_FIELD_NUMBER: _builtins.int
+    PROBE_FIELD_NUMBER: _builtins.int
     steps: _builtins.int
     lr: _builtins.float
     public_key: _builtins.bytes
     """Empty if updates go in the clear."""
     contributors: _builtins.int
     """The size of the roster, which sets the range of an update's values."""
+    thrown_away: _builtins.bool
+    """The round changes no model. If it is no probe, its average is decrypted, and serves only to choose a shared mask."""
     @_builtins.property
     def id(self) -> Global___RoundId: ...
     @_builtins.property
     def roster(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The clients that train, in the order in which the split server adds up their batches. Not told to clients."""
 
+    @_builtins.property
+    def probe(self) -> Global___Probe: ...
     def __init__(
         self,
         *,
@@ -77,14 +83,50 @@ class RoundPlan(_message.Message):
         lr: _builtins.float = ...,
         public_key: _builtins.bytes = ...,
         contributors: _builtins.int = ...,
+        thrown_away: _builtins.bool = ...,
+        probe: Global___Probe | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["id", b"id"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "probe", b"probe"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["contributors", b"contributors", "id", b"id", "lr", b"lr", "public_key", b"public_key", "roster", b"roster", "steps", b"steps"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["contributors", b"contributors", "id", b"id", "lr", b"lr", "probe", b"probe", "public_key", b"public_key", "roster", b"roster", "steps", b"steps", "thrown_away", b"thrown_away"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___RoundPlan: _TypeAlias = RoundPlan  # noqa: Y015
+
+@_typing.final
+class Probe(_message.Message):
+    """One client takes one plain step. The aggregator keeps what it receives, and nothing is decrypted."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BATCH_SIZE_FIELD_NUMBER: _builtins.int
+    DEFENDED_FIELD_NUMBER: _builtins.int
+    IMAGES_FIELD_NUMBER: _builtins.int
+    FROZEN_BATCH_NORM_FIELD_NUMBER: _builtins.int
+    batch_size: _builtins.int
+    defended: _builtins.bool
+    """If false, no defence and no encryption: the control."""
+    frozen_batch_norm: _builtins.bool
+    @_builtins.property
+    def images(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Told to the client alone: the images' places in its shard."""
+
+    def __init__(
+        self,
+        *,
+        batch_size: _builtins.int = ...,
+        defended: _builtins.bool = ...,
+        images: _abc.Iterable[_builtins.int] | None = ...,
+        frozen_batch_norm: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch_size", b"batch_size", "defended", b"defended", "frozen_batch_norm", b"frozen_batch_norm", "images", b"images"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Probe: _TypeAlias = Probe  # noqa: Y015
 
 @_typing.final
 class Done(_message.Message):
@@ -109,17 +151,21 @@ class Cost(_message.Message):
 
     CPU_SECONDS_FIELD_NUMBER: _builtins.int
     SENT_BYTES_FIELD_NUMBER: _builtins.int
+    DEFENCE_SECONDS_FIELD_NUMBER: _builtins.int
     cpu_seconds: _builtins.float
     sent_bytes: _builtins.int
+    defence_seconds: _builtins.float
+    """A client's CPU time in its defences, over the whole round."""
     def __init__(
         self,
         *,
         cpu_seconds: _builtins.float = ...,
         sent_bytes: _builtins.int = ...,
+        defence_seconds: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cpu_seconds", b"cpu_seconds", "sent_bytes", b"sent_bytes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cpu_seconds", b"cpu_seconds", "defence_seconds", b"defence_seconds", "sent_bytes", b"sent_bytes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -32,8 +32,14 @@ class UpdatePart(_message.Message):
         ID_FIELD_NUMBER: _builtins.int
         KEY_FINGERPRINT_FIELD_NUMBER: _builtins.int
         CONTRIBUTORS_FIELD_NUMBER: _builtins.int
+        VALUES_FIELD_NUMBER: _builtins.int
+        MASK_FINGERPRINT_FIELD_NUMBER: _builtins.int
         key_fingerprint: _builtins.bytes
         """SHA-256 of the public key; empty in the clear."""
+        values: _builtins.int
+        """For a sum: how many values it holds."""
+        mask_fingerprint: _builtins.bytes
+        """For an update: SHA-256 of the mask."""
         @_builtins.property
         def id(self) -> _round_pb2.RoundId: ...
         @_builtins.property
@@ -46,10 +52,12 @@ class UpdatePart(_message.Message):
             id: _round_pb2.RoundId | None = ...,
             key_fingerprint: _builtins.bytes = ...,
             contributors: _abc.Iterable[_builtins.str] | None = ...,
+            values: _builtins.int = ...,
+            mask_fingerprint: _builtins.bytes = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _typing.Literal["id", b"id"]  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["contributors", b"contributors", "id", b"id", "key_fingerprint", b"key_fingerprint"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["contributors", b"contributors", "id", b"id", "key_fingerprint", b"key_fingerprint", "mask_fingerprint", b"mask_fingerprint", "values", b"values"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -60,7 +68,7 @@ class UpdatePart(_message.Message):
         BLOCKS_FIELD_NUMBER: _builtins.int
         @_builtins.property
         def blocks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
-            """Each is one ciphertext, or the float32 values that it would hold."""
+            """In order: a client's own mask, if it has one; the ciphertexts; the float32 values that go in the clear."""
 
         def __init__(
             self,

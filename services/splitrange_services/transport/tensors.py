@@ -1,6 +1,6 @@
 """Named tensors as headers and raw chunks. A receiver states what it expects, and allocates for nothing else."""
 
-from collections.abc import AsyncIterable, Callable, Iterator, Mapping
+from collections.abc import AsyncIterable, Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from splitrange.errors import DivergedError, ProtocolError
-from splitrange.models.halves import State, activation_shape
-from splitrange.models.spec import ModelSpec
+from splitrange.models.halves import State
 from splitrange_protos.v1 import tensor_pb2
 from splitrange_protos.v1.tensor_pb2 import TensorChunk, TensorHeader
 
@@ -39,9 +38,9 @@ def forms_of(tensors: Mapping[str, Tensor]) -> Forms:
     return {name: Form(tuple(tensor.shape), (tensor.dtype,)) for name, tensor in tensors.items()}
 
 
-def activation_form(spec: ModelSpec, batch_size: int) -> Form:
+def activation_form(shape: Sequence[int]) -> Form:
     """Of a query's activation, and so of its reply. The type is that of the client's hardware."""
-    return Form((batch_size, *activation_shape(spec)), (torch.float32, torch.bfloat16))
+    return Form(tuple(shape), (torch.float32, torch.bfloat16))
 
 
 def pack(tensors: Mapping[str, Tensor]) -> Iterator[TensorChunk]:

@@ -2,15 +2,11 @@
 
 import hashlib
 from collections.abc import AsyncIterable, AsyncIterator, Iterator
-from itertools import islice
 
-from splitrange.encryption.cipher import MAX_CIPHERTEXT_BYTES
 from splitrange.errors import ProtocolError
 from splitrange_protos.v1.update_pb2 import UpdatePart
 from splitrange_services.transport.tensors import CHUNK_BYTES, require_end
 from splitrange_services.worker import Worker
-
-_BLOCKS_A_CHUNK = CHUNK_BYTES // MAX_CIPHERTEXT_BYTES
 
 
 class UpdateStream:
@@ -25,13 +21,20 @@ class UpdateStream:
     async def __aiter__(self) -> AsyncIterator[UpdatePart]:
         yield UpdatePart(start=self._start)
         digest, chunks = hashlib.sha256(), 0
-        while blocks := await self._work(lambda: list(islice(self._blocks, _BLOCKS_A_CHUNK))):
+        while blocks := await self._work(self._next_chunk):
             for block in blocks:
                 digest.update(block)
                 self.sent_bytes += len(block)
             chunks += 1
             yield UpdatePart(chunk=UpdatePart.Chunk(blocks=blocks))
         yield UpdatePart(end=UpdatePart.End(chunks=chunks, sha256=digest.digest()))
+
+    def _next_chunk(self) -> list[bytes]:
+        blocks, size = [], 0
+        while size < CHUNK_BYTES and (block := next(self._blocks, None)):
+            blocks.append(block)
+            size += len(block)
+        return blocks
 
 
 async def receive_start(parts: AsyncIterable[UpdatePart]) -> UpdatePart.Start:
@@ -41,7 +44,7 @@ async def receive_start(parts: AsyncIterable[UpdatePart]) -> UpdatePart.Start:
     return first.start
 
 
-async def receive_blocks(parts: AsyncIterable[UpdatePart], count: int) -> list[bytes]:
+async def receive_blocks(parts: AsyncIterable[UpdatePart], count: int, largest_bytes: int) -> list[bytes]:
     blocks: list[bytes] = []
     digest, chunks = hashlib.sha256(), 0
     async for part in parts:
@@ -51,8 +54,8 @@ async def receive_blocks(parts: AsyncIterable[UpdatePart], count: int) -> list[b
             await require_end(parts)
             return blocks
         arrived = list(part.chunk.blocks)
-        if not 0 < len(arrived) <= count - len(blocks) or max(map(len, arrived)) > MAX_CIPHERTEXT_BYTES:
-            raise ProtocolError(f"an update must be {count} blocks of at most {MAX_CIPHERTEXT_BYTES} bytes")
+        if not 0 < len(arrived) <= count - len(blocks) or max(map(len, arrived)) > largest_bytes:
+            raise ProtocolError(f"an update must be {count} blocks of at most {largest_bytes} bytes")
         for block in arrived:
             digest.update(block)
         blocks += arrived

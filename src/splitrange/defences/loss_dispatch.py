@@ -5,13 +5,13 @@ from statistics import fmean
 from torch import Tensor
 
 from splitrange.defences.reply import ReplyDefence, SeenBatch
-from splitrange.settings.schema import DefenceSettings
+from splitrange.settings.schema import ReplyDefenceSettings
 
 
 class LossDispatch(ReplyDefence):
     """Withholds replies to batches that are suspiciously easy: generators learn to make just those."""
 
-    def __init__(self, options: DefenceSettings) -> None:
+    def __init__(self, options: ReplyDefenceSettings) -> None:
         super().__init__(options)
         self._losses: list[float] = []
 

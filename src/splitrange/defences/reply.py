@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from splitrange.settings.schema import DefenceSettings
+from splitrange.settings.schema import ReplyDefenceSettings
 
 
 class SeenBatch(NamedTuple):
@@ -22,7 +22,7 @@ class ReplyDefence:
     #: The loss below which replies are being withheld, for a defence that has such a line.
     threshold = 0.0
 
-    def __init__(self, options: DefenceSettings) -> None:
+    def __init__(self, options: ReplyDefenceSettings) -> None:
         self.options = options
 
     def reply(self, batch: SeenBatch, gradient: Tensor) -> Tensor | None:

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from splitrange.encryption.cipher import SLOTS, Cipher, Integers
-from splitrange.encryption.encoding import Update
 from splitrange.errors import ProtocolError
 
 BLOCK_VALUES = SLOTS - 1
@@ -21,9 +21,9 @@ def count_blocks(values: int) -> int:
     return -(-values // BLOCK_VALUES)
 
 
-def clear_blocks(update: Update) -> Iterator[bytes]:
-    for start in range(0, len(update), BLOCK_VALUES):
-        yield update[start : start + BLOCK_VALUES].tobytes()
+def clear_blocks(values: NDArray[Any]) -> Iterator[bytes]:
+    for start in range(0, len(values), BLOCK_VALUES):
+        yield values[start : start + BLOCK_VALUES].tobytes()
 
 
 def encrypt_blocks(cipher: Cipher[Any], encoded: Integers) -> Iterator[bytes]:

@@ -1,21 +1,29 @@
 """Updates as one vector of fixed-point integers, whose sums are exact."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import nn
+from torch import Tensor, nn
 
 from splitrange.encryption.cipher import PLAIN_MODULUS, Integers
 from splitrange.errors import DivergedError
 from splitrange.models.halves import State
 
 Update = NDArray[np.float32]
+Mask = NDArray[np.bool_]
 
 WEIGHT_SCALE = 2**24
 # Running variances can be far larger than weights, so they trade precision for range.
 BUFFER_SCALE = 2**18
+
+
+class _Part(NamedTuple):
+    place: slice
+    shape: torch.Size
+    scale: int
 
 
 class Encoding:
@@ -23,12 +31,22 @@ class Encoding:
 
     def __init__(self, module: nn.Module) -> None:
         weights = {name for name, _ in module.named_parameters(remove_duplicate=False)}
-        self._parts: dict[str, tuple[slice, int]] = {}
+        self._parts: dict[str, _Part] = {}
         self.values = 0
         for name, tensor in module.state_dict().items():
             scale = WEIGHT_SCALE if name in weights else BUFFER_SCALE if tensor.is_floating_point() else 1
-            self._parts[name] = slice(self.values, self.values + tensor.numel()), scale
+            self._parts[name] = _Part(slice(self.values, self.values + tensor.numel()), tensor.shape, scale)
             self.values += tensor.numel()
+        self.weights = sum(self._parts[name].shape.numel() for name in weights)
+
+    def buffers(self) -> Mask:
+        return self._where(lambda scale: scale != WEIGHT_SCALE)
+
+    def floating_point(self) -> Mask:
+        return self._where(lambda scale: scale != 1)
+
+    def by_name(self, vector: Tensor) -> dict[str, Tensor]:
+        return {name: vector[part.place].view(part.shape) for name, part in self._parts.items()}
 
     def update(self, before: State, after: State) -> Update:
         return torch.cat([(after[name] - before[name]).flatten().float() for name in self._parts]).numpy()
@@ -37,7 +55,7 @@ class Encoding:
         """Refuses any value that could wrap a slot when `contributors` of them are added."""
         limit = PLAIN_MODULUS // 2 // contributors
         encoded = np.empty(self.values, np.int64)
-        for name, part, scale in self._each_part():
+        for name, (part, _, scale) in self._parts.items():
             scaled = np.rint(update[part].astype(np.float64) * scale)
             largest = np.abs(scaled).max(initial=0)
             if not largest <= limit:  # also true of NaN
@@ -50,11 +68,12 @@ class Encoding:
 
     def apply_average(self, state: State, total: Integers, contributors: int) -> State:
         averaged = {}
-        for name, part, scale in self._each_part():
+        for name, (part, _, scale) in self._parts.items():
             before = state[name]
             change = torch.from_numpy(total[part] / (scale * contributors)).view(before.shape)
             averaged[name] = before + change.round().to(before.dtype) if scale == 1 else (before + change).to(before)
         return averaged
 
-    def _each_part(self) -> Iterator[tuple[str, slice, int]]:
-        return ((name, part, scale) for name, (part, scale) in self._parts.items())
+    def _where(self, has_scale: Callable[[int], bool]) -> Mask:
+        parts = self._parts.values()
+        return np.repeat([has_scale(part.scale) for part in parts], [part.shape.numel() for part in parts])

@@ -1,9 +1,22 @@
-"""BFV through Pyfhel."""
+"""BFV and CKKS through Pyfhel."""
+
+from typing import Any, ClassVar
 
 import numpy as np
 from Pyfhel import PyCtxt, Pyfhel
 
-from splitrange.encryption.cipher import PLAIN_MODULUS, SLOTS, Cipher, Integers, require_128_bit_security, seal_header
+from splitrange.encryption.cipher import (
+    CKKS_CIPHERTEXT_BYTES,
+    CKKS_PRIME_BITS,
+    CKKS_SCALE,
+    PLAIN_MODULUS,
+    SLOTS,
+    Cipher,
+    Integers,
+    require_128_bit_security,
+    rounded,
+    seal_header,
+)
 
 # Sums need no key switching, so one prime does.
 _PRIME = 2**60 - 2**14 + 1
@@ -11,14 +24,14 @@ _PRIME = 2**60 - 2**14 + 1
 _HEADER_BYTES = 113
 
 
-class PyfhelCipher(Cipher[PyCtxt]):
+class _PyfhelCipher(Cipher[PyCtxt]):
+    _parameters: ClassVar[dict[str, Any]]
+
     def __init__(self, public_key: bytes | None = None) -> None:
-        # Pyfhel takes explicit primes only with its own security check off, so the check is made here.
-        require_128_bit_security([_PRIME.bit_length()])
         self._library = Pyfhel()
-        verdict = self._library.contextGen("bfv", n=SLOTS, t=PLAIN_MODULUS, sec=0, qi=[_PRIME])
+        verdict = self._library.contextGen(**self._parameters)
         if not verdict.startswith("success"):
-            raise ValueError(f"Pyfhel refused the BFV parameters: {verdict}")
+            raise ValueError(f"Pyfhel refused the parameters: {verdict}")
         if public_key is None:
             self._library.keyGen()
             public_key = self._library.to_bytes_public_key("none")
@@ -26,22 +39,49 @@ class PyfhelCipher(Cipher[PyCtxt]):
             self._library.from_bytes_public_key(public_key)
         self.public_key = public_key
 
-    def encrypt(self, slots: Integers) -> bytes:
-        return self.dump(self._library.encryptInt(slots))
-
     def add(self, total: PyCtxt, term: PyCtxt) -> None:
         self._library.add(total, term)
 
     def dump(self, ciphertext: PyCtxt) -> bytes:
         return bytes(ciphertext.to_bytes("none"))
 
-    def decrypt(self, ciphertext: PyCtxt) -> Integers:
+    def _with_secret_key(self) -> Pyfhel:
         if self._library.is_secret_key_empty():  # Pyfhel itself would crash the process
             raise ValueError("this cipher has no secret key")
-        return np.asarray(self._library.decryptInt(ciphertext), np.int64)
+        return self._library
 
     def _header(self, length: int) -> bytes:
         return seal_header(self._specimen, length) + self._specimen[16:_HEADER_BYTES]
 
     def _load(self, data: bytes) -> PyCtxt:
         return PyCtxt(pyfhel=self._library, bytestring=data)
+
+
+class PyfhelBfv(_PyfhelCipher):
+    _parameters: ClassVar = {"scheme": "bfv", "n": SLOTS, "t": PLAIN_MODULUS, "sec": 0, "qi": [_PRIME]}
+
+    def __init__(self, public_key: bytes | None = None) -> None:
+        # Pyfhel takes explicit primes only with its own security check off, so the check is made here.
+        require_128_bit_security([_PRIME.bit_length()], SLOTS)
+        super().__init__(public_key)
+
+    def encrypt(self, slots: Integers) -> bytes:
+        return self.dump(self._library.encryptInt(slots))
+
+    def decrypt(self, ciphertext: PyCtxt) -> Integers:
+        return np.asarray(self._with_secret_key().decryptInt(ciphertext), np.int64)
+
+
+class PyfhelCkks(_PyfhelCipher):
+    largest_bytes = CKKS_CIPHERTEXT_BYTES
+    _parameters: ClassVar = {"scheme": "ckks", "n": 2 * SLOTS, "scale": CKKS_SCALE, "qi_sizes": CKKS_PRIME_BITS}
+
+    def __init__(self, public_key: bytes | None = None) -> None:
+        require_128_bit_security(CKKS_PRIME_BITS, 2 * SLOTS)
+        super().__init__(public_key)
+
+    def encrypt(self, slots: Integers) -> bytes:
+        return self.dump(self._library.encryptFrac(slots.astype(np.float64)))
+
+    def decrypt(self, ciphertext: PyCtxt) -> Integers:
+        return rounded(self._with_secret_key().decryptFrac(ciphertext))

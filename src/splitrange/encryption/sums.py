@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from splitrange.encryption.cipher import Cipher
-from splitrange.encryption.encoding import Encoding
-from splitrange.errors import OutOfTurnError, ProtocolError
+from splitrange.encryption.cipher import Cipher, Integers
+from splitrange.encryption.encoding import Encoding, Mask
+from splitrange.encryption.envelope import Envelope
+from splitrange.errors import OutOfTurnError
 
 
 def require_enough(contributors: int, minimum: int) -> None:
@@ -19,7 +20,6 @@ class EncryptedSum:
     def __init__(self, cipher: Cipher[Any]) -> None:
         self._cipher = cipher
         self._totals: list[Any] = []
-        self.key_fingerprint = cipher.fingerprint
 
     def add(self, blocks: Sequence[bytes]) -> None:
         terms = [self._cipher.load(block) for block in blocks]
@@ -33,18 +33,27 @@ class EncryptedSum:
         return map(self._cipher.dump, self._totals)
 
 
-class ClearSum:
-    """Adds the same integers as an encrypted sum, so switching encryption off changes the cost and no score."""
+class RunningSum:
+    """Both parts add the same integers, so which values are encrypted changes the cost and no score."""
 
-    key_fingerprint = b""
-
-    def __init__(self, encoding: Encoding, contributors: int) -> None:
+    def __init__(self, encoding: Encoding, mask: Mask, cipher: Cipher[Any] | None, contributors: int) -> None:
         self._encoding = encoding
+        self._mask = mask
         self._contributors = contributors
-        self.total = np.zeros(encoding.values, np.int64)
+        self._clear = np.zeros(encoding.values, np.int64)
+        self.envelope = Envelope(encoding.values, int(np.count_nonzero(mask)))
+        self.encrypted = EncryptedSum(cipher) if cipher and self.envelope.encrypted else None
 
     def add(self, blocks: Sequence[bytes]) -> None:
-        data = b"".join(blocks)
-        if len(data) != 4 * self._encoding.values:
-            raise ProtocolError(f"an update has {len(data)} bytes, not {4 * self._encoding.values}")
-        self.total += self._encoding.encode(np.frombuffer(data, np.float32), self._contributors)
+        clear = None
+        if self.envelope.encrypted < self.envelope.values:
+            clear = self._encoding.encode(self.envelope.clear_values_in(blocks, self._mask), self._contributors)
+        if self.encrypted:
+            self.encrypted.add(self.envelope.ciphertexts_in(blocks))
+        if clear is not None:
+            self._clear += clear
+
+    def total(self, decrypted: Integers | None) -> Integers:
+        if decrypted is not None:
+            self._clear[self._mask] = decrypted
+        return self._clear

@@ -42,6 +42,15 @@ def activation_shape(spec: ModelSpec) -> tuple[int, ...]:
     return tuple(outline(spec).client.eval()(image).shape[1:])
 
 
+def trains_on_one_image(spec: ModelSpec) -> bool:
+    """Batch norm refuses a batch with one value a channel."""
+    try:
+        outline(spec).client(torch.empty(1, spec.channels, spec.size, spec.size, device="meta"))
+    except ValueError:
+        return False
+    return True
+
+
 def snapshot(module: nn.Module) -> State:
     """A copy of the weights and buffers on the CPU, in the ordinary memory layout."""
     return {

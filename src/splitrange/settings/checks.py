@@ -10,6 +10,7 @@ from splitrange.settings.schema import Settings
 
 MIN_SIZE, MAX_SIZE = 8, 256
 MAX_STEPS = 1_000_000
+_ONE_PIXEL_MAPS_UP_TO = 16
 
 
 class Conflict(NamedTuple):
@@ -47,15 +48,24 @@ def count_out(settings: Settings, data: Dataset) -> Counts:
 
 def check_settings(settings: Settings) -> Iterator[Conflict]:
     model, layers = settings.model, MODELS[settings.model.name].layers
-    if model.cut >= layers:
+    if settings.mode == "split" and cut_of(settings) >= layers:
         yield Conflict(
-            ("model.name",), f"model.cut = {model.cut}, but {model.name} has {layers} layers; choose 1 to {layers - 1}"
+            ("model.name", "mode"),
+            f"model.cut = {model.cut}, but {model.name} has {layers} layers; choose 1 to {layers - 1}",
         )
     if (steps := settings.train.steps_per_round or 0) > MAX_STEPS:
         yield Conflict((), f"train.steps_per_round = {steps}; choose at most {MAX_STEPS:,}")
     yield from _check_roster(settings)
     if settings.attack.name != "none":
         yield from _check_attack(settings)
+    yield from _check_protection(settings)
+    yield from _check_inversion(settings)
+
+
+def cut_of(settings: Settings) -> int:
+    """In federated mode it lies after the last layer."""
+    entry = MODELS[settings.model.name]
+    return entry.layers if settings.mode == "federated" else settings.model.cut or entry.cut
 
 
 def all_clients(settings: Settings) -> int:
@@ -63,7 +73,7 @@ def all_clients(settings: Settings) -> int:
 
 
 def _start_round(settings: Settings) -> int:
-    return settings.attack.start_round or min(2, settings.rounds)
+    return settings.attack.start_round or min(2, max(1, settings.rounds))
 
 
 def _check_roster(settings: Settings) -> Iterator[Conflict]:
@@ -92,7 +102,17 @@ def _check_roster(settings: Settings) -> Iterator[Conflict]:
 
 def _check_attack(settings: Settings) -> Iterator[Conflict]:
     attack = settings.attack
-    if _start_round(settings) > settings.rounds:
+    if settings.mode == "federated":
+        yield Conflict(
+            ("attack.name",),
+            f"attack.name = {attack.name} steals a server half, and mode = federated has none; set attack.name = none",
+        )
+    elif not settings.rounds:
+        yield Conflict(
+            ("attack.name", "mode"),
+            f"rounds = 0 gives {attack.name} no round to attack; raise rounds, or set attack.name = none",
+        )
+    elif _start_round(settings) > settings.rounds:
         yield Conflict(
             ("rounds", "attack.name"),
             f"attack.start_round = {attack.start_round}, but rounds = {settings.rounds}, so the attacker would "
@@ -102,6 +122,48 @@ def _check_attack(settings: Settings) -> Iterator[Conflict]:
         yield Conflict(
             ("attack.samples", "attack.name"),
             "attack.generators = 0 and attack.samples = 0 leave the attacker nothing to send; raise one of them",
+        )
+
+
+def _check_protection(settings: Settings) -> Iterator[Conflict]:
+    defence, encryption, model = settings.defence, settings.encryption, settings.model
+    if settings.mode == "federated" and defence.reply != "none":
+        yield Conflict(
+            (), f"defence.reply = {defence.reply} needs a split server, and mode = federated has none; set it to none"
+        )
+    if "soteria" in defence.client and cut_of(settings) < (first := MODELS[model.name].first_linear):
+        deeper = f"model.cut = {first}, or " if first < MODELS[model.name].layers else ""
+        yield Conflict(
+            ("mode", "model.name", "model.cut"),
+            f"defence.client = soteria needs a linear layer on the client, and {model.name} cut at "
+            f"{cut_of(settings)} has none; set {deeper}mode = federated",
+        )
+    if encryption.noise and not encryption.is_partial:
+        yield Conflict(
+            ("encryption.fraction",),
+            f"encryption.noise = {encryption.noise:g} is for a partly encrypted update, but encryption.fraction = "
+            f"{encryption.fraction:g}; choose a fraction between 0 and 1, or set encryption.noise = 0",
+        )
+
+
+def _check_inversion(settings: Settings) -> Iterator[Conflict]:
+    inversion = settings.inversion
+    if inversion.attack == "none":
+        if not settings.rounds:
+            yield Conflict(
+                ("inversion.attack",), "rounds = 0 with inversion.attack = none leaves nothing to do; raise rounds"
+            )
+        return
+    if inversion.images % inversion.batch_size:
+        yield Conflict(
+            ("inversion.images",),
+            f"inversion.images = {inversion.images} is no multiple of inversion.batch_size = {inversion.batch_size}",
+        )
+    if inversion.attack == "analytic" and (MODELS[settings.model.name].first_linear, inversion.batch_size) != (1, 1):
+        yield Conflict(
+            ("model.name",),
+            "inversion.attack = analytic needs a first layer that is linear, and one image an update; "
+            "set model.name = mlp and inversion.batch_size = 1, or choose ig",
         )
 
 
@@ -143,3 +205,29 @@ def check_data(settings: Settings, data: Dataset) -> Iterator[Conflict]:
             f"data.crop = {settings.data.crop} would shift most of a {counts.size}-pixel image out of view; "
             f"choose 0 to {counts.size // 2}",
         )
+    if settings.inversion.attack != "none":
+        yield from _check_probes(settings, counts)
+
+
+def _check_probes(settings: Settings, counts: Counts) -> Iterator[Conflict]:
+    inversion, model = settings.inversion, settings.model
+    at_most = counts.samples_each // inversion.batch_size * inversion.batch_size * settings.clients.count
+    # The average image needs others than the attacked ones.
+    if counts.samples_each > 0 and inversion.images > (at_most := min(at_most, counts.train_samples // 2)):
+        yield Conflict(
+            ("inversion.images", "clients.count", "clients.samples"),
+            f"inversion.images = {inversion.images}, but in whole batches of {inversion.batch_size}, and within half "
+            f"of the training images, the clients can give {at_most}; lower it, or inversion.batch_size",
+        )
+    if inversion.batch_size == 1 and not inversion.frozen_batch_norm and counts.size <= _ONE_PIXEL_MAPS_UP_TO:
+        from splitrange.models.halves import trains_on_one_image  # imports torch, which only this check needs
+        from splitrange.models.spec import ModelSpec
+
+        if not trains_on_one_image(
+            ModelSpec(name=model.name, cut=cut_of(settings), channels=1, size=counts.size, classes=2)
+        ):
+            yield Conflict(
+                ("mode", "model.name", "model.cut", "data.size", "inversion.batch_size"),
+                f"inversion.batch_size = 1 leaves the batch norm of {model.name} one value a channel at "
+                f"{counts.size} pixels; raise it, or data.size, or set inversion.frozen_batch_norm = true",
+            )

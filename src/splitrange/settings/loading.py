@@ -3,6 +3,7 @@
 import difflib
 import tomllib
 from collections.abc import Iterator, Sequence
+from inspect import get_annotations
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,8 +26,9 @@ class Problem(NamedTuple):
 
 def every_key(section: type[Section] = Settings, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
     """Each dotted key. A section's own keys come before the options that it inherits."""
-    own = vars(section).get("__annotations__", {})
-    for name, field in sorted(section.model_fields.items(), key=lambda item: item[0] not in own):
+    for name in dict.fromkeys(name for base in section.__mro__ for name in get_annotations(base)):
+        if (field := section.model_fields.get(name)) is None:
+            continue
         if isinstance(field.default, Section):
             yield from every_key(type(field.default), f"{prefix}{name}.")
         else:

@@ -40,3 +40,37 @@ class EmganOptions(Section):
 class LossDispatchOptions(Section):
     beta: float = Field(0.5, ge=0)
     """`loss-dispatch` withholds a reply whose loss is below this share of the previous step's mean loss."""
+
+
+class ClientDefenceOptions(Section):
+    soteria_share: Share = 0.5
+    """`soteria` zeroes the last linear layer's weight gradient for this share of the features that enter it."""
+    soteria_exact_batch: int = Field(4, ge=0)
+    """Up to this batch size `soteria` ranks features exactly, a backward pass each. Larger batches get an estimate."""
+    outpost_pruned: Share = 0.8
+    """`outpost` zeroes this share of each tensor's gradient: the smallest entries."""
+    outpost_noised: Share = 0.4
+    """`outpost` adds noise to this share of each tensor's gradient: the entries with the most Fisher information."""
+    outpost_scale: float = Field(0.8, ge=0)
+    """The deviation of `outpost`'s noise, as a multiple of the variance of the tensor's weights."""
+    outpost_decay: float = Field(0.125, ge=0)
+    """`outpost` acts on step i of a round, counted from 0, with probability 1 / (1 + this × i)."""
+    noise_deviation: float = Field(0.01, ge=0)
+    """`noise` adds Gaussian noise of this deviation to every entry of every step's gradient."""
+    dp_clip: float = Field(0.1, gt=0)
+    """`dp` scales a client's update down to at most this Euclidean norm."""
+    dp_noise: float = Field(1.0, gt=0, le=1000)
+    """The deviation of the noise that `dp` then adds to every entry, as a multiple of `defence.dp_clip`."""
+    dp_delta: float = Field(1e-5, ge=1e-15, lt=1)
+    """The δ at which `dp` states its ε. Keep it well below 1 / `clients.count`."""
+
+
+class InvertingGradientsOptions(Section):
+    iterations: int = Field(2000, ge=1, le=1_000_000)
+    """Steps of `ig`'s search, for each attacker."""
+    restarts: int = Field(1, ge=1, le=64)
+    """Searches from different starts. The attacker keeps the one that ends lowest on its own objective."""
+    naive_tv: float = Field(0.03, ge=0)
+    """The weight of total variation for the naive attacker, beside 1 − cosine."""
+    adaptive_tv: float = Field(0.2, ge=0)
+    """The weight of total variation for the adaptive attacker, beside the logarithm of its misfit."""

@@ -1,15 +1,22 @@
 """Every key that a user can set. The reference page is generated from this file."""
 
 import re
-from typing import Annotated
+from typing import Annotated, Any, TypeVar
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
-from splitrange.catalogue import ATTACKS, BACKENDS, MODELS, REPLY_DEFENCES
-from splitrange.settings.options import EmganOptions, LossDispatchOptions
-from splitrange.settings.section import AutoCount, Section, Share, one_of
+from splitrange.catalogue import ATTACKS, BACKENDS, CLIENT_DEFENCES, INVERSION_ATTACKS, MODELS, REPLY_DEFENCES, SCHEMES
+from splitrange.settings.options import (
+    ClientDefenceOptions,
+    EmganOptions,
+    InvertingGradientsOptions,
+    LossDispatchOptions,
+)
+from splitrange.settings.section import AUTO, AutoCount, Section, Share, one_of, some_of
 
 MAX_CLIENTS = 500
+
+Part = TypeVar("Part", bound=Section)
 
 
 class DataSettings(Section):
@@ -33,13 +40,13 @@ class DataSettings(Section):
 
 class ModelSettings(Section):
     name: Annotated[str, one_of(MODELS)] = "vgg11"
-    """`vgg11`: VGG-11 with batch norm."""
-    width: int = Field(16, ge=1, le=256)
-    """Channels of the first layer (64 as published)."""
-    cut: int = Field(6, ge=1)
-    """Weight layers in the client half."""
+    """`vgg11`, `resnet20`, `resnet18`, `resnet50`, `mobilenetv2`, `convnet` or `mlp`."""
+    width: Annotated[Annotated[int, Field(ge=1, le=256)] | None, *AUTO] = None
+    """Channels of the first layer. `auto` is the model's usual number, but 16 for `vgg11` (64 as published)."""
+    cut: AutoCount = None
+    """Layers in the client half, in split mode; a residual block counts as one. `auto` is 6 for `vgg11`."""
     dropout: float = Field(0.3, ge=0, lt=1)
-    """Dropout before the two hidden linear layers (0.5 in the paper)."""
+    """Dropout before the two hidden linear layers of `vgg11` (0.5 in the paper)."""
 
 
 class ClientSettings(Section):
@@ -90,41 +97,71 @@ class ServerSettings(Section):
 
 class AttackSettings(EmganOptions):
     name: Annotated[str, one_of(["none"], ATTACKS)] = "emgan"
-    """`emgan` or `none`."""
+    """The attack on the server half: `emgan` or `none`. The default is `none` in federated mode."""
     samples: int = Field(0, ge=0)
     """Real images that the attacker owns; 0 is data-free. Honest clients never get them, even with no attack."""
     start_round: AutoCount = None
     """The round in which the attacker joins, counted from 1; `auto` is the second, if there is one."""
 
 
-class DefenceSettings(LossDispatchOptions):
+class ReplyDefenceSettings(LossDispatchOptions):
     reply: Annotated[str, one_of(REPLY_DEFENCES)] = "none"
     """The split server's defence: `none` or `loss-dispatch`."""
 
 
+class ClientDefenceSettings(ClientDefenceOptions):
+    client: Annotated[tuple[str, ...], *some_of(CLIENT_DEFENCES)] = ()
+    """Honest clients' defence: `none`, `soteria`, `outpost`, `noise`, `dp`, or a list of them."""
+
+
+class DefenceSettings(ClientDefenceSettings, ReplyDefenceSettings):
+    def part(self, kind: type[Part]) -> Part:
+        """Each party is told only its own."""
+        return kind(**self.model_dump(include=set(kind.model_fields)))
+
+
 class EncryptionSettings(Section):
-    fraction: float = 1
-    """1 encrypts the whole update; 0 sends it in the clear."""
-    scheme: Annotated[str, one_of(["bfv"])] = "bfv"
-    """`bfv`: exact sums of fixed-point values."""
+    fraction: Share = 1
+    """The share of an update's weights that is encrypted. The rest goes in the clear, and can give images away."""
+    mask: Annotated[str, one_of(["shared", "own"])] = "shared"
+    """Which share: `shared`, the largest in past averages; or `own`, the update's largest, in probe rounds only."""
+    noise: float = Field(0, ge=0, le=1000)
+    """Gaussian noise on the weights left in the clear, as a multiple of their root mean square. It gives no ε."""
+    scheme: Annotated[str, one_of(SCHEMES)] = "bfv"
+    """`bfv`, or `ckks`, which gives the same sums at several times the cost."""
     backend: Annotated[str, one_of(["auto"], BACKENDS)] = "auto"
     """`pyfhel`, `tenseal`, or `auto`: Pyfhel if it is installed."""
 
-    @field_validator("fraction")
-    @classmethod
-    def _all_or_nothing(cls, fraction: float) -> float:
-        if fraction not in (0, 1):
-            raise ValueError("choose 1 (encrypt everything) or 0 (nothing)")
-        return fraction
+    @property
+    def is_partial(self) -> bool:
+        return 0 < self.fraction < 1
+
+
+class InversionSettings(InvertingGradientsOptions):
+    attack: Annotated[str, one_of(["none"], INVERSION_ATTACKS)] = "none"
+    """What a curious aggregator tries after the last round: `none`, `ig` (Inverting Gradients) or `analytic`."""
+    images: int = Field(8, ge=1, le=1024)
+    """Training images that are attacked and scored."""
+    batch_size: int = Field(1, ge=1, le=128)
+    """Images in each attacked update. One is the easiest case for the attacker."""
+    frozen_batch_norm: bool = False
+    """The victim's batch norm uses its running statistics, as in most papers' attacks, and not the batch's own."""
+    control: bool = True
+    """Also attack the same images with no defence. Without that, an attack that fails shows nothing."""
+
+
+class ReportSettings(Section):
+    images: bool = True
+    """Show originals, reconstructions and generated images. If false, no image is written anywhere."""
 
 
 class Settings(Section):
     seed: int = Field(0, ge=0, lt=2**63)
     """Every random draw but the keys comes from this."""
-    rounds: int = Field(18, ge=1, le=100_000)
-    """Rounds of training, each followed by an average and a score."""
-    mode: Annotated[str, one_of(["split"])] = "split"
-    """`split`: clients hold the first layers of the model and the split server the rest."""
+    rounds: int = Field(18, ge=0, le=100_000)
+    """Rounds of training, each followed by an average and a score. 0 probes the untrained model."""
+    mode: Annotated[str, one_of(["split", "federated"])] = "split"
+    """`split`: clients hold the first layers of the model and the split server the rest. `federated`: all."""
     deadline_seconds: float = Field(7200, gt=0, le=30 * 86400)
     """The longest that any one call may take. A round's training is one call."""
     data: DataSettings = DataSettings()
@@ -135,3 +172,12 @@ class Settings(Section):
     attack: AttackSettings = AttackSettings()
     defence: DefenceSettings = DefenceSettings()
     encryption: EncryptionSettings = EncryptionSettings()
+    inversion: InversionSettings = InversionSettings()
+    report: ReportSettings = ReportSettings()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _nothing_to_steal_in_federated_mode(cls, values: dict[str, Any]) -> dict[str, Any]:
+        if str(values.get("mode")).strip().lower() == "federated":
+            return values | {"attack": {"name": "none"} | dict(values.get("attack", {}))}
+        return values

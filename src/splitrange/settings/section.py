@@ -44,11 +44,25 @@ def one_of(*groups: Iterable[str]) -> AfterValidator:
     return AfterValidator(check)
 
 
+def some_of(names: Iterable[str]) -> tuple[BeforeValidator, PlainSerializer]:
+    """For a tuple of names, given as one name, a list or `none`. It keeps the order of `names`."""
+
+    def read(value: object) -> tuple[str, ...]:
+        # A shell takes the quotes off `--set key=["a","b"]`, which then arrives as text.
+        items = value if isinstance(value, list | tuple) else str(value).strip("[] ").split(",")
+        given = {str(item).strip().lower() for item in items} - {"none"}
+        if not given <= set(names):
+            raise ValueError(f"choose none, or one or a list of: {', '.join(names)}")
+        return tuple(name for name in names if name in given)
+
+    return BeforeValidator(read), PlainSerializer(lambda chosen: chosen if chosen[1:] else "".join(chosen) or "none")
+
+
 Share = Annotated[float, Field(ge=0, le=1)]
 
 # TOML has no null, so a count that the run works out for itself is spelled "auto".
-AutoCount = Annotated[
-    Annotated[int, Field(ge=1)] | None,
+AUTO = (
     BeforeValidator(lambda value: None if value == "auto" else value),
     PlainSerializer(lambda value: "auto" if value is None else value),
-]
+)
+AutoCount = Annotated[Annotated[int, Field(ge=1)] | None, *AUTO]

@@ -1,10 +1,18 @@
-"""A client's side of split training. It is the same for honest clients and the attacker."""
+"""A client's side of training. It is the same for honest clients and the attacker, and in both modes."""
 
+import time
+from collections.abc import Sequence
+
+import torch
 from torch import Tensor
+from torch.nn.functional import cross_entropy
 
 from splitrange.compute import Compute
 from splitrange.data.batches import Batch
-from splitrange.models.halves import State, build_halves
+from splitrange.defences.client import ClientDefence, Step
+from splitrange.encryption.encoding import Encoding, Update
+from splitrange.errors import DivergedError
+from splitrange.models.halves import State, outline, snapshot
 from splitrange.models.spec import ModelSpec
 from splitrange.seeds import derive_seed
 from splitrange.settings.schema import TrainSettings
@@ -16,17 +24,28 @@ class ClientTrainer:
     _query: Batch
     _activation: Tensor
 
-    def __init__(self, behaviour: Behaviour, spec: ModelSpec, train: TrainSettings, compute: Compute, seed: int):
+    def __init__(
+        self,
+        behaviour: Behaviour,
+        defences: Sequence[ClientDefence],
+        spec: ModelSpec,
+        train: TrainSettings,
+        compute: Compute,
+        seed: int,
+    ) -> None:
         self._behaviour = behaviour
-        self.half = compute.place(build_halves(spec).client)
+        self._defences = defences
+        self.half = compute.place(outline(spec).client.to_empty(device=compute.device))
         self._optimiser = Sgd(self.half, train)
         self._compute = compute
         self._seed = seed
         self._steps = 0
 
     def begin_round(self, averaged_half: State, lr: float) -> None:
-        """Momentum carries over from the client's last round, as in the EMGAN authors' code."""
+        """Momentum carries over from this trainer's last round, as in the EMGAN authors' code."""
         self.half.load_state_dict(averaged_half)
+        self._started_from, self._steps_before = averaged_half, self._steps
+        self.defence_seconds = 0.0
         self._optimiser.set_lr(lr)
         self._behaviour.begin_round(lr)
 
@@ -43,9 +62,34 @@ class ClientTrainer:
         reply = None if gradient is None else self._compute.move(gradient)
         with self._compute.seeded(derive_seed(self._seed, "learn", self._steps)):
             self._behaviour.learn(self._query, self._activation, reply)
-        del self._query, self._activation  # frees the graph of a step whose reply was withheld
-        if reply is not None:
-            step_and_clear(self._optimiser)
+            step = Step(self._steps - self._steps_before - 1, self.half, self._query.images)
+            del self._query, self._activation  # frees the graph of a step whose reply was withheld
+            if reply is None:
+                return
+            for defence in self._defences:
+                began = time.process_time()
+                defence.on_gradients(step)
+                self.defence_seconds += time.process_time() - began
+        step_and_clear(self._optimiser)
+
+    def step_alone(self) -> float:
+        """In federated mode the activation is the logits, and the client answers itself. Gives the loss."""
+        logits, labels = self.ask()
+        loss = cross_entropy(logits.requires_grad_().float(), labels)
+        if not loss.isfinite():
+            raise DivergedError("the loss is not finite")
+        self.learn(*torch.autograd.grad(loss, logits))
+        return loss.item()
+
+    def update(self, encoding: Encoding) -> Update:
+        """The change since the round began, as the defences leave it."""
+        update = encoding.update(self._started_from, snapshot(self.half))
+        del self._started_from
+        for defence in self._defences:
+            began = time.process_time()
+            defence.on_update(update, encoding)
+            self.defence_seconds += time.process_time() - began
+        return update
 
     def finish(self, averaged_half: State) -> None:
         self.half.load_state_dict(averaged_half)

@@ -1,0 +1,75 @@
+"""The verdict on what updates give away. An attack that fails shows something only if it works undefended."""
+
+from collections.abc import Iterator, Sequence
+
+from splitrange.settings.schema import Settings
+from splitrange_orchestrator.records import Leak, Outcome, Result
+from splitrange_orchestrator.units import counted, decibels
+
+# Past this, the bound on an observer's odds is over 20,000 to 1.
+_EMPTY_EPSILON = 10
+
+
+def judge(attackers: Sequence[Leak], undefended: Leak | None) -> Outcome:
+    """One leaked image is a leak. For a defence to have held, at least half must leak without it."""
+    if any(leak.leaked for leak in attackers):
+        return "leaked"
+    return "held" if undefended and 2 * undefended.leaked >= len(undefended.each_psnr) else "inconclusive"
+
+
+def describe_leak(settings: Settings, result: Result) -> Iterator[str]:
+    if (inversion := result.inversion) is None:
+        return
+    images, undefended = counted(inversion.images, "image"), inversion.undefended
+    figures = f"{decibels(inversion.psnr)}, where knowing nothing gives {decibels(inversion.floor_psnr)}"
+    if inversion.outcome == "leaked":
+        leaked = max(leak.leaked for leak in inversion.attackers.values())
+        yield f"The updates gave away {leaked} of {images}: {figures}."
+    elif inversion.outcome == "held":
+        yield f"These attacks got nothing from the defended updates: {figures}."
+    else:
+        why = "it fails without a defence too" if undefended else "inversion.control is off"
+        yield f"Inconclusive: the attack got nothing, but {why}. It has {figures}."
+    naive, adaptive = (decibels(inversion.attackers[name].psnr) for name in ("naive", "adaptive"))
+    if not (settings.encryption.fraction or settings.defence.client):
+        yield f"Nothing defended them. The naive attacker has {naive}, and the adaptive one {adaptive}."
+    else:
+        control = f"; with no defence it has {decibels(undefended.psnr)}" if undefended else ""
+        yield f"The naive attacker has {naive}. The adaptive one, which knows the defence, has {adaptive}{control}."
+    yield (
+        f"Each update was one step on {counted(inversion.batch_size, 'image')}. "
+        "A longer or stronger attack can get more."
+    )
+
+
+def describe_exposure(settings: Settings, result: Result) -> Iterator[str]:
+    """What encryption leaves for the aggregator to see."""
+    encryption, inversion = settings.encryption, result.inversion
+    if not encryption.is_partial:
+        limit = ", and does not protect the server half or the activations" if settings.mode == "split" else ""
+        yield f"It hides each one from the aggregator, but not their average{limit}."
+        return
+    rest = "The rest went in the clear" + (", with noise that gives no formal guarantee" if encryption.noise else "")
+    if inversion is None:
+        yield f"{rest}. Nothing was measured of what that leaks, and it can be whole images: set inversion.attack = ig."
+    else:
+        yield f"{rest}, and under the {encryption.mask} mask was measured to leak {decibels(inversion.psnr)}."
+    if encryption.mask == "own" and settings.rounds:
+        yield "Own masks cannot be added up, so training used the shared mask, whose leak was not measured."
+
+
+def describe_privacy(settings: Settings, result: Result) -> Iterator[str]:
+    if "dp" not in settings.defence.client:
+        return
+    if settings.mode == "split":
+        yield "There is no ε: dp covers the updates, but the split server sees the activations and labels."
+    elif (privacy := result.privacy) is None:
+        yield "There is no ε to give, as no round was trained."
+    else:
+        yield (
+            f"Training has ε = {privacy.epsilon:.3g} at δ = {privacy.delta:g}, for all of one client's data against "
+            f"anyone who sees its {counted(privacy.uploads, 'update')}. That takes the data's mean and deviation as "
+            "public, and leaves out the losses that clients report and any probe round."
+        )
+        if privacy.epsilon > _EMPTY_EPSILON:
+            yield "An ε so large promises next to nothing."

@@ -1,0 +1,1 @@
+"""Attacks that rebuild a client's images from what the aggregator sees of its update."""

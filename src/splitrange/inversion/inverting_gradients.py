@@ -1,0 +1,100 @@
+"""Inverting Gradients (Geiping et al., 2020): a search for the images whose gradient is the observed one."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy, one_hot
+
+from splitrange.inversion.attack import InversionAttack, Reconstruction
+from splitrange.inversion.evidence import Evidence
+from splitrange.inversion.labels import recover_labels, shows_labels
+from splitrange.inversion.objectives import AdaptiveObjective, NaiveObjective
+from splitrange.inversion.replica import Replica
+from splitrange.models.halves import activation_shape
+from splitrange.seeds import derive_seed
+from splitrange.training.optimiser import step_and_clear
+
+_NAIVE_LR, _NAIVE_DROPS = 0.1, (3 / 8, 5 / 8, 7 / 8)
+_ADAPTIVE_LR, _REPLY_LR = 0.3, 0.01
+# Wide gates find the picture, and narrower ones sharpen it. True ones finish it, where the network is shallow.
+_FIRST_SOFTNESS, _LAST_SOFTNESS, _SOFT_SHARE = 0.8, 0.3, 0.8
+
+
+class InvertingGradients(InversionAttack):
+    def reconstruct(self, evidence: Sequence[Evidence], on_progress: Callable[[float], None]) -> Reconstruction:
+        restarts = self.options.restarts
+        searches: list[tuple[Tensor, ...]] = []
+        for restart in range(restarts):
+            with self.knowledge.compute.seeded(derive_seed(self.seed, "start", restart)):
+                searches.append(self._search(evidence, lambda share: on_progress((len(searches) + share) / restarts)))
+        objectives, images, labels = (torch.stack(part) for part in zip(*searches, strict=True))
+        chosen = objectives.argmin(0), torch.arange(len(evidence))
+        return Reconstruction(images[chosen], labels[chosen])
+
+    def _search(self, evidence: Sequence[Evidence], on_progress: Callable[[float], None]) -> tuple[Tensor, ...]:
+        """For each update: the lowest objective that was met, and the images and labels that had it."""
+        options, knowledge = self.options, self.knowledge
+        replica = Replica(knowledge.half, options.frozen_batch_norm)
+        objective = (
+            AdaptiveObjective(evidence, options.adaptive_tv)
+            if self.adaptive
+            else NaiveObjective(evidence, options.naive_tv)
+        )
+        images, labels, reply = self._start(evidence)
+        darkest, brightest = (knowledge.standardiser.to_inputs(images.new_tensor(level)) for level in (0, 255))
+
+        def loss(outputs: Tensor) -> Tensor:
+            # A trained classifier's softmax saturates, and leads the search astray. So the adaptive attacker searches
+            # for the gradient at the outputs as well. In split mode both must: the server half is not theirs.
+            if self.adaptive or knowledge.spec.is_split:
+                return (outputs * reply).sum()
+            return cross_entropy(outputs.flatten(0, 1), labels.flatten(), reduction="sum")
+
+        lrs = (_ADAPTIVE_LR if self.adaptive else _NAIVE_LR, _REPLY_LR)
+        betas = (0.9, 0.99 if self.adaptive else 0.999)
+        optimiser = torch.optim.Adam([{"params": [images]}, {"params": [reply]}], betas=betas, fused=True)
+        lowest, best = images.new_full((len(evidence),), torch.inf), images.detach().clone()
+        for iteration in range(options.iterations):
+            done = iteration / options.iterations
+            for group, lr in zip(optimiser.param_groups, lrs, strict=True):
+                group["lr"] = lr * self._lr_share(done)
+            if self.adaptive:
+                replica.soften_gates(_softness(done))
+            values = objective(images, replica.run(images, loss))
+            values.sum().backward(inputs=[images, reply])
+            with torch.no_grad():
+                best = images.where((values < lowest).view(-1, 1, 1, 1), best)
+                lowest = lowest.fmin(values)
+                if not self.adaptive and images.grad is not None:
+                    images.grad.sign_()
+                step_and_clear(optimiser)
+                images.clamp_(darkest, brightest)
+            on_progress(done)
+        if self.adaptive and not knowledge.spec.is_split:
+            labels = labels.where(labels.new_tensor(list(map(shows_labels, evidence))).bool(), reply.argmin(-1))
+        return lowest, best.transpose(0, 1), labels.T
+
+    def _start(self, evidence: Sequence[Evidence]) -> tuple[Tensor, Tensor, Tensor]:
+        """The images, their labels and the gradient at the half's outputs, each (batch, updates, ...)."""
+        spec, average = self.knowledge.spec, self.knowledge.average_image
+        leading = (self.options.batch_size, len(evidence))
+        noise = torch.randn(*leading, *average.shape, device=average.device)
+        images = average + 0.1 * noise if self.adaptive else noise
+        if spec.is_split:
+            labels = torch.full(leading, -1, device=average.device)
+            reply = 0.1 * torch.randn(*leading, *activation_shape(spec), device=average.device)
+        else:
+            labels = torch.stack([recover_labels(it, self.options.batch_size) for it in evidence], 1)
+            reply = 1 / spec.classes - one_hot(labels, spec.classes)
+        return images.contiguous().requires_grad_(), labels, reply.requires_grad_()
+
+    def _lr_share(self, done: float) -> float:
+        if self.adaptive:
+            return (1 + math.cos(math.pi * done)) / 2
+        return 0.1 ** sum(done >= drop for drop in _NAIVE_DROPS)
+
+
+def _softness(done: float) -> float:
+    return _FIRST_SOFTNESS * math.pow(_LAST_SOFTNESS / _FIRST_SOFTNESS, done) if done < _SOFT_SHARE else 0

@@ -1,0 +1,32 @@
+"""One attacker's work on several observed updates."""
+
+from collections.abc import Callable, Sequence
+from pkgutil import resolve_name
+
+import torch
+
+from splitrange.catalogue import INVERSION_ATTACKS
+from splitrange.inversion.attack import AggregatorKnowledge, InversionAttack, Reconstruction
+from splitrange.inversion.observation import Observation, read_adaptively, read_naively
+from splitrange.settings.schema import InversionSettings
+
+
+def study(
+    observations: Sequence[Observation],
+    options: InversionSettings,
+    knowledge: AggregatorKnowledge,
+    adaptive: bool,
+    seed: int,
+    on_progress: Callable[[float], None],
+) -> Reconstruction:
+    """Where an update tells nothing, the best guess is the average image."""
+    evidence = [(read_adaptively if adaptive else read_naively)(it, knowledge.half) for it in observations]
+    images = knowledge.average_image.repeat(len(evidence), options.batch_size, 1, 1, 1)
+    labels = torch.full(images.shape[:2], -1)
+    if telling := [index for index, it in enumerate(evidence) if it.tells_something]:
+        attack: InversionAttack = resolve_name(INVERSION_ATTACKS[options.attack])(
+            options, knowledge, adaptive=adaptive, seed=seed
+        )
+        found = attack.reconstruct([evidence[index] for index in telling], on_progress)
+        images[telling], labels[telling] = found.images, found.labels.cpu()
+    return Reconstruction(images, labels)

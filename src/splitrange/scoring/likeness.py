@@ -1,0 +1,42 @@
+"""How like the originals an attacker's reconstructions are. Images are (..., size, size, channels), of 0 to 255."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import linear_sum_assignment
+from scipy.spatial.distance import cdist
+from skimage.metrics import structural_similarity
+
+Pixels = NDArray[np.uint8]
+Figures = NDArray[np.float64]
+
+# An exact copy would have no finite PSNR. One level wrong in one pixel of the largest image is about this.
+MOST_PSNR = 100
+# By how much an image must be nearer than the floor to have leaked: half the squared error, or visible structure.
+_PSNR_MARGIN, _SSIM_MARGIN = 3, 0.2
+
+
+class Likeness(NamedTuple):
+    """A figure for each image, on a scale of 0 to 1."""
+
+    mse: Figures
+    psnr: Figures
+    ssim: Figures
+
+    def beats(self, floor: "Likeness") -> NDArray[np.bool_]:
+        return (self.psnr >= floor.psnr + _PSNR_MARGIN) | (self.ssim >= floor.ssim + _SSIM_MARGIN)
+
+
+def likeness(originals: Pixels, reconstructions: Pixels) -> Likeness:
+    pairs = [(original / 255, copy / 255) for original, copy in zip(originals, reconstructions, strict=True)]
+    mse = np.array([np.square(original - copy).mean() for original, copy in pairs])
+    ssim = np.array([structural_similarity(*pair, data_range=1, channel_axis=-1) for pair in pairs])
+    return Likeness(mse, -10 * np.log10(mse.clip(min=10 ** (-MOST_PSNR / 10))), ssim)
+
+
+def matched(originals: Pixels, reconstructions: Pixels) -> Pixels:
+    """An update does not hold its batch's order, so this is the order with the highest mean PSNR."""
+    errors = cdist(*(images.reshape(len(images), -1) for images in (originals, reconstructions)), "sqeuclidean")
+    ordered: Pixels = reconstructions[linear_sum_assignment(np.log(errors + 0.1))[1]]
+    return ordered

@@ -1,0 +1,33 @@
+"""A victim's step in a probe round: plain SGD on a few chosen images."""
+
+from collections.abc import Sequence
+
+from torch import nn
+
+from splitrange.compute import Compute
+from splitrange.data.batches import Augmentation, BatchStream
+from splitrange.data.dataset import Images, PixelStatistics
+from splitrange.defences.client import ClientDefence
+from splitrange.models.spec import ModelSpec
+from splitrange.settings.schema import TrainSettings
+from splitrange.training.behaviour import Honest
+from splitrange.training.client import ClientTrainer
+
+
+def probe_trainer(
+    images: Images,
+    statistics: PixelStatistics,
+    defences: Sequence[ClientDefence],
+    spec: ModelSpec,
+    device: str,
+    seed: int,
+    *,
+    frozen_batch_norm: bool,
+) -> ClientTrainer:
+    """With no augmentation, dropout or bfloat16: each would blur the leak by luck, and none is a defence."""
+    compute = Compute.choose(device, "float32")
+    behaviour = Honest(BatchStream(images, statistics, Augmentation(), compute, seed), len(images))
+    trainer = ClientTrainer(behaviour, defences, spec, TrainSettings(momentum=0, weight_decay=0), compute, seed)
+    for layer in trainer.half.modules():
+        layer.training = isinstance(layer, nn.BatchNorm2d) and not frozen_batch_norm
+    return trainer

@@ -1,0 +1,148 @@
+"""Probe rounds and federated runs through the command."""
+
+import base64
+import io
+import re
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from command import completed_run, read_result, read_rounds, splitrange
+from splitrange.data.sources import load_source
+from splitrange_orchestrator.briefing import GroundTruth
+from splitrange_orchestrator.experiment import prepare
+
+QUICK = {"data.size": 16, "inversion.images": 4, "inversion.iterations": 300, "data.test_samples": 100}
+
+
+def probed(out, changes=None, source="inversion-demo"):
+    settings = [f"--set={key}={value}" for key, value in (QUICK | (changes or {})).items()]
+    command = splitrange("run", source, "--out", out, *settings)
+    assert (command.status, command.err) == (0, "")
+    return read_result(out)["inversion"], command.out
+
+
+def images_in(out):
+    found = re.findall(
+        r'<img alt="([^"]*)" src="data:image/png;base64,([^"]*)"', (out / "report.html").read_text("utf-8")
+    )
+    return {name: np.array(Image.open(io.BytesIO(base64.b64decode(data)))) for name, data in found}
+
+
+@pytest.fixture(scope="module")
+def reference(tmp_path_factory):
+    out = tmp_path_factory.mktemp("reference")
+    return out, *probed(out)
+
+
+def test_the_largest_tenth_stops_only_the_naive_attacker_and_the_headline_says_so(reference):
+    out, inversion, printed = reference
+    assert inversion["naive_psnr"] < 17 < 26 < inversion["psnr"] == inversion["attackers"]["adaptive"]["psnr"]
+    assert inversion["undefended"]["psnr"] > 30
+    assert (inversion["outcome"], inversion["attackers"]["adaptive"]["labels"]) == ("leaked", 1)
+    assert f"The updates gave away 4 of 4 images: {inversion['psnr']:.1f} dB" in printed
+    assert f"measured to leak {inversion['psnr']:.1f} dB" in printed
+    result = read_result(out)
+    assert (result["rounds"], result["extraction"], result["privacy"]) == (0, None, None)
+    assert "ε" not in printed
+    assert not (out / "logs" / "split-server.log").exists()
+
+
+def test_the_reports_pictures_give_the_reported_figures(reference):
+    out, inversion, _ = reference
+    shown = images_in(out)
+    for title, figure in [("Adaptive attacker", "psnr"), ("Naive attacker", "naive_psnr")]:
+        errors = [np.mean((shown[f"Original {it}"] / 255 - shown[f"{title}, {it}"] / 255) ** 2) for it in range(1, 5)]
+        assert np.mean(-10 * np.log10(np.maximum(errors, 1e-10))) == pytest.approx(inversion[figure])
+
+
+def test_the_resolved_settings_repeat_the_attack_and_a_switch_leaves_the_images_out(reference, tmp_path):
+    again, _ = probed(tmp_path, {"report.images": "false"}, reference[0] / "settings.toml")
+    assert again["attackers"] == reference[1]["attackers"]
+    assert "data:image" not in (tmp_path / "report.html").read_text("utf-8")
+
+
+def test_full_encryption_leaves_the_floor(tmp_path):
+    inversion, printed = probed(tmp_path, {"encryption.fraction": 1, "encryption.scheme": "ckks"})
+    assert inversion["psnr"] == inversion["naive_psnr"] == inversion["floor_psnr"]
+    assert inversion["outcome"] == "held"
+    assert "safe" not in printed
+
+
+@pytest.mark.parametrize("changes", [{"inversion.iterations": 1}, {"inversion.control": "false"}])
+def test_an_attack_that_has_not_worked_undefended_is_inconclusive(tmp_path, changes):
+    inversion, printed = probed(tmp_path, {"encryption.fraction": 1} | changes)
+    assert inversion["outcome"] == "inconclusive"
+    assert "\nInconclusive" in printed
+
+
+def test_a_shared_mask_is_probed_as_it_is_after_an_average(tmp_path):
+    inversion, _ = probed(tmp_path, {"encryption.mask": "shared", "inversion.control": "false"})
+    assert inversion["psnr"] > 26
+
+
+def test_a_batch_is_rebuilt(tmp_path):
+    inversion, _ = probed(tmp_path, {"encryption.fraction": 0, "inversion.batch_size": 2})
+    assert inversion["psnr"] == inversion["undefended"]["psnr"] > 22
+
+
+@pytest.mark.parametrize("defence", ["outpost", "soteria"])
+def test_knowing_the_defence_pays(tmp_path, defence):
+    changes = {"encryption.fraction": 0, "defence.client": defence, "defence.soteria_share": 0.8}
+    inversion, _ = probed(tmp_path, changes | {"inversion.control": "false"})
+    assert inversion["attackers"]["adaptive"]["psnr"] > inversion["naive_psnr"] + 3
+
+
+@pytest.mark.parametrize("mode", ["federated", "split"])
+@pytest.mark.parametrize("fraction", [0, 0.1])
+def test_the_analytic_attack_is_exact(tmp_path, mode, fraction):
+    changes = {"model.name": "mlp", "inversion.attack": "analytic", "mode": mode, "encryption.fraction": fraction}
+    inversion, _ = probed(tmp_path, changes | {"rounds": 1, "train.steps_per_round": 2})
+    assert (inversion["mse"], inversion["ssim"]) == (0, 1)
+
+
+def test_a_probe_changes_no_model_and_no_other_score(tmp_path):
+    busy = {
+        "defence.reply": "loss-dispatch",
+        "defence.beta": 1000,
+        "defence.client": "noise",
+        "encryption.fraction": 0.3,
+    }
+    quiet = completed_run(tmp_path / "quiet", busy)
+    completed_run(
+        tmp_path / "probed", busy | {"inversion.attack": "ig", "inversion.iterations": 5, "report.images": "false"}
+    )
+    results = [read_result(tmp_path / name) for name in ("quiet", "probed")]
+    assert all(results[0][part] == results[1][part] for part in ("target", "extraction", "dispatch"))
+    assert results[1]["inversion"]["undefended"]["psnr"] != results[1]["inversion"]["floor_psnr"]
+    assert "Nothing was measured of what that leaks" in quiet.out
+    assert (len(images_in(tmp_path / "quiet")), images_in(tmp_path / "probed")) == (10, {})
+
+
+def test_the_average_image_owes_nothing_to_the_attacked_ones():
+    truth = GroundTruth.of(prepare("inversion-demo", ["data.train_samples=24", "inversion.batch_size=2"]))
+    attacked = {image.tobytes() for victim in truth.victims.each for image in victim.images.pixels}
+    others = [image for image in truth.data.train.pixels if image.tobytes() not in attacked]
+    assert (len(attacked), len(others)) == (8, 16)
+    np.testing.assert_allclose(truth.victims.average_image, np.mean(others, 0), atol=0.5)
+    assert attacked <= {image.tobytes() for image in load_source("fashion-sample", 0).train.pixels}
+
+
+def test_sampled_federated_clients_learn_and_dp_counts_the_busiest(tmp_path):
+    changes = {"mode": "federated", "attack.name": "none", "model.name": "convnet", "model.width": 8, "rounds": 6}
+    changes |= {"clients.count": 16, "clients.per_round": 5, "data.train_samples": 2400, "train.steps_per_round": 25}
+    printed = completed_run(
+        tmp_path, changes | {"defence.client": "dp", "defence.dp_clip": 10, "defence.dp_noise": 1e-4}
+    )
+    result, rosters = read_result(tmp_path), [list(record["clients"]) for record in read_rounds(tmp_path)]
+    assert result["target"]["accuracy"] > 0.5
+    assert {len(roster) for roster in rosters} == {5}
+    assert result["privacy"]["uploads"] == max(np.unique(rosters, return_counts=True)[1]) < 6
+    assert "for all of one client's data" in printed.out
+    assert "promises next to nothing" in printed.out
+
+
+def test_dp_has_no_epsilon_in_split_mode(tmp_path):
+    assert "There is no ε" in completed_run(tmp_path, {"defence.client": "dp"}).out
+    assert read_result(tmp_path)["privacy"] is None
