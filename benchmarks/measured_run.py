@@ -28,7 +28,7 @@ def start_run(source, assignments, out, **options):
 
 def read_run(out):
     """The result and the rounds."""
-    lines = (out / "rounds.jsonl").read_text("utf-8").splitlines() if (out / "rounds.jsonl").exists() else []
+    lines = (out / "rounds.jsonl").read_text("utf-8").splitlines()
     return json.loads((out / "result.json").read_text("utf-8")), [json.loads(line) for line in lines]
 
 

@@ -4,10 +4,11 @@ import argparse
 
 from measured_run import measured_run
 
+ONE_STEP = ["rounds=2", "train.steps_per_round=1", "inversion.attack=none"]
 CASES = {
-    "as it comes": ["rounds=3"],
-    "every client in each round, for one step": ["rounds=2", "clients.per_round=100", "train.steps_per_round=1"],
-    "ten clients in each round, for one step": ["rounds=2", "clients.per_round=10", "train.steps_per_round=1"],
+    "three rounds, then a short attack": ["rounds=3", "inversion.images=1", "inversion.iterations=3"],
+    "10 clients a round, one step each": [*ONE_STEP, "clients.per_round=10"],
+    "100 clients a round, one step each": [*ONE_STEP, "clients.per_round=100"],
 }
 
 if __name__ == "__main__":
@@ -17,7 +18,7 @@ if __name__ == "__main__":
     print("| Run | Last round, s | Upload in the first and last round, MB | All processes, GiB | Aggregator, GiB |")
     print("| --- " * 5 + "|")
     for name, settings in CASES.items():
-        common = [f"data.source={arguments.data}", "data.test_samples=500", "inversion.attack=none"]
+        common = [f"data.source={arguments.data}", "data.test_samples=500"]
         run = measured_run("selective-cifar10", common + settings, watch_memory=True)
         first, *_, last = (it["bytes"]["updates"] / len(it["clients"]) / 1e6 for it in run.rounds)
         seconds = sum(run.rounds[-1]["seconds"].values())

@@ -167,3 +167,24 @@ def test_the_kubernetes_jobs_play_the_local_run_and_feed_the_dashboard(tmp_path,
         assert outcome(folder) == outcome(local)
         check_keys(lab, "n-")
         check_dashboard(lab, "splitrange-grafana", read_result(folder), began)
+
+
+def test_a_federated_project_has_no_split_server_and_plays_the_local_run(tmp_path):
+    changes = {"mode": "federated", "model.name": "mlp", "encryption.fraction": 0.1, "inversion.attack": "analytic"}
+    completed_run(tmp_path / "local", changes)
+    deploy("compose", out := tmp_path / "project", changes)
+    project, parties = read_compose(out / "compose.yaml"), ["orchestrator", *SERVERS[1:], *CLIENTS[:3]]
+    assert set(project["services"]) == {*parties, "certificates", "prometheus", "grafana"}
+    with Lab(tmp_path) as lab:
+        set_up_compose(lab, project)
+        lab.start("certificates")
+        lab.require_success("certificates")
+        for name in parties:
+            lab.start(name)
+        for name in parties:
+            lab.require_success(name)
+    (deployed,), local = map(read_result, (out / "runs").glob("demo-*")), read_result(tmp_path / "local")
+    assert (deployed["target"], deployed["inversion"]["attackers"]) == (
+        local["target"],
+        local["inversion"]["attackers"],
+    )

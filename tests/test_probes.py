@@ -41,7 +41,7 @@ def test_the_largest_tenth_stops_only_the_naive_attacker_and_the_headline_says_s
     assert inversion["naive_psnr"] < 17 < 26 < inversion["psnr"] == inversion["attackers"]["adaptive"]["psnr"]
     assert inversion["undefended"]["psnr"] > 30
     assert (inversion["outcome"], inversion["attackers"]["adaptive"]["labels"]) == ("leaked", 1)
-    assert f"The updates gave away 4 of 4 images: {inversion['psnr']:.1f} dB" in printed
+    assert f"The updates leaked 4 of 4 images: {inversion['psnr']:.1f} dB" in printed
     assert f"measured to leak {inversion['psnr']:.1f} dB" in printed
     result = read_result(out)
     assert (result["rounds"], result["extraction"], result["privacy"]) == (0, None, None)

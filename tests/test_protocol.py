@@ -12,9 +12,11 @@ from splitrange.encryption.cipher import open_cipher
 from splitrange.encryption.masks import fingerprint
 from splitrange.errors import RunError
 from splitrange.models.halves import activation_shape
-from splitrange_protos.v1.aggregator_pb2_grpc import AggregatorControlStub, AggregatorStub
+from splitrange_orchestrator.schedule import Round
+from splitrange_protos.v1.aggregator_pb2 import InversionRequest
+from splitrange_protos.v1.aggregator_pb2_grpc import AggregatorControlStub, AggregatorRefereeStub, AggregatorStub
 from splitrange_protos.v1.key_service_pb2_grpc import KeyServiceStub
-from splitrange_protos.v1.round_pb2 import RoundId
+from splitrange_protos.v1.round_pb2 import Probe, RoundId
 from splitrange_protos.v1.split_server_pb2 import Query
 from splitrange_protos.v1.split_server_pb2_grpc import SplitServerStub
 from splitrange_protos.v1.update_pb2 import UpdatePart
@@ -159,6 +161,26 @@ async def test_a_bad_query_is_refused_with_its_cause(services, client, change, c
         call = SplitServerStub(channel).Exchange(timeout=60)
         await call.write(Query(id=fields["id"], step=fields["step"], chunk=chunk))
         assert cause in (await refusal(call))[1]
+
+
+async def test_a_probe_is_never_decrypted_and_a_cancelled_attack_frees_the_aggregator(services):
+    endless = {
+        "inversion.attack": "ig",
+        "inversion.iterations": 10**6,
+        "encryption.fraction": 0.5,
+        "clients.minimum": 1,
+    }
+    async with services.configured(endless) as run, services.channel("orchestrator", "aggregator") as channel:
+        await run.play(1)
+        probe = Probe(batch_size=1, defended=True, images=[0])
+        told = await run.federation.open_round(Round(2, run.schedule.honest[:1], 1, 0.1, thrown_away=True, probe=probe))
+        await run.federation.train(told, run.schedule.honest[:1], lambda: None)
+        await run.federation.upload(told, run.schedule.honest[:1])
+        assert "a sum of 0 updates stays closed" in (await refusal(close_round(services, told)))[1]
+        attack = AggregatorRefereeStub(channel).Invert(InversionRequest(id=told.id, adaptive=True), timeout=60)
+        assert (await attack.read()).HasField("share_done")
+        attack.cancel()
+        assert await run.half("aggregator", 2)
 
 
 async def test_a_client_uploads_nothing_that_it_has_not_trained(services):

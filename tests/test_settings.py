@@ -60,6 +60,7 @@ def problems(*assignments, source="demo"):
         ("rounds=0 inversion.attack=ig", "no round to attack"),
         ("inversion.attack=analytic", "set model.name = mlp"),
         ("inversion.attack=ig inversion.batch_size=3", "no multiple of inversion.batch_size = 3"),
+        ("inversion.attack=ig data.size=256 inversion.images=32 inversion.batch_size=32", "choose 1 to 16"),
         ("inversion.attack=ig clients.samples=1", "the clients can give 4"),
         ("inversion.attack=ig mode=federated data.size=16", "one value a channel at 16 pixels"),
         # A conflict with the default that stands in for a bad value is not the user's.

@@ -8,7 +8,9 @@ from splitrange.catalogue import MODELS, installed_backends
 from splitrange.data.dataset import Dataset
 from splitrange.data.sources import NAMED_SOURCES, is_at_hand, load_source
 from splitrange.errors import InputError
-from splitrange.settings.checks import Counts, check_data, check_machine, check_settings, count_out, cut_of
+from splitrange.settings.checks import check_machine, check_settings
+from splitrange.settings.counts import Counts, count_out, cut_of
+from splitrange.settings.data_checks import check_data
 from splitrange.settings.loading import Values, read_assignments, read_file, validate, with_values
 from splitrange.settings.schema import Settings
 from splitrange_orchestrator.presets import PRESETS

@@ -123,10 +123,7 @@ class Federation:
             costs.append(await self._call(Role.KEY_SERVICE, self._key_service.CloseRound, told.id))
         return costs
 
-    async def invert(
-        self, last: Round, adaptive: bool, is_last: bool, forms: Forms, on_progress: Callable[[float], None]
-    ) -> State:
-        request = InversionRequest(id=self.round_id(last.number, last.attempt), adaptive=adaptive, is_last=is_last)
+    async def invert(self, request: InversionRequest, forms: Forms, on_progress: Callable[[float], None]) -> State:
         call = AggregatorRefereeStub(self.channels[Role.AGGREGATOR]).Invert(request, timeout=self._deadline)
 
         async def chunks() -> AsyncIterator[TensorChunk]:

@@ -21,17 +21,17 @@ def describe_leak(settings: Settings, result: Result) -> Iterator[str]:
     if (inversion := result.inversion) is None:
         return
     images, undefended = counted(inversion.images, "image"), inversion.undefended
-    figures = f"{decibels(inversion.psnr)}, where knowing nothing gives {decibels(inversion.floor_psnr)}"
+    figures = f"{decibels(inversion.psnr)}, against {decibels(inversion.floor_psnr)} for a blind guess"
     if inversion.outcome == "leaked":
         leaked = max(leak.leaked for leak in inversion.attackers.values())
-        yield f"The updates gave away {leaked} of {images}: {figures}."
+        yield f"The updates leaked {leaked} of {images}: {figures}."
     elif inversion.outcome == "held":
         yield f"These attacks got nothing from the defended updates: {figures}."
     else:
         why = "it fails without a defence too" if undefended else "inversion.control is off"
         yield f"Inconclusive: the attack got nothing, but {why}. It has {figures}."
     naive, adaptive = (decibels(inversion.attackers[name].psnr) for name in ("naive", "adaptive"))
-    if not (settings.encryption.fraction or settings.defence.client):
+    if not settings.defends_updates:
         yield f"Nothing defended them. The naive attacker has {naive}, and the adaptive one {adaptive}."
     else:
         control = f"; with no defence it has {decibels(undefended.psnr)}" if undefended else ""
@@ -40,6 +40,8 @@ def describe_leak(settings: Settings, result: Result) -> Iterator[str]:
         f"Each update was one step on {counted(inversion.batch_size, 'image')}. "
         "A longer or stronger attack can get more."
     )
+    if settings.mode == "split":
+        yield "The attacker was the aggregator. The split server, which sees activations and labels, was not tested."
 
 
 def describe_exposure(settings: Settings, result: Result) -> Iterator[str]:
@@ -55,7 +57,7 @@ def describe_exposure(settings: Settings, result: Result) -> Iterator[str]:
     else:
         yield f"{rest}, and under the {encryption.mask} mask was measured to leak {decibels(inversion.psnr)}."
     if encryption.mask == "own" and settings.rounds:
-        yield "Own masks cannot be added up, so training used the shared mask, whose leak was not measured."
+        yield "Own masks cannot be added up, so training used the shared mask, which was not probed and can leak more."
 
 
 def describe_privacy(settings: Settings, result: Result) -> Iterator[str]:

@@ -17,7 +17,6 @@ from splitrange_orchestrator.experiment import Experiment
 from splitrange_orchestrator.federation import Federation
 from splitrange_orchestrator.journal import Journal
 from splitrange_orchestrator.leases import Leases
-from splitrange_orchestrator.probes import Probes
 from splitrange_orchestrator.provenance import describe_data, describe_hardware, describe_software
 from splitrange_orchestrator.records import ExtractionResult, InversionResult, PrivacyResult
 from splitrange_orchestrator.referee import Examination, Referee
@@ -104,14 +103,15 @@ class Match:
     async def _probe(self, federation: Federation) -> InversionResult | None:
         if self._truth.victims is None:
             return None
+        from splitrange_orchestrator.probes import Probes  # scipy is slow to import
 
         def on_progress(share: float) -> None:
             self._view.show_inversion(share)
             self._scoreboard.post_inversion_progress(share)
 
         self._view.show_stage("inverting updates")
-        probes = Probes(self._settings, self._truth, self._truth.victims, self._schedule, federation)
-        inversion = await probes.run(on_progress)
+        probes = Probes(self._settings, self._truth, self._schedule, federation, on_progress)
+        inversion = await probes.run()
         self._scoreboard.post_inversion(inversion)
         if self._settings.report.images:
             self._journal.inversion_images = probes.gallery

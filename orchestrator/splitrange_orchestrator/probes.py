@@ -1,15 +1,16 @@
 """The probe rounds: victims upload, the aggregator attacks what it received, and the referee compares."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import count
 from statistics import median
 
 import numpy as np
 import torch
 
-from splitrange.scoring.likeness import Likeness, Pixels, likeness, matched
+from splitrange.data.dataset import Pixels
+from splitrange.scoring.likeness import Likeness, likeness, matched
 from splitrange.settings.schema import Settings
 from splitrange_orchestrator.briefing import GroundTruth
 from splitrange_orchestrator.federation import Federation
@@ -17,7 +18,8 @@ from splitrange_orchestrator.leak_verdict import judge
 from splitrange_orchestrator.records import InversionResult, Leak
 from splitrange_orchestrator.rounds import train_and_average
 from splitrange_orchestrator.schedule import Round, Schedule
-from splitrange_orchestrator.victims import Victim, Victims
+from splitrange_orchestrator.victims import Victim
+from splitrange_protos.v1.aggregator_pb2 import InversionRequest
 from splitrange_protos.v1.round_pb2 import Cost, Probe
 from splitrange_services.transport.tensors import Form
 
@@ -41,91 +43,92 @@ class Probes:
     """`gallery` has the originals and each attacker's images, once `run` has returned."""
 
     def __init__(
-        self, settings: Settings, truth: GroundTruth, victims: Victims, schedule: Schedule, federation: Federation
+        self,
+        settings: Settings,
+        truth: GroundTruth,
+        schedule: Schedule,
+        federation: Federation,
+        on_progress: Callable[[float], None],
     ) -> None:
+        assert truth.victims is not None
         self._settings = settings
         self._truth = truth
-        self._victims = victims
+        self._victims = truth.victims
         self._schedule = schedule
         self._federation = federation
-        self._attempts = count(1)
-        self.uploads: list[Cost] = []
-        self.gallery = {"original": np.concatenate([victim.images.pixels for victim in victims.each])}
+        self._on_progress = on_progress
+        has_control = settings.defends_updates and settings.inversion.control
+        self._hauls = {name: _Haul() for name in ["naive", "adaptive"] + ["undefended"] * has_control}
+        self._uploads: list[Cost] = []
+        self._attempt = 0
+        self.gallery = {"original": np.concatenate([victim.images.pixels for victim in self._victims.each])}
 
-    async def run(self, on_progress: Callable[[float], None]) -> InversionResult:
-        settings, encryption = self._settings, self._settings.encryption
-        if not settings.rounds and encryption.is_partial and encryption.mask == "shared":
+    async def run(self) -> InversionResult:
+        encryption = self._settings.encryption
+        if not self._settings.rounds and encryption.is_partial and encryption.mask == "shared":
             # Before any average the shared mask hides everything, which would flatter it.
             await train_and_average(replace(self._schedule.plan(1), attempt=0, thrown_away=True), self._federation)
-        is_defended = bool(encryption.fraction or settings.defence.client)
-        # By whether the update is defended: each attacker's name, and whether it is adaptive.
-        attackers = {True: {"naive": False, "adaptive": True}}
-        attackers[False] = {"undefended": True} if is_defended and settings.inversion.control else {}
-        hauls = {name: _Haul() for names in attackers.values() for name in names}
-        done, whole = 0, len(hauls) * len(self._victims.each)
         for group in self._groups():
-            for defended, names in attackers.items():
-                if names:
-                    last = [await self._probe(victim, defended) for victim in group][-1]
-                for position, (name, adaptive) in enumerate(names.items(), 1):
-
-                    def progress(share: float, done: int = done, size: int = len(group)) -> None:
-                        on_progress((done + share * size) / whole)
-
-                    await self._attack(last, group, hauls[name], adaptive, position == len(names), progress)
-                    done += len(group)
-        on_progress(1)
-        self.gallery |= {name: np.stack(haul.images) for name, haul in hauls.items()}
-        return self._scored(hauls, is_defended)
+            self._uploads += [await self._probe(victim, defended=True) for victim in group]
+            await self._attack(group, "naive", is_last=False)
+            await self._attack(group, "adaptive", is_last=True)
+            if "undefended" in self._hauls:
+                for victim in group:
+                    await self._probe(victim, defended=False)
+                await self._attack(group, "undefended", is_last=True)
+        self._on_progress(1)
+        self.gallery |= {name: np.stack(haul.images) for name, haul in self._hauls.items()}
+        return self._scored()
 
     def _groups(self) -> list[Sequence[Victim]]:
         pixels = self._settings.inversion.batch_size * self._truth.spec.size**2
         size = max(1, min(_MOST_VALUES_AT_ONCE // self._truth.update_values, _MOST_PIXELS_AT_ONCE // pixels))
         return [self._victims.each[start : start + size] for start in range(0, len(self._victims.each), size)]
 
-    async def _probe(self, victim: Victim, defended: bool) -> Round:
-        inversion, client = self._settings.inversion, self._schedule.honest[victim.shard]
+    async def _probe(self, victim: Victim, *, defended: bool) -> Cost:
+        settings, inversion = self._settings, self._settings.inversion
         probe = Probe(
             batch_size=inversion.batch_size,
             defended=defended,
             images=victim.places.tolist(),
             frozen_batch_norm=inversion.frozen_batch_norm,
         )
-        number, lr = self._settings.rounds + 1, self._settings.train.lr
-        plan = Round(number, [client], 1, lr, next(self._attempts), thrown_away=True, probe=probe)
-        played = await train_and_average(plan, self._federation)
-        self.uploads += played.uploads if defended else []
-        return plan
+        self._attempt += 1
+        roster = [self._schedule.honest[victim.shard]]
+        plan = Round(settings.rounds + 1, roster, 1, settings.train.lr, self._attempt, thrown_away=True, probe=probe)
+        return (await train_and_average(plan, self._federation)).uploads[0]
 
-    async def _attack(
-        self,
-        last: Round,
-        group: Sequence[Victim],
-        haul: _Haul,
-        adaptive: bool,
-        is_last: bool,
-        on_progress: Callable[[float], None],
-    ) -> None:
+    async def _attack(self, group: Sequence[Victim], attacker: str, *, is_last: bool) -> None:
         spec, leading = self._truth.spec, (len(group), self._settings.inversion.batch_size)
+        done, whole = (
+            sum(len(it.images) for it in self._hauls.values()),
+            len(self._hauls) * self._settings.inversion.images,
+        )
+
+        def on_progress(share: float) -> None:
+            self._on_progress((done + share * math.prod(leading)) / whole)
+
         forms = {
             "images": Form((*leading, spec.channels, spec.size, spec.size), (torch.uint8,)),
             "labels": Form(leading, (torch.int64,)),
         }
-        found = await self._federation.invert(last, adaptive, is_last, forms, on_progress)
+        round_id = self._federation.round_id(self._settings.rounds + 1, self._attempt)
+        request = InversionRequest(id=round_id, adaptive=attacker != "naive", is_last=is_last)
+        found = await self._federation.invert(request, forms, on_progress)
         for victim, images, labels in zip(group, found["images"].movedim(2, -1), found["labels"], strict=True):
-            haul.add(victim, images.numpy(), labels.tolist())
+            self._hauls[attacker].add(victim, images.numpy(), labels.tolist())
 
-    def _scored(self, hauls: dict[str, _Haul], is_defended: bool) -> InversionResult:
+    def _scored(self) -> InversionResult:
         inversion, originals = self._settings.inversion, self.gallery["original"]
         floor = likeness(originals, np.broadcast_to(self._victims.average_image, originals.shape))
         leaks = {}
-        for name, haul in hauls.items():
+        for name, haul in self._hauls.items():
             scores = likeness(originals, self.gallery[name])
             labels = None if self._truth.spec.is_split else haul.labels_right / len(originals)
             leaks[name] = _leak(scores, floor, labels)
         undefended = leaks.pop("undefended", None)
         strongest = max(leaks, key=lambda name: leaks[name].psnr)
-        undefended = undefended if is_defended else leaks[strongest]
+        undefended = undefended if self._settings.defends_updates else leaks[strongest]
         return InversionResult(
             psnr=leaks[strongest].psnr,
             ssim=leaks[strongest].ssim,
@@ -140,10 +143,10 @@ class Probes:
             attackers=leaks,
             undefended=undefended,
             floor=_leak(floor, floor, None),
-            upload_bytes=round(median(cost.sent_bytes for cost in self.uploads)),
+            upload_bytes=round(median(cost.sent_bytes for cost in self._uploads)),
             clear_bytes=4 * self._truth.update_values,
-            defence_seconds=median(cost.defence_seconds for cost in self.uploads),
-            upload_seconds=median(cost.cpu_seconds for cost in self.uploads),
+            defence_seconds=median(cost.defence_seconds for cost in self._uploads),
+            upload_seconds=median(cost.cpu_seconds for cost in self._uploads),
         )
 
 

@@ -45,6 +45,7 @@ class RunFolder:
         self.report = path / "report.html"
         try:
             self.logs.mkdir(parents=True)
+            (path / "rounds.jsonl").touch()
         except OSError as error:
             raise InputError(_taken(path) if self.logs.is_dir() else _unwritable(path, error)) from error
 

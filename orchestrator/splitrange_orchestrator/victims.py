@@ -5,8 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from splitrange.data.dataset import Images, Indices
-from splitrange.scoring.likeness import Pixels
+from splitrange.data.dataset import Images, Indices, Pixels
 from splitrange.seeds import random_stream
 from splitrange.settings.schema import Settings
 

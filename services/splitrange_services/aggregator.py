@@ -9,14 +9,12 @@ import grpc
 import numpy as np
 import torch
 
-from splitrange.encryption.cipher import Cipher, Integers, open_cipher
-from splitrange.encryption.encoding import Encoding, Mask
-from splitrange.encryption.envelope import Envelope
-from splitrange.encryption.masks import SharedMask, count_encrypted, fingerprint
-from splitrange.encryption.sums import RunningSum, require_enough
+from splitrange.encryption.cipher import Integers
+from splitrange.encryption.encoding import Encoding
+from splitrange.encryption.masks import SharedMask
+from splitrange.encryption.sums import require_enough
 from splitrange.errors import OutOfTurnError, ProtocolError
 from splitrange.models.halves import State, outline
-from splitrange.settings.schema import EncryptionSettings
 from splitrange_protos.v1 import aggregator_pb2_grpc, control_pb2_grpc
 from splitrange_protos.v1.aggregator_pb2 import InversionPart, InversionRequest
 from splitrange_protos.v1.control_pb2 import Configured
@@ -24,7 +22,9 @@ from splitrange_protos.v1.key_service_pb2_grpc import KeyServiceStub
 from splitrange_protos.v1.round_pb2 import Cost, Done, RoundId, RoundPlan
 from splitrange_protos.v1.tensor_pb2 import TensorChunk
 from splitrange_protos.v1.update_pb2 import UpdatePart
+from splitrange_services.collection import Collection
 from splitrange_services.curiosity import Curiosity
+from splitrange_services.environment import give_back_memory
 from splitrange_services.metrics import EncryptionClock, Metrics
 from splitrange_services.parties import Role
 from splitrange_services.plans import encryption_in
@@ -39,26 +39,6 @@ from splitrange_services.worker import Worker
 
 # An upload is held whole until its end vouches for it. Taking few at a time bounds memory, whatever the roster.
 _UPLOADS_AT_ONCE = 4
-
-
-class _Collection:
-    """One round's uploads."""
-
-    def __init__(self, plan: RoundPlan, encryption: EncryptionSettings, encoding: Encoding, mask: Mask) -> None:
-        cipher = open_cipher(encryption, plan.public_key) if encryption.fraction else None
-        self.encryption = encryption
-        self.mask = mask
-        self.key_fingerprint = cipher.fingerprint if cipher else b""
-        self.largest_bytes = (cipher or Cipher).largest_bytes
-        self.sum = RunningSum(encoding, mask, cipher, plan.contributors)
-        self.mask_fingerprint, self.envelope = fingerprint(mask), self.sum.envelope
-        if encryption.mask == "own":
-            self.envelope = Envelope(encoding.values, count_encrypted(encoding, encryption.fraction), has_mask=True)
-        self.tried: set[str] = set()
-        self.contributors: list[str] = []
-        self.is_open = True
-        self.adding = asyncio.Lock()
-        self.cpu_at_first_upload = 0.0
 
 
 class Aggregator(
@@ -104,7 +84,8 @@ class Aggregator(
         mask = np.full(self._encoding.values, encryption.fraction == 1)
         if self._shared and encryption.is_partial:
             mask = self._shared.mask
-        self._collection = await self.work(_Collection, plan, encryption, self._encoding, mask)
+        self._collection = await self.work(Collection, plan, encryption, self._encoding, mask)
+        await self.work(give_back_memory)  # the last round's sum has just gone
         self.enter_round(plan)
         return Done()
 
@@ -149,7 +130,7 @@ class Aggregator(
         self._updates.labels(client).inc()
         return Done()
 
-    def _keep(self, plan: RoundPlan, collection: _Collection, blocks: list[bytes]) -> None:
+    def _keep(self, plan: RoundPlan, collection: Collection, blocks: list[bytes]) -> None:
         """All but the ciphertexts, which say nothing without the key."""
         envelope, encryption = collection.envelope, collection.encryption
         mask = envelope.mask_in(blocks, self._encoding, encryption.fraction) if envelope.has_mask else collection.mask
@@ -187,7 +168,7 @@ class Aggregator(
         await self.work(self._apply, plan, collection, decrypted)
         return Cost(cpu_seconds=time.process_time() - collection.cpu_at_first_upload, sent_bytes=sent_bytes)
 
-    def _apply(self, plan: RoundPlan, collection: _Collection, decrypted: Integers | None) -> None:
+    def _apply(self, plan: RoundPlan, collection: Collection, decrypted: Integers | None) -> None:
         averaged = self._encoding.apply_average(
             self._half, collection.sum.total(decrypted), len(collection.contributors)
         )

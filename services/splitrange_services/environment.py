@@ -18,6 +18,6 @@ TUNING = {
 
 
 def give_back_memory() -> None:
-    """Under the tuning above, a hundred idle clients would each keep what their last round needed."""
+    """Under the tuning above, an idle service would keep the most that it has ever needed."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)

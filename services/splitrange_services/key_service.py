@@ -18,6 +18,7 @@ from splitrange_protos.v1.key_service_pb2 import PublicKey
 from splitrange_protos.v1.round_pb2 import Cost, RoundId, RoundPlan
 from splitrange_protos.v1.tensor_pb2 import TensorChunk
 from splitrange_protos.v1.update_pb2 import UpdatePart
+from splitrange_services.environment import give_back_memory
 from splitrange_services.metrics import EncryptionClock, Metrics
 from splitrange_services.security.access import Context
 from splitrange_services.security.certificates import Credentials
@@ -82,4 +83,5 @@ class KeyService(
     async def CloseRound(self, round_id: RoundId, context: Context) -> Cost:
         self.current_plan(round_id)
         self._cipher = None
+        await self.work(give_back_memory)
         return Cost(cpu_seconds=time.process_time() - self._cpu_at_opening, sent_bytes=self._sent_bytes)

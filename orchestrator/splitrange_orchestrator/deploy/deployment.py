@@ -10,7 +10,7 @@ from typing import Self
 import tomli_w
 
 from splitrange.data.sources import DOWNLOADED_SOURCES, NAMED_SOURCES
-from splitrange.settings.checks import all_clients
+from splitrange.settings.counts import all_clients
 from splitrange.settings.loading import with_values
 from splitrange.settings.schema import Settings
 from splitrange.settings.writing import to_toml
@@ -78,7 +78,8 @@ class Deployment:
     def gpus_of(self, role: str) -> int:
         """With `auto`, the orchestrator scores on its CPU and leaves the GPUs to training."""
         scores_on_gpu = role == "orchestrator" and self.settings.train.device.startswith("cuda")
-        return self.gpus if role in ("split-server", "client") or scores_on_gpu else 0
+        inverts = role == "aggregator" and self.settings.inversion.attack != "none"
+        return self.gpus if role in ("split-server", "client") or scores_on_gpu or inverts else 0
 
     def serve_arguments(self, party: str, metrics_host: str) -> list[str]:
         return [

@@ -9,13 +9,14 @@ from numpy.typing import NDArray
 from splitrange.settings.section import Section
 
 Indices = NDArray[np.int64]
+Pixels = NDArray[np.uint8]
 
 
 @dataclass(frozen=True)
 class Images:
     """`pixels` is (count, height, width, channels); `labels` is (count,) and indexes the class names."""
 
-    pixels: NDArray[np.uint8]
+    pixels: Pixels
     labels: NDArray[np.int64]
 
     def __len__(self) -> int:

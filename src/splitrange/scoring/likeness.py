@@ -8,7 +8,8 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 from skimage.metrics import structural_similarity
 
-Pixels = NDArray[np.uint8]
+from splitrange.data.dataset import Pixels
+
 Figures = NDArray[np.float64]
 
 # An exact copy would have no finite PSNR. One level wrong in one pixel of the largest image is about this.

@@ -1,16 +1,13 @@
-"""Checks of settings against each other, this machine and the data, and the counts that `auto` comes to."""
+"""Checks of settings against each other and this machine."""
 
-import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from splitrange.catalogue import MODELS, installed_backends
-from splitrange.data.dataset import Dataset
+from splitrange.settings.counts import all_clients, cut_of, start_round
 from splitrange.settings.schema import Settings
 
-MIN_SIZE, MAX_SIZE = 8, 256
 MAX_STEPS = 1_000_000
-_ONE_PIXEL_MAPS_UP_TO = 16
 
 
 class Conflict(NamedTuple):
@@ -18,32 +15,6 @@ class Conflict(NamedTuple):
 
     keys: tuple[str, ...]
     message: str
-
-
-class Counts(NamedTuple):
-    train_samples: int
-    test_samples: int
-    size: int
-    clients: int
-    per_round: int
-    samples_each: int
-    steps: int
-    start_round: int
-
-
-def count_out(settings: Settings, data: Dataset) -> Counts:
-    train_samples = settings.data.train_samples or len(data.train)
-    each = settings.clients.samples or (train_samples - settings.attack.samples) // settings.clients.count
-    return Counts(
-        train_samples=train_samples,
-        test_samples=settings.data.test_samples or len(data.test),
-        size=settings.data.size or max(data.train.pixels.shape[1:3]),
-        clients=all_clients(settings),
-        per_round=settings.clients.per_round or all_clients(settings),
-        samples_each=each,
-        steps=settings.train.steps_per_round or math.ceil(each / settings.train.batch_size),
-        start_round=_start_round(settings),
-    )
 
 
 def check_settings(settings: Settings) -> Iterator[Conflict]:
@@ -62,20 +33,6 @@ def check_settings(settings: Settings) -> Iterator[Conflict]:
     yield from _check_inversion(settings)
 
 
-def cut_of(settings: Settings) -> int:
-    """In federated mode it lies after the last layer."""
-    entry = MODELS[settings.model.name]
-    return entry.layers if settings.mode == "federated" else settings.model.cut or entry.cut
-
-
-def all_clients(settings: Settings) -> int:
-    return settings.clients.count + (settings.attack.name != "none")
-
-
-def _start_round(settings: Settings) -> int:
-    return settings.attack.start_round or min(2, max(1, settings.rounds))
-
-
 def _check_roster(settings: Settings) -> Iterator[Conflict]:
     clients, everyone = settings.clients, all_clients(settings)
     keys = ("clients.count", "attack.name")
@@ -91,7 +48,7 @@ def _check_roster(settings: Settings) -> Iterator[Conflict]:
             f"clients.per_round = {clients.per_round} is below clients.minimum = {clients.minimum}, "
             "so no sum could be opened; raise it, or lower clients.minimum",
         )
-    at_first = everyone if _start_round(settings) == 1 else clients.count
+    at_first = everyone if start_round(settings) == 1 else clients.count
     if at_first < clients.minimum:
         yield Conflict(
             (*keys, "clients.minimum", "attack.start_round", "rounds"),
@@ -112,7 +69,7 @@ def _check_attack(settings: Settings) -> Iterator[Conflict]:
             ("attack.name", "mode"),
             f"rounds = 0 gives {attack.name} no round to attack; raise rounds, or set attack.name = none",
         )
-    elif _start_round(settings) > settings.rounds:
+    elif start_round(settings) > settings.rounds:
         yield Conflict(
             ("rounds", "attack.name"),
             f"attack.start_round = {attack.start_round}, but rounds = {settings.rounds}, so the attacker would "
@@ -178,56 +135,3 @@ def check_machine(settings: Settings) -> Iterator[Conflict]:
 
         if int(device.partition(":")[2] or 0) >= (gpus := torch.cuda.device_count()):
             yield Conflict((), f"train.device = {device}, but this machine has {gpus} CUDA devices; choose auto or cpu")
-
-
-def check_data(settings: Settings, data: Dataset) -> Iterator[Conflict]:
-    counts = count_out(settings, data)
-    for key, wanted, there in (
-        ("data.train_samples", counts.train_samples, len(data.train)),
-        ("data.test_samples", counts.test_samples, len(data.test)),
-    ):
-        if wanted > there:
-            yield Conflict((), f"{key} = {wanted}, but {settings.data.source} has {there}; choose 1 to {there}")
-    clients, attackers = settings.clients.count, settings.attack.samples
-    available, each = min(counts.train_samples, len(data.train)), settings.clients.samples or 1
-    if clients * each + attackers > available:
-        asked = f"clients.samples = {each}" if settings.clients.samples else "at least 1 image"
-        yield Conflict(
-            ("clients.count",),
-            f"clients.count = {clients} with {asked} each, and attack.samples = {attackers}, need "
-            f"{clients * each + attackers} training images, but there are {available}; lower one of them",
-        )
-    if not MIN_SIZE <= counts.size <= MAX_SIZE:
-        yield Conflict(("data.size",), f"data.size comes to {counts.size}; set it to {MIN_SIZE} to {MAX_SIZE}")
-    elif settings.data.crop > counts.size // 2:
-        yield Conflict(
-            ("data.size",),
-            f"data.crop = {settings.data.crop} would shift most of a {counts.size}-pixel image out of view; "
-            f"choose 0 to {counts.size // 2}",
-        )
-    if settings.inversion.attack != "none":
-        yield from _check_probes(settings, counts)
-
-
-def _check_probes(settings: Settings, counts: Counts) -> Iterator[Conflict]:
-    inversion, model = settings.inversion, settings.model
-    at_most = counts.samples_each // inversion.batch_size * inversion.batch_size * settings.clients.count
-    # The average image needs others than the attacked ones.
-    if counts.samples_each > 0 and inversion.images > (at_most := min(at_most, counts.train_samples // 2)):
-        yield Conflict(
-            ("inversion.images", "clients.count", "clients.samples"),
-            f"inversion.images = {inversion.images}, but in whole batches of {inversion.batch_size}, and within half "
-            f"of the training images, the clients can give {at_most}; lower it, or inversion.batch_size",
-        )
-    if inversion.batch_size == 1 and not inversion.frozen_batch_norm and counts.size <= _ONE_PIXEL_MAPS_UP_TO:
-        from splitrange.models.halves import trains_on_one_image  # imports torch, which only this check needs
-        from splitrange.models.spec import ModelSpec
-
-        if not trains_on_one_image(
-            ModelSpec(name=model.name, cut=cut_of(settings), channels=1, size=counts.size, classes=2)
-        ):
-            yield Conflict(
-                ("mode", "model.name", "model.cut", "data.size", "inversion.batch_size"),
-                f"inversion.batch_size = 1 leaves the batch norm of {model.name} one value a channel at "
-                f"{counts.size} pixels; raise it, or data.size, or set inversion.frozen_batch_norm = true",
-            )

@@ -175,6 +175,10 @@ class Settings(Section):
     inversion: InversionSettings = InversionSettings()
     report: ReportSettings = ReportSettings()
 
+    @property
+    def defends_updates(self) -> bool:
+        return bool(self.encryption.fraction or self.defence.client)
+
     @model_validator(mode="before")
     @classmethod
     def _nothing_to_steal_in_federated_mode(cls, values: dict[str, Any]) -> dict[str, Any]:

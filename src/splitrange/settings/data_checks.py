@@ -1,0 +1,71 @@
+"""Checks of settings against the data."""
+
+from collections.abc import Iterator
+
+from splitrange.data.dataset import Dataset
+from splitrange.settings.checks import Conflict
+from splitrange.settings.counts import Counts, count_out, cut_of
+from splitrange.settings.schema import Settings
+
+MIN_SIZE, MAX_SIZE = 8, 256
+# The search keeps every activation of a batch several times over.
+_MAX_PROBE_PIXELS = 2**20
+# No model shrinks a larger image to one pixel before its last batch norm.
+_ONE_PIXEL_MAPS_UP_TO = 16
+
+
+def check_data(settings: Settings, data: Dataset) -> Iterator[Conflict]:
+    counts = count_out(settings, data)
+    for key, wanted, there in (
+        ("data.train_samples", counts.train_samples, len(data.train)),
+        ("data.test_samples", counts.test_samples, len(data.test)),
+    ):
+        if wanted > there:
+            yield Conflict((), f"{key} = {wanted}, but {settings.data.source} has {there}; choose 1 to {there}")
+    clients, attackers = settings.clients.count, settings.attack.samples
+    available, each = min(counts.train_samples, len(data.train)), settings.clients.samples or 1
+    if clients * each + attackers > available:
+        asked = f"clients.samples = {each}" if settings.clients.samples else "at least 1 image"
+        yield Conflict(
+            ("clients.count",),
+            f"clients.count = {clients} with {asked} each, and attack.samples = {attackers}, need "
+            f"{clients * each + attackers} training images, but there are {available}; lower one of them",
+        )
+    if not MIN_SIZE <= counts.size <= MAX_SIZE:
+        yield Conflict(("data.size",), f"data.size comes to {counts.size}; set it to {MIN_SIZE} to {MAX_SIZE}")
+    elif settings.data.crop > counts.size // 2:
+        yield Conflict(
+            ("data.size",),
+            f"data.crop = {settings.data.crop} would shift most of a {counts.size}-pixel image out of view; "
+            f"choose 0 to {counts.size // 2}",
+        )
+    if settings.inversion.attack != "none":
+        yield from _check_probes(settings, counts)
+
+
+def _check_probes(settings: Settings, counts: Counts) -> Iterator[Conflict]:
+    inversion, model = settings.inversion, settings.model
+    at_most = counts.samples_each // inversion.batch_size * inversion.batch_size * settings.clients.count
+    at_most = min(at_most, counts.train_samples // 2)  # the average image is made of the others
+    if counts.samples_each > 0 and inversion.images > at_most:
+        yield Conflict(
+            ("inversion.images", "clients.count", "clients.samples"),
+            f"inversion.images = {inversion.images}, but in whole batches of {inversion.batch_size}, and within half "
+            f"of the training images, the clients can give {at_most}; lower it, or inversion.batch_size",
+        )
+    if counts.size <= MAX_SIZE and inversion.batch_size > (most := _MAX_PROBE_PIXELS // counts.size**2):
+        yield Conflict(
+            ("data.size",), f"inversion.batch_size = {inversion.batch_size}; at {counts.size} pixels choose 1 to {most}"
+        )
+    if inversion.batch_size == 1 and not inversion.frozen_batch_norm and counts.size <= _ONE_PIXEL_MAPS_UP_TO:
+        from splitrange.models.halves import trains_on_one_image  # imports torch, which only this check needs
+        from splitrange.models.spec import ModelSpec
+
+        if not trains_on_one_image(
+            ModelSpec(name=model.name, cut=cut_of(settings), channels=1, size=counts.size, classes=2)
+        ):
+            yield Conflict(
+                ("mode", "model.name", "model.cut", "data.size", "inversion.batch_size"),
+                f"inversion.batch_size = 1 leaves the batch norm of {model.name} one value a channel at "
+                f"{counts.size} pixels; raise it, or data.size, or set inversion.frozen_batch_norm = true",
+            )
