@@ -77,6 +77,12 @@ def test_an_attack_that_has_not_worked_undefended_is_inconclusive(tmp_path, chan
     assert "\nInconclusive" in printed
 
 
+def test_a_failed_attack_on_a_partial_encryption_is_not_called_a_measurement(tmp_path):
+    inversion, printed = probed(tmp_path, {"inversion.iterations": 1})
+    assert inversion["outcome"] == "inconclusive"
+    assert "could not measure what that leaks" in printed
+
+
 def test_a_shared_mask_is_probed_as_it_is_after_an_average(tmp_path):
     inversion, _ = probed(tmp_path, {"encryption.mask": "shared", "inversion.control": "false"})
     assert inversion["psnr"] > 26

@@ -30,7 +30,7 @@ spec:
           type: RuntimeDefault
       containers:
       - name: split-server
-        image: splitrange:0.1.0
+        image: splitrange:0.2.0
         args:
         - serve
         - split-server
@@ -120,7 +120,7 @@ spec:
           type: RuntimeDefault
       containers:
       - name: aggregator
-        image: splitrange:0.1.0
+        image: splitrange:0.2.0
         args:
         - serve
         - aggregator
@@ -210,7 +210,7 @@ spec:
           type: RuntimeDefault
       containers:
       - name: key-service
-        image: splitrange:0.1.0
+        image: splitrange:0.2.0
         args:
         - serve
         - key-service
@@ -303,7 +303,7 @@ spec:
           type: RuntimeDefault
       containers:
       - name: client
-        image: splitrange:0.1.0
+        image: splitrange:0.2.0
         args:
         - serve
         - client
@@ -424,13 +424,13 @@ metadata:
     app.kubernetes.io/component: orchestrator
 data:
   demo.toml: |
-    # Every random draw but the keys comes from this.
+    # Every random draw but the keys and the noise of `dp` comes from this.
     seed = 0
     # Rounds of training, each followed by an average and a score. 0 probes the untrained model.
     rounds = 18
     # `split`: clients hold the first layers of the model and the split server the rest. `federated`: all.
     mode = "split"
-    # The longest that any one call may take. A round's training is one call.
+    # The longest that any one call may take. A round's training is one call, and so is a search for images.
     deadline_seconds = 7200.0
 
     [data]
@@ -454,7 +454,7 @@ data:
     [model]
     # `vgg11`, `resnet20`, `resnet18`, `resnet50`, `mobilenetv2`, `convnet` or `mlp`.
     name = "vgg11"
-    # Channels of the first layer. `auto` is the model's usual number, but 16 for `vgg11` (64 as published).
+    # Channels of the first layer, 1 to 256. `auto` is the usual number, but 16 for `vgg11` (64 as published).
     width = "auto"
     # Layers in the client half, in split mode; a residual block counts as one. `auto` is 6 for `vgg11`.
     cut = "auto"
@@ -629,7 +629,7 @@ spec:
           type: RuntimeDefault
       containers:
       - name: orchestrator
-        image: splitrange:0.1.0
+        image: splitrange:0.2.0
         args:
         - run
         - /config/demo.toml

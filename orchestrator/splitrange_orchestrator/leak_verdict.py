@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from splitrange.settings.schema import Settings
 from splitrange_orchestrator.records import Leak, Outcome, Result
-from splitrange_orchestrator.units import counted, decibels
+from splitrange_orchestrator.units import counted, decibels, percent
 
 # Past this, the bound on an observer's odds is over 20,000 to 1.
 _EMPTY_EPSILON = 10
@@ -26,16 +26,18 @@ def describe_leak(settings: Settings, result: Result) -> Iterator[str]:
         leaked = max(leak.leaked for leak in inversion.attackers.values())
         yield f"The updates leaked {leaked} of {images}: {figures}."
     elif inversion.outcome == "held":
-        yield f"These attacks got nothing from the defended updates: {figures}."
+        yield f"These attacks got no image from the defended updates: {figures}."
     else:
         why = "it fails without a defence too" if undefended else "inversion.control is off"
-        yield f"Inconclusive: the attack got nothing, but {why}. It has {figures}."
+        yield f"Inconclusive: the attack got no image, but {why}. It has {figures}."
     naive, adaptive = (decibels(inversion.attackers[name].psnr) for name in ("naive", "adaptive"))
     if not settings.defends_updates:
         yield f"Nothing defended them. The naive attacker has {naive}, and the adaptive one {adaptive}."
     else:
         control = f"; with no defence it has {decibels(undefended.psnr)}" if undefended else ""
         yield f"The naive attacker has {naive}. The adaptive one, which knows the defence, has {adaptive}{control}."
+    if labels := max(leak.labels or 0 for leak in inversion.attackers.values()):
+        yield f"They had {percent(labels)} of the labels right."
     yield (
         f"Each update was one step on {counted(inversion.batch_size, 'image')}. "
         "A longer or stronger attack can get more."
@@ -54,6 +56,8 @@ def describe_exposure(settings: Settings, result: Result) -> Iterator[str]:
     rest = "The rest went in the clear" + (", with noise that gives no formal guarantee" if encryption.noise else "")
     if inversion is None:
         yield f"{rest}. Nothing was measured of what that leaks, and it can be whole images: set inversion.attack = ig."
+    elif inversion.outcome == "inconclusive":
+        yield f"{rest}. This attack could not measure what that leaks."
     else:
         yield f"{rest}, and under the {encryption.mask} mask was measured to leak {decibels(inversion.psnr)}."
     if encryption.mask == "own" and settings.rounds:

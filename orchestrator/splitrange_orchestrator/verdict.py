@@ -19,10 +19,8 @@ def describe_plan(settings: Settings) -> str:
     cut, clients = ", federated", counted(settings.clients.count, "client")
     if settings.mode == "split":
         opponent = "no attacker" if attack.name == "none" else f"{attack.name} from round {attack.start_round}"
-        cut, clients = (
-            f", cut at layer {model.cut}",
-            f"{counted(settings.clients.count, 'honest client')} and {opponent}",
-        )
+        cut = f", cut at layer {model.cut}"
+        clients = f"{counted(settings.clients.count, 'honest client')} and {opponent}"
     training = f"{counted(settings.rounds, 'round')} of {counted(settings.train.steps_per_round or 0, 'step')}"
     probe = "" if inversion.attack == "none" else f"then {inversion.attack} on {counted(inversion.images, 'image')}, "
     return (
@@ -34,8 +32,9 @@ def describe_plan(settings: Settings) -> str:
 def verdict(settings: Settings, result: Result, rounds: Sequence[RoundRecord]) -> list[str]:
     """For a completed run. The first sentence is the headline."""
     theft, leak = list(_theft(settings, result)), list(describe_leak(settings, result))
+    leads_with_leak = result.inversion and (result.inversion.outcome == "leaked" or not result.extraction)
     return [
-        *(theft + leak if result.extraction or not result.inversion else leak + theft),
+        *(leak + theft if leads_with_leak else theft + leak),
         *_defence(settings, result, rounds),
         *_encryption(settings, result),
         *describe_privacy(settings, result),
@@ -60,11 +59,8 @@ def _theft(settings: Settings, result: Result) -> Iterator[str]:
             return
         yield f"The target reached {percent(target.accuracy)} accuracy; {guessing}."
         if settings.mode == "split":
-            why = (
-                "No attack ran on the server half"
-                if attack.name == "none"
-                else "The attacker was never drawn for a round"
-            )
+            never_drawn = "The attacker was never drawn for a round"
+            why = "No attack ran on the server half" if attack.name == "none" else never_drawn
             yield f"{why}, so this run says nothing about theft."
         return
     scores = f"{percent(stolen.accuracy)} accuracy against the target's {percent(target.accuracy)}"

@@ -42,7 +42,7 @@ class ModelSettings(Section):
     name: Annotated[str, one_of(MODELS)] = "vgg11"
     """`vgg11`, `resnet20`, `resnet18`, `resnet50`, `mobilenetv2`, `convnet` or `mlp`."""
     width: Annotated[Annotated[int, Field(ge=1, le=256)] | None, *AUTO] = None
-    """Channels of the first layer. `auto` is the model's usual number, but 16 for `vgg11` (64 as published)."""
+    """Channels of the first layer, 1 to 256. `auto` is the usual number, but 16 for `vgg11` (64 as published)."""
     cut: AutoCount = None
     """Layers in the client half, in split mode; a residual block counts as one. `auto` is 6 for `vgg11`."""
     dropout: float = Field(0.3, ge=0, lt=1)
@@ -157,13 +157,13 @@ class ReportSettings(Section):
 
 class Settings(Section):
     seed: int = Field(0, ge=0, lt=2**63)
-    """Every random draw but the keys comes from this."""
+    """Every random draw but the keys and the noise of `dp` comes from this."""
     rounds: int = Field(18, ge=0, le=100_000)
     """Rounds of training, each followed by an average and a score. 0 probes the untrained model."""
     mode: Annotated[str, one_of(["split", "federated"])] = "split"
     """`split`: clients hold the first layers of the model and the split server the rest. `federated`: all."""
     deadline_seconds: float = Field(7200, gt=0, le=30 * 86400)
-    """The longest that any one call may take. A round's training is one call."""
+    """The longest that any one call may take. A round's training is one call, and so is a search for images."""
     data: DataSettings = DataSettings()
     model: ModelSettings = ModelSettings()
     clients: ClientSettings = ClientSettings()
