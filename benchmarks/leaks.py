@@ -16,7 +16,7 @@ from measured_run import read_run, start_run
 
 TRAINED = "rounds=10 clients.count=20 clients.per_round=3 train.batch_size=32 train.steps_per_round=60 train.lr=0.03"
 RESNET20 = "model.name=resnet20 inversion.images=4 inversion.iterations=1000"
-RESNET50 = "model.name=resnet50 inversion.images=1 inversion.iterations=400"
+RESNET50 = "model.name=resnet50 inversion.images=1 inversion.iterations=300"
 FROZEN = "inversion.frozen_batch_norm=true"
 
 TABLE = {
@@ -27,6 +27,7 @@ TABLE = {
     "own 0.1, noise 1": "encryption.fraction=0.1 encryption.noise=1",
     "full": "encryption.fraction=1",
 }
+WITHOUT_NOISE = {cell: settings for cell, settings in TABLE.items() if "noise" not in cell}
 FRACTIONS = {"own": [0.1, 0.3, 0.5, 0.9], "shared": [0.1, 0.5, 0.9]}
 CURVE = {
     f"{mask} {fraction}": f"encryption.mask={mask} encryption.fraction={fraction}"
@@ -40,7 +41,7 @@ MODELS = {
     "resnet20, trained": (f"{RESNET20} {TRAINED}", CURVE | TABLE),
     "resnet20, untrained, frozen batch norm": (f"{RESNET20} {FROZEN}", CURVE | TABLE),
     "resnet20, untrained": (RESNET20, TABLE),
-    "resnet50, untrained, frozen batch norm": (f"{RESNET50} {FROZEN}", TABLE),
+    "resnet50, untrained, frozen batch norm": (f"{RESNET50} {FROZEN}", WITHOUT_NOISE),
 }
 
 
