@@ -2,7 +2,8 @@ import pytest
 
 from splitrange.scoring.scores import Score
 from splitrange.settings.loading import validate
-from splitrange_orchestrator.records import DataResult, ExtractionResult, Result
+from splitrange_orchestrator.leak_verdict import describe_leak, judge
+from splitrange_orchestrator.records import DataResult, ExtractionResult, InversionResult, Leak, Result
 from splitrange_orchestrator.verdict import verdict
 
 
@@ -33,3 +34,19 @@ def test_the_verdict_claims_no_more_than_the_scores_show(arguments, words):
     text = verdict_of(**arguments)
     assert words in text
     assert "safe" not in text
+
+
+@pytest.mark.parametrize(
+    ("defended", "undefended", "words"),
+    [(0, 4, "got no image from"), (0, 3, "Inconclusive"), (1, 4, "leaked 1 of 8"), (1, 3, "no sign of a small leak")],
+)
+def test_a_low_figure_counts_only_if_the_attack_works_undefended(defended, undefended, words):
+    leak, control = (
+        Leak(psnr=12, ssim=0, mse=0, each_psnr=[12] * 8, leaked=it, labels=0) for it in (defended, undefended)
+    )
+    figures = {"psnr": 12, "floor_psnr": 12, "images": 8, "batch_size": 1, "undefended": control}
+    attackers = {"naive": leak, "adaptive": leak}
+    inversion = InversionResult.model_construct(**figures, attackers=attackers, outcome=judge([leak], control))
+    text = " ".join(describe_leak(validate({})[0], Result(inversion=inversion)))
+    assert words in text
+    assert ("small leak" in text) == ("small leak" in words)

@@ -14,7 +14,11 @@ def judge(attackers: Sequence[Leak], undefended: Leak | None) -> Outcome:
     """One leaked image is a leak. For a defence to have held, at least half must leak without it."""
     if any(leak.leaked for leak in attackers):
         return "leaked"
-    return "held" if undefended and 2 * undefended.leaked >= len(undefended.each_psnr) else "inconclusive"
+    return "held" if undefended and _mostly_works(undefended) else "inconclusive"
+
+
+def _mostly_works(leak: Leak) -> bool:
+    return 2 * leak.leaked >= len(leak.each_psnr)
 
 
 def describe_leak(settings: Settings, result: Result) -> Iterator[str]:
@@ -25,6 +29,8 @@ def describe_leak(settings: Settings, result: Result) -> Iterator[str]:
     if inversion.outcome == "leaked":
         leaked = max(leak.leaked for leak in inversion.attackers.values())
         yield f"The updates leaked {leaked} of {images}: {figures}."
+        if undefended and not _mostly_works(undefended):
+            yield "The attack mostly fails even without a defence, so that is no sign of a small leak."
     elif inversion.outcome == "held":
         yield f"These attacks got no image from the defended updates: {figures}."
     else:
