@@ -100,10 +100,8 @@ class Probes:
 
     async def _attack(self, group: Sequence[Victim], attacker: str, *, is_last: bool) -> None:
         spec, leading = self._truth.spec, (len(group), self._settings.inversion.batch_size)
-        done, whole = (
-            sum(len(it.images) for it in self._hauls.values()),
-            len(self._hauls) * self._settings.inversion.images,
-        )
+        done = sum(len(it.images) for it in self._hauls.values())
+        whole = len(self._hauls) * self._settings.inversion.images
 
         def on_progress(share: float) -> None:
             self._on_progress((done + share * math.prod(leading)) / whole)
