@@ -34,6 +34,7 @@ SMALL = {
     "attack.start_round": 1,
     "attack.generators": 2,
     "attack.generator_width": 8,
+    "attack.offline_steps": 3,
     "rounds": 2,
     "deadline_seconds": 120,
 }

@@ -15,8 +15,9 @@ from splitrange.extraction.generator import Generator, UpsampleConv
 from splitrange.extraction.mixer import ProperMix
 from splitrange.models.halves import build_halves, snapshot
 from splitrange.models.spec import ModelSpec
-from splitrange.settings.options import EmganOptions
+from splitrange.settings.attack_options import EmganOptions
 from splitrange.settings.schema import TrainSettings
+from splitrange.training.behaviour import Turn
 
 CPU = Compute.choose("cpu", "float32")
 SPEC = ModelSpec(width=2, dropout=0, channels=1, size=8, classes=4)
@@ -57,8 +58,12 @@ def attack(real=False, batch_size=8, **options):
     labels = np.arange(12) % 4
     shard = Images(np.broadcast_to(labels.astype(np.uint8)[:, None, None, None], (12, 8, 8, 1)).copy(), labels)
     samples = BatchStream(shard, PixelStatistics(mean=[0], deviation=[10 / 255]), Augmentation(), CPU, seed=0)
-    knowledge = AttackerKnowledge(SPEC, TrainSettings(batch_size=batch_size), samples if real else None, CPU, seed=1)
-    return Emgan(EmganOptions(**{"generators": 3, "generator_width": 4} | options), knowledge)
+    knowledge = AttackerKnowledge(
+        SPEC, TrainSettings(batch_size=batch_size), samples if real else None, None, 9, CPU, 1
+    )
+    emgan = Emgan(EmganOptions(**{"generators": 3, "generator_width": 4} | options), knowledge)
+    emgan.begin_round(Turn(1, 0.02, CLIENT_HALF))
+    return emgan
 
 
 def step(emgan, is_withheld=False):
@@ -69,9 +74,9 @@ def step(emgan, is_withheld=False):
 
 
 def changed_generators(emgan, action):
-    before = emgan.preview(4)[:3]
+    before = emgan.preview(3, 4)
     action()
-    return [not torch.equal(*pair) for pair in zip(before, emgan.preview(4)[:3], strict=True)]
+    return [not torch.equal(*pair) for pair in zip(before, emgan.preview(3, 4), strict=True)]
 
 
 def test_data_free_proper_mix_adds_the_second_half_to_the_first():
@@ -134,5 +139,5 @@ def test_without_the_early_learner_the_surrogate_takes_the_same_number_of_steps_
 
 def test_a_preview_does_not_change_the_next_query():
     watched = attack()
-    watched.preview(4)
+    watched.preview(3, 4)
     assert torch.equal(watched.next_query().images, attack().next_query().images)

@@ -11,7 +11,8 @@ from splitrange.defences.reply import ReplyDefence, SeenBatch
 from splitrange.models.halves import activation_shape, build_halves, snapshot
 from splitrange.models.spec import ModelSpec
 from splitrange.settings.schema import DefenceSettings, ServerSettings, TrainSettings
-from splitrange.training.server import SyncTrainer
+from splitrange.training.schedules import SyncTrainer
+from splitrange.training.server import ServerRecipe
 
 SPEC = ModelSpec(width=2, dropout=0.5, channels=1, size=32, classes=3)
 HALF = build_halves(SPEC).server
@@ -20,9 +21,8 @@ ROSTER = [f"client-{number}" for number in range(5)]
 
 def trainer_for(roster, half=HALF):
     compute = Compute.choose("cpu", "float32")
-    trainer = SyncTrainer(
-        copy.deepcopy(half), ReplyDefence(DefenceSettings()), TrainSettings(), ServerSettings(), compute, seed=0
-    )
+    recipe = ServerRecipe(ReplyDefence(DefenceSettings(), SPEC), True, TrainSettings(), ServerSettings(), compute, 0)
+    trainer = SyncTrainer(copy.deepcopy(half), recipe)
     trainer.begin_round(roster, lr=0.1)
     return trainer
 
@@ -68,8 +68,11 @@ def test_only_a_few_batches_are_answered_ahead_of_their_turn():
     ("beta", "withheld"), [(0.5, [[0, 0], [1, 0], [0, 1]]), (0, [[0, 0]] * 3), (1.6, [[0, 0], [1, 1], [1, 1]])]
 )
 def test_dispatch_withholds_below_beta_times_the_previous_steps_mean_loss(beta, withheld):
-    defence, gradient, seen = LossDispatch(DefenceSettings(beta=beta)), torch.ones(1), []
+    defence, gradient, seen = LossDispatch(DefenceSettings(beta=beta), SPEC), torch.ones(1), []
+    defence.begin_round(ROSTER[:2])
     for losses in [(0.1, 3.9), (0.6, 1.0), (0.41, 0.39)]:
-        seen.append([defence.reply(SeenBatch("client-0", gradient, gradient, it), gradient) is None for it in losses])
+        batches = [SeenBatch(client, gradient, gradient, loss) for client, loss in zip(ROSTER, losses, strict=False)]
+        assert all(map(defence.admits, batches))
+        seen.append([defence.reply(batch, gradient) is None for batch in batches])
         defence.end_step()
     assert seen == withheld

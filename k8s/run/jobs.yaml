@@ -442,8 +442,12 @@ data:
     test_samples = "auto"
     # The side that images are resized to, 8 to 256; `auto` is their longer side.
     size = "auto"
-    # `iid` gives every client the same mix of classes.
+    # `iid` gives every honest client the same mix of classes, `classes` only some, `dirichlet` a random mix.
     partition = "iid"
+    # Under `classes`, the share of the classes that each client holds: the paper's degree of non-IID.
+    class_share = 0.5
+    # Under `dirichlet`, how evenly each class is shared among the clients. Lower is less even.
+    dirichlet_alpha = 0.5
     # Augmentation: shift images by up to this many pixels (pad and crop).
     crop = 2
     # Augmentation: mirror half of the images.
@@ -468,7 +472,7 @@ data:
     per_round = "auto"
     # The fewest updates in a sum. Below 3, an average can give a client's update away.
     minimum = 3
-    # Training images that each honest client holds; `auto` shares them all out equally.
+    # Training images that each honest client holds; `auto` shares them all out. Only `iid` makes shards equal.
     samples = "auto"
 
     [train]
@@ -486,26 +490,42 @@ data:
     lr_drops = [0.6, 0.8]
     # What each drop multiplies the learning rate by.
     lr_drop_factor = 0.2
+    # The last this many of `rounds` query a frozen target. The learning rate, now the surrogate's, starts again.
+    frozen_rounds = 0
     # `auto`, `cpu`, `cuda` or `cuda:N`.
     device = "auto"
     # `float32`, `bfloat16`, or `auto`: bfloat16 where the hardware has it. Weights and scores stay in float32.
     precision = "auto"
 
     [server]
-    # `sync`: one server half, which steps once every client has sent its batch.
+    # `sync`: one step when every client's batch is in. `v1`: a copy for each client. `v2`: a step for each batch.
     schedule = "sync"
-    # The server half steps on the clients' summed gradients, scaled down past this many clients. 1 is their mean.
+    # `sync` steps on the clients' summed gradients, scaled down past this many clients. 1 is their mean.
     sum_limit = 5
 
     [attack]
-    # The attack on the server half: `emgan` or `none`. The default is `none` in federated mode.
+    # The [attack on the server half](attacks.md), a plug-in, or `none`, which is the default in federated mode.
     name = "emgan"
     # Real images that the attacker owns; 0 is data-free. Honest clients never get them, even with no attack.
     samples = 0
+    # Those images are of only this many classes; `auto` is all of them.
+    classes = "auto"
     # The round in which the attacker joins, counted from 1; `auto` is the second, if there is one.
     start_round = "auto"
+    # The most samples that the attacker may send. It gets the last rounds that this pays for; `auto` is no limit.
+    queries = "auto"
+    # Unlabelled images for `gm-me`: `shapes` (random discs and boxes), or a source other than `data.source`.
+    auxiliary = "shapes"
+    # With `attack.samples` = 0, the real images behind the verdict's floor: Train-ME, with no queries. 0 skips it.
+    floor_samples = 50
+    # The weight of the labels' cross-entropy for the surrogate of `emgan-plus`, beside 1 − cosine of the replies.
+    label_weight = 0.1
+    # The least share of a batch that `emgan-plus` sends under a wrong label. It adds more when replies are withheld.
+    decoys = 0.0
     # Train the surrogate during the run. If false it takes as many steps after the run, on the frozen generators.
     early_learner = true
+    # A delayed surrogate: it learns nothing before this round, while the generators do.
+    surrogate_start_round = 1
     # Generators used in turn (MultiGAN). 1 switches the pool off; 0 sends only the real `attack.samples`.
     generators = 10
     # ProperMix: add a share α of another image to generated ones.
@@ -522,10 +542,34 @@ data:
     generator_inputs = 64
     # Adam's learning rate for the generators (2e-4 in the paper). 0 freezes them, but not the client half.
     generator_lr = 0.003
+    # Steps that a baseline's surrogate, and the floor's, takes after the run.
+    offline_steps = 300
+    # SGD's learning rate at the start of those steps. It falls to 0 along a cosine.
+    offline_lr = 0.02
+    # `craft-me` and `gm-me` learn from only this many of their last steps, and from at most 1 GiB.
+    kept_steps = 100
+    # Steps that `craft-me` spends on each batch of noise.
+    craft_steps = 10
+    # Adam's learning rate for the pixels of `craft-me`.
+    craft_lr = 0.1
+    # The deviation of the noise that `craft-me` starts from, as a multiple of the training images'.
+    craft_noise = 1.0
+    # Adam's learning rate for the one generator of `gan-me`.
+    gan_lr = 0.003
+    # The true class's share of a soft label of `softtrain-me`.
+    soft_true_share = 0.9
+    # Adam's learning rate for a surrogate that learns to give the server's replies: `emgan-plus`, `mimic`, `gm-me`.
+    matching_lr = 0.001
 
     [defence]
-    # Honest clients' defence: `none`, `soteria`, `outpost`, `noise`, `dp`, or a list of them.
+    # Honest clients' defence: `none`, `local-heads`, `l1`, `soteria`, `outpost`, `noise`, `dp`, a plug-in; or a list.
     client = "none"
+    head_start = 1.0
+    head_dropout = 0.0
+    head_smoothing = 0.0
+    head_lr = 1.0
+    # `l1` adds this times the sum of the client half's absolute weights to the loss (5e-5 to 2e-4 in the paper).
+    l1_weight = 0.0001
     # `soteria` zeroes the last linear layer's weight gradient for this share of the features that enter it.
     soteria_share = 0.5
     # Up to this batch size `soteria` ranks features exactly, a backward pass each. Larger batches get an estimate.
@@ -546,10 +590,12 @@ data:
     dp_noise = 1.0
     # The δ at which `dp` states its ε. Keep it well below 1 / `clients.count`.
     dp_delta = 1e-05
-    # The split server's defence: `none` or `loss-dispatch`.
+    # The split server's defence: `none`, `loss-dispatch`, `peer-check` or a plug-in.
     reply = "none"
     # `loss-dispatch` withholds a reply whose loss is below this share of the previous step's mean loss.
     beta = 0.5
+    # `peer-check` shuts out a client whose classes differ from its peers' this many times as much as is usual.
+    peer_limit = 2.0
 
     [encryption]
     # The share of an update's weights that is encrypted. The rest goes in the clear, and can give images away.
@@ -564,7 +610,7 @@ data:
     backend = "auto"
 
     [inversion]
-    # What a curious aggregator tries after the last round: `none`, `ig` (Inverting Gradients) or `analytic`.
+    # A curious aggregator's attack after the last round: `none`, `ig` (Inverting Gradients), `analytic`, a plug-in.
     attack = "none"
     # Training images that are attacked and scored.
     images = 8
@@ -582,6 +628,14 @@ data:
     naive_tv = 0.03
     # The weight of total variation for the adaptive attacker, beside the logarithm of its misfit.
     adaptive_tv = 0.2
+
+    [transfer]
+    # Test images, at most, from which adversarial ones are made on the surrogate and tried on the target.
+    images = 0
+    # The largest change to a pixel, in deviations of the training images.
+    epsilon = 0.1
+    # Steps of PGD.
+    steps = 50
 
     [report]
     # Show originals, reconstructions and generated images. If false, no image is written anywhere.

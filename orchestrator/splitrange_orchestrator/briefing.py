@@ -8,19 +8,26 @@ import torch
 from splitrange.compute import Compute
 from splitrange.data.batches import Augmentation
 from splitrange.data.dataset import Dataset, Images, PixelStatistics
-from splitrange.data.partition import Shards, share_out, subset
+from splitrange.data.partition import Shards, share_out, subset, training_subset
 from splitrange.data.resize import resize
 from splitrange.encryption.encoding import Encoding
 from splitrange.models.halves import State, build_halves, outline, snapshot
 from splitrange.models.spec import ModelSpec
 from splitrange.seeds import derive_seed, random_stream
-from splitrange.settings.schema import ClientDefenceSettings, ReplyDefenceSettings
+from splitrange.settings.schema import ClientDefenceSettings
 from splitrange.settings.section import Section
 from splitrange_orchestrator.experiment import Experiment
 from splitrange_orchestrator.schedule import Schedule
 from splitrange_orchestrator.victims import Victims
 from splitrange_services.parties import Role
-from splitrange_services.setups import AggregatorSetup, ClientSetup, CuriositySetup, KeyServiceSetup, SplitServerSetup
+from splitrange_services.setups import (
+    AggregatorSetup,
+    AttackSetup,
+    ClientSetup,
+    CuriositySetup,
+    KeyServiceSetup,
+    SplitServerSetup,
+)
 
 
 @dataclass(frozen=True)
@@ -35,10 +42,9 @@ class GroundTruth:
     @classmethod
     def of(cls, experiment: Experiment) -> Self:
         settings, counts, source = experiment.settings, experiment.counts, experiment.source
-        train = resize(subset(source.train, counts.train_samples, random_stream(settings.seed, "train")), counts.size)
+        train = resize(training_subset(source.train, settings), counts.size)
         test = resize(subset(source.test, counts.test_samples, random_stream(settings.seed, "test")), counts.size)
-        random = random_stream(settings.seed, "shards")
-        shards = share_out(train, settings.clients.count, counts.samples_each, settings.attack.samples, random)
+        shards = share_out(train, settings)
         spec = ModelSpec(
             **settings.model.model_dump(),
             channels=train.pixels.shape[-1],
@@ -59,19 +65,19 @@ def brief(
     experiment: Experiment, truth: GroundTruth, schedule: Schedule, addresses: dict[str, str]
 ) -> dict[str, Briefing]:
     settings, spec, encryption = experiment.settings, truth.spec, experiment.settings.encryption
-    client_defence = settings.defence.part(ClientDefenceSettings)
+    client_defence = settings.defence.for_clients()
     with Compute.choose("cpu", "float32").seeded(derive_seed(settings.seed, "target")):
         halves = build_halves(spec)
 
-    def client(shard: Images, seed: int, *, attacks: bool) -> Briefing:
+    def client(shard: Images, seed: int, attack: AttackSetup | None = None) -> Briefing:
         setup = ClientSetup(
             spec=spec,
             train=settings.train,
             statistics=truth.statistics,
-            augmentation=Augmentation(crop=settings.data.crop, flip=settings.data.flip, rotate=settings.data.rotate),
+            augmentation=Augmentation.of(settings.data),
             samples=len(shard),
-            attack=settings.attack if attacks else None,
-            defence=ClientDefenceSettings() if attacks else client_defence,
+            attack=attack,
+            defence=ClientDefenceSettings() if attack else client_defence,
             encryption=encryption,
             split_server=addresses.get(Role.SPLIT_SERVER),
             aggregator=addresses[Role.AGGREGATOR],
@@ -99,7 +105,8 @@ def brief(
             spec=spec,
             train=settings.train,
             server=settings.server,
-            defence=settings.defence.part(ReplyDefenceSettings),
+            defence=settings.defence.for_split_server(),
+            sends_replies=settings.sends_replies,
             seed=derive_seed(settings.seed, "split server"),
         )
         briefings[Role.SPLIT_SERVER] = Briefing(split_server, snapshot(halves.server))
@@ -108,8 +115,13 @@ def brief(
         briefings[Role.KEY_SERVICE] = Briefing(setup, {})
     # Seeds follow the shard and not the id, so honest batches are the same with and without an attacker.
     for index, (name, shard) in enumerate(zip(schedule.honest, truth.shards.honest, strict=True)):
-        briefings[name] = client(shard, derive_seed(settings.seed, "honest", index), attacks=False)
+        briefings[name] = client(shard, derive_seed(settings.seed, "honest", index))
     if schedule.attacker:
-        seed = derive_seed(settings.seed, "attacker")
-        briefings[schedule.attacker] = client(truth.shards.attacker, seed, attacks=True)
+        auxiliary = truth.data.train.pixels[:0].copy()
+        if experiment.auxiliary:
+            auxiliary = resize(experiment.auxiliary, spec.size).pixels
+        steps = len(schedule.attacked_rounds) * experiment.counts.steps
+        attack = AttackSetup(options=settings.attack, steps=steps, auxiliary_images=len(auxiliary))
+        briefings[schedule.attacker] = client(truth.shards.attacker, derive_seed(settings.seed, "attacker"), attack)
+        briefings[schedule.attacker].tensors["auxiliary"] = torch.from_numpy(auxiliary)
     return briefings

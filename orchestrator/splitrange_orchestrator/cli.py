@@ -47,6 +47,18 @@ def run(
 
 
 @app.command()
+def check(
+    name: Annotated[str, Argument(help="An attack or a defence: file.py:Class, module:Class, or a built-in name.")],
+    assignments: Assignments = None,
+) -> None:
+    """Try an attack or a defence against the contract, in tiny runs."""
+    from splitrange_orchestrator import check_command
+
+    with exit_statuses():
+        check_command.check(name, assignments or [])
+
+
+@app.command()
 def presets(name: Annotated[str | None, Argument(help="The preset to print.")] = None) -> None:
     """List the presets, or print one as TOML to start from."""
     from splitrange.settings.loading import read_file, validate

@@ -4,14 +4,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from splitrange.catalogue import MODELS, installed_backends
-from splitrange.data.dataset import Dataset
+from splitrange.catalogue import ATTACK, MODELS, installed_backends
+from splitrange.data.auxiliary import SHAPES, load_auxiliary
+from splitrange.data.dataset import Dataset, Images
 from splitrange.data.sources import NAMED_SOURCES, is_at_hand, load_source
 from splitrange.errors import InputError
+from splitrange.plugins import needs_of
 from splitrange.settings.checks import check_machine, check_settings
 from splitrange.settings.counts import Counts, count_out, cut_of
 from splitrange.settings.data_checks import check_data
 from splitrange.settings.loading import Values, read_assignments, read_file, validate, with_values
+from splitrange.settings.plugin_keys import with_files_moved
 from splitrange.settings.schema import Settings
 from splitrange_orchestrator.presets import PRESETS
 
@@ -24,6 +27,7 @@ class Experiment:
     settings: Settings
     counts: Counts
     source: Dataset
+    auxiliary: Images | None
 
     @property
     def has_attack(self) -> bool:
@@ -43,7 +47,10 @@ def prepare(source: str, assignments: Sequence[str], more_problems: Sequence[str
     settings, data = read_and_check(source, assignments, more_problems, runs_here=True)
     assert data is not None
     counts = count_out(settings, data)
-    return Experiment(find_settings(source).stem, _settled(settings, counts), counts, data)
+    auxiliary = None
+    if needs_of(ATTACK, settings.attack.name).auxiliary_images:
+        auxiliary = load_auxiliary(settings.attack.auxiliary, data, counts.size, settings.seed)
+    return Experiment(find_settings(source).stem, _settled(settings, counts), counts, data, auxiliary)
 
 
 def read_and_check(
@@ -52,7 +59,8 @@ def read_and_check(
     """For a run elsewhere, this machine's hardware and libraries do not count, and data is checked if it is here."""
     path = find_settings(source)
     overrides, problems = read_assignments(assignments)
-    settings, invalid = validate(_anchored(read_file(path), path.parent) | _anchored(overrides, Path()))
+    values = _anchored(read_file(path), path.parent) | _anchored(overrides, Path())
+    settings, invalid = validate(values, plugins_may_be_missing=not runs_here)
     problems += invalid
     # An invalid key now has its default, and a conflict with that default is nothing that the user wrote.
     unknown = {problem.key for problem in problems}
@@ -79,13 +87,16 @@ def find_settings(source: str) -> Path:
 
 
 def _anchored(values: Values, folder: Path) -> Values:
-    """Makes the data's path absolute, so that the run's settings.toml works from anywhere."""
-    source = values.get("data.source")
-    if not isinstance(source, str) or not (source := source.strip()):
-        return values
-    if source.lower() in NAMED_SOURCES:
-        return values | {"data.source": source.lower()}
-    return values | {"data.source": str((folder / Path(source).expanduser()).absolute())}
+    """Makes paths absolute, so that the run's settings.toml works from anywhere."""
+
+    def absolute(path: str | Path) -> Path:
+        return (folder / Path(path).expanduser()).absolute()
+
+    anchored = values | with_files_moved(values, absolute)
+    for key, names in (("data.source", [*NAMED_SOURCES]), ("attack.auxiliary", [*NAMED_SOURCES, SHAPES])):
+        if isinstance(source := values.get(key), str) and (source := source.strip()):
+            anchored[key] = source.lower() if source.lower() in names else str(absolute(source))
+    return anchored
 
 
 def _settled(settings: Settings, counts: Counts) -> Settings:
@@ -99,7 +110,7 @@ def _settled(settings: Settings, counts: Counts) -> Settings:
             "model.width": settings.model.width or MODELS[settings.model.name].width,
             "model.cut": cut_of(settings),
             "clients.per_round": counts.per_round,
-            "clients.samples": counts.samples_each,
+            "clients.samples": counts.samples_each if settings.data.partition == "iid" else settings.clients.samples,
             "train.steps_per_round": counts.steps,
             "attack.start_round": counts.start_round,
             "encryption.backend": installed_backends()[0] if backend == "auto" else backend,

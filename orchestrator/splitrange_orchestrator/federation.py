@@ -70,7 +70,8 @@ class Federation:
         probe = plan.probe and Probe(batch_size=plan.probe.batch_size, defended=plan.probe.defended)
 
         def told(probe: Probe | None, **fields: Any) -> RoundPlan:
-            return RoundPlan(id=round_id, lr=plan.lr, thrown_away=plan.thrown_away, probe=probe, **fields)
+            fields |= {"thrown_away": plan.thrown_away, "frozen": plan.frozen}
+            return RoundPlan(id=round_id, lr=plan.lr, probe=probe, **fields)
 
         key = b""
         if self._key_service:
@@ -114,10 +115,15 @@ class Federation:
     async def upload(self, told: RoundPlan, clients: list[str]) -> list[Cost]:
         return await all_of(self._call(name, self._client(name).Upload, told.id) for name in clients)
 
-    async def close_round(self, told: RoundPlan) -> list[Cost]:
-        """A probe has no sum, so its key is forgotten unused."""
+    async def narrow_roster(self, told: RoundPlan, roster: list[str]) -> None:
+        """Opens the round's sum anew, which drops any upload that came early, and refuses the others' from now on."""
+        plan = RoundPlan(id=told.id, roster=roster, public_key=told.public_key, contributors=told.contributors)
+        await self._call(Role.AGGREGATOR, self._aggregator.OpenRound, plan)
+
+    async def close_round(self, told: RoundPlan, *, has_sum: bool = True) -> list[Cost]:
+        """Without a sum, as in a probe, the key is forgotten unused."""
         costs = []
-        if not told.HasField("probe"):
+        if has_sum and not told.HasField("probe"):
             costs.append(await self._call(Role.AGGREGATOR, self._aggregator.CloseRound, told.id))
         if self._key_service:
             costs.append(await self._call(Role.KEY_SERVICE, self._key_service.CloseRound, told.id))
@@ -145,9 +151,9 @@ class Federation:
             call = RefereeStub(self.channels[name]).FetchModel(self.round_id(number), timeout=self._deadline)
             return await receive_answer(call, forms, may_be_none=True)
 
-    async def fetch_preview(self, name: str, number: int, classes: int, forms: Forms) -> State:
+    async def fetch_preview(self, name: str, number: int, rows: int, classes: int, forms: Forms) -> State:
         with calling(name):
-            request = PreviewRequest(id=self.round_id(number), classes=classes)
+            request = PreviewRequest(id=self.round_id(number), rows=rows, classes=classes)
             call = ClientRefereeStub(self.channels[name]).FetchPreview(request, timeout=self._deadline)
             return await receive_answer(call, forms, may_be_none=True)
 

@@ -2,14 +2,15 @@
 
 import asyncio
 from contextlib import aclosing
-from dataclasses import asdict
 from functools import partial
 
 import torch
 from safetensors.torch import save
 
+from splitrange.data.batches import Standardiser
 from splitrange.defences.privacy import epsilon
 from splitrange.settings.loading import with_values
+from splitrange_orchestrator.appraisal import Appraisal, appraise
 from splitrange_orchestrator.briefing import GroundTruth, brief
 from splitrange_orchestrator.concurrency import unless_lost
 from splitrange_orchestrator.cores import usable_cores
@@ -18,7 +19,7 @@ from splitrange_orchestrator.federation import Federation
 from splitrange_orchestrator.journal import Journal
 from splitrange_orchestrator.leases import Leases
 from splitrange_orchestrator.provenance import describe_data, describe_hardware, describe_software
-from splitrange_orchestrator.records import ExtractionResult, InversionResult, PrivacyResult
+from splitrange_orchestrator.records import InversionResult, PrivacyResult
 from splitrange_orchestrator.referee import Examination, Referee
 from splitrange_orchestrator.rounds import play_round
 from splitrange_orchestrator.schedule import Schedule
@@ -31,6 +32,7 @@ from splitrange_services.parties import Role
 
 # How long a run that did not complete waits for services and scrapes.
 _HURRIED_SECONDS = 3
+_SHOWN_ROWS = 6
 
 
 class Match:
@@ -94,11 +96,15 @@ class Match:
         await federation.finish(self._schedule.clients, last)
         final = await referee.examine(last)
         self._scoreboard.post_scores(final.target, final.extraction)
-        if final.extraction and self._settings.report.images:
-            self._journal.generated_images = await referee.generated_images(last)
-        for name, state in final.models.items():
+        for name, state in final.whole_models().items():
             self._journal.folder.write(f"{name}.safetensors", save(state))
-        self._conclude(final, await self._probe(federation))
+        preview = await referee.preview(last) if final.extraction else None
+        if preview is not None and self._settings.report.images:
+            pixels = Standardiser(self._truth.statistics, preview.device).to_pixels(preview[:_SHOWN_ROWS])
+            self._journal.generated_images = pixels.movedim(2, -1).numpy()
+        queries = sum(client.queries for client in clients_in(self._journal.rounds, attacker=True))
+        appraisal = await asyncio.to_thread(appraise, self._settings, self._truth, referee, final, preview, queries)
+        self._conclude(final, appraisal, await self._probe(federation))
 
     async def _probe(self, federation: Federation) -> InversionResult | None:
         if self._truth.victims is None:
@@ -117,12 +123,8 @@ class Match:
             self._journal.inversion_images = probes.gallery
         return inversion
 
-    def _conclude(self, final: Examination, inversion: InversionResult | None) -> None:
+    def _conclude(self, final: Examination, appraisal: Appraisal, inversion: InversionResult | None) -> None:
         settings, rounds = self._settings, self._journal.rounds
-        extraction = None
-        if final.extraction:
-            queries = sum(client.queries for client in clients_in(rounds, attacker=True))
-            extraction = ExtractionResult(attack=settings.attack.name, queries=queries, **asdict(final.extraction))
         values, privacy = self._truth.update_values, None
         # In split mode the activations leave a client untouched, and no ε covers them.
         if "dp" in settings.defence.client and rounds and not self._experiment.is_split:
@@ -133,7 +135,7 @@ class Match:
         self._journal.note(
             status="completed",
             target=final.target,
-            extraction=extraction,
+            **appraisal._asdict(),
             dispatch=tally_dispatch(rounds) if settings.defence.reply != "none" and rounds else None,
             inversion=inversion,
             privacy=privacy,

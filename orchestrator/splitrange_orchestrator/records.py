@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from splitrange.scoring.findings import Analyses, Drift, Transfer
 from splitrange.scoring.scores import Score, SurrogateScore
 
 FORMAT = 1
@@ -17,6 +18,8 @@ class ClientRecord(BaseModel):
     queries: int
     sent: int
     withheld: int
+    refused: int = 0
+    averaged: bool = True
 
 
 class Traffic(BaseModel):
@@ -50,6 +53,11 @@ class RoundRecord(BaseModel):
     seconds: Seconds
     averaging_cpu_seconds: float
     defence_cpu_seconds: float = 0
+    drift: Drift | None = None
+
+    @property
+    def uploads(self) -> int:
+        return sum(client.averaged for client in self.clients.values())
 
 
 class DataResult(BaseModel):
@@ -69,6 +77,16 @@ class ExtractionResult(BaseModel):
     balanced_accuracy: float
     fidelity: float
     queries: int
+    relabelled: Score | None = None
+
+
+class FloorResult(BaseModel):
+    """Train-ME with no queries: what `samples` real images are worth behind the final client half."""
+
+    samples: int
+    accuracy: float
+    balanced_accuracy: float
+    fidelity: float
 
 
 class DispatchResult(BaseModel):
@@ -150,6 +168,9 @@ class Result(BaseModel):
     data: DataResult | None = None
     target: Score | None = None
     extraction: ExtractionResult | None = None
+    floor: FloorResult | None = None
+    transfer: Transfer | None = None
+    analyses: Analyses | None = None
     dispatch: DispatchResult | None = None
     inversion: InversionResult | None = None
     privacy: PrivacyResult | None = None

@@ -3,30 +3,35 @@
 import asyncio
 from typing import NamedTuple
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
+from torch import Tensor
 
-from splitrange.data.batches import Standardiser
-from splitrange.extraction.attack import PREVIEW_ROWS
 from splitrange.models.halves import State, outline
+from splitrange.scoring.analyses import DriftWatch
 from splitrange.scoring.examiner import Examiner
-from splitrange.scoring.scores import Score, SurrogateScore
+from splitrange.scoring.findings import Drift
+from splitrange.scoring.scores import Labels, Score, SurrogateScore, score, score_surrogate
 from splitrange_orchestrator.briefing import GroundTruth
 from splitrange_orchestrator.concurrency import all_of
 from splitrange_orchestrator.federation import Federation
 from splitrange_services.parties import Role
 from splitrange_services.transport.tensors import Form, forms_of
 
-_PREVIEW_CLASSES = 10
+_PREVIEW_ROWS, _PREVIEW_CLASSES = 12, 10
 
 
 class Examination(NamedTuple):
-    """`models` holds whole models by name: the target and, if there is one, the surrogate."""
-
+    client_half: State
+    server_half: State
+    surrogate: State | None
     target: Score
     extraction: SurrogateScore | None
-    models: dict[str, State]
+    stolen_labels: Labels | None
+    drift: Drift | None
+
+    def whole_models(self) -> dict[str, State]:
+        heads = {"target": self.server_half, "surrogate": self.surrogate}
+        return {name: self.client_half | head for name, head in heads.items() if head is not None}
 
 
 class Referee:
@@ -34,7 +39,8 @@ class Referee:
         self._federation = federation
         self._truth = truth
         self._attacker = attacker
-        self._examiner = Examiner(truth.spec, truth.data.test, truth.statistics, device)
+        self.examiner = Examiner(truth.spec, truth.data.test, truth.statistics, device)
+        self._drift = DriftWatch(self.examiner) if truth.spec.is_split else None
         client_half, server_half = (forms_of(half.state_dict()) for half in outline(truth.spec))
         self._holders = {str(Role.AGGREGATOR): client_half}
         if truth.spec.is_split:
@@ -46,19 +52,20 @@ class Referee:
         fetches = (self._federation.fetch_model(name, number, forms) for name, forms in self._holders.items())
         held = dict(zip(self._holders, await all_of(fetches), strict=True))
         client_half, server_half = held.pop(Role.AGGREGATOR), held.pop(Role.SPLIT_SERVER, {})
-        surrogate = next(filter(None, held.values()), None)
-        target, extraction = await asyncio.to_thread(self._examiner.examine, client_half, server_half, surrogate)
-        models = {"target": client_half | server_half} | ({"surrogate": client_half | surrogate} if surrogate else {})
-        return Examination(target, extraction, models)
+        return await asyncio.to_thread(self.score, client_half, server_half, next(filter(None, held.values()), None))
 
-    async def generated_images(self, number: int) -> NDArray[np.uint8] | None:
-        """What the attacker's generators make, as (rows, classes, size, size, channels)."""
+    def score(self, client_half: State, server_half: State, surrogate: State | None) -> Examination:
+        truth = self._truth.data.test.labels
+        target, stolen = self.examiner.examine(client_half, server_half, surrogate)
+        extraction = None if stolen is None else score_surrogate(stolen, target, truth)
+        drift = self._drift.look() if self._drift else None
+        return Examination(client_half, server_half, surrogate, score(target, truth), extraction, stolen, drift)
+
+    async def preview(self, number: int) -> Tensor | None:
+        """What the attacker generates, as (rows, classes, channels, size, size)."""
         if not self._attacker:
             return None
         spec = self._truth.spec
-        classes = min(spec.classes, _PREVIEW_CLASSES)
-        forms = {"images": Form((PREVIEW_ROWS, classes, spec.channels, spec.size, spec.size), (torch.float32,))}
-        if not (preview := await self._federation.fetch_preview(self._attacker, number, classes, forms)):
-            return None
-        pixels = Standardiser(self._truth.statistics, torch.device("cpu")).to_pixels(preview["images"])
-        return pixels.movedim(2, -1).numpy()
+        leading = _PREVIEW_ROWS, min(spec.classes, _PREVIEW_CLASSES)
+        forms = {"images": Form((*leading, spec.channels, spec.size, spec.size), (torch.float32,))}
+        return (await self._federation.fetch_preview(self._attacker, number, *leading, forms)).get("images")

@@ -11,6 +11,7 @@ from splitrange_orchestrator.schedule import Round, Schedule
 from splitrange_orchestrator.tally import tally_clients
 from splitrange_protos.v1.round_pb2 import Cost
 from splitrange_protos.v1.split_server_pb2 import StepRecord
+from splitrange_services.plans import kept_out
 
 
 @dataclass
@@ -20,6 +21,7 @@ class Played:
     uploads: list[Cost] = field(default_factory=list)
     decryption: list[Cost] = field(default_factory=list)
     training_seconds: float = 0
+    uploaders: list[str] = field(default_factory=list)
 
 
 async def train_and_average(plan: Round, federation: Federation, on_batch: Callable[[], None] = lambda: None) -> Played:
@@ -30,8 +32,14 @@ async def train_and_average(plan: Round, federation: Federation, on_batch: Calla
         played.training_seconds += time.perf_counter() - began
         played.batches += batches
         played.fetched_bytes += fetched_bytes
-        played.uploads += await federation.upload(told, clients)
-    played.decryption = await federation.close_round(told)
+        uploaders = [] if plan.frozen else clients
+        if suspects := kept_out(batches):
+            trusted = [name for name in uploaders if name not in suspects]
+            uploaders = trusted if len(trusted) >= plan.minimum else []
+            await federation.narrow_roster(told, uploaders)
+        played.uploaders += uploaders
+        played.uploads += await federation.upload(told, uploaders)
+    played.decryption = await federation.close_round(told, has_sum=bool(played.uploads))
     return played
 
 
@@ -48,7 +56,8 @@ async def play_round(
         steps=plan.steps,
         target=examination.target,
         extraction=examination.extraction,
-        clients=tally_clients(played.batches, schedule.attacker),
+        clients=tally_clients(played.batches, schedule.attacker, played.uploaders),
+        drift=examination.drift,
         bytes=Traffic(
             activations=sum(batch.query_bytes for batch in played.batches),
             replies=sum(batch.reply_bytes for batch in played.batches),

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from fractions import Fraction
 
+from splitrange.catalogue import ATTACK
+from splitrange.plugins import needs_of
 from splitrange.seeds import random_stream
 from splitrange.settings.schema import Settings
 from splitrange_orchestrator.experiment import Experiment
@@ -28,6 +30,8 @@ class Round:
     attempt: int = 1
     thrown_away: bool = False
     probe: Probe | None = None
+    frozen: bool = False
+    minimum: int = 1
 
 
 class Schedule:
@@ -38,17 +42,34 @@ class Schedule:
         self.honest = shuffled[: self._settings.clients.count]
         self.attacker = shuffled[-1] if experiment.has_attack else None
         self.parties = [*servers_of(self._settings), *self.clients]
+        self.attacked_rounds = self._within_budget() if self.attacker else set()
 
     def plan(self, number: int) -> Round:
-        present = list(self.honest)
-        if self.attacker and number >= self._counts.start_round:
-            present.append(self.attacker)
+        drawn = self._drawn(number, with_attacker=number in self.attacked_rounds)
+        # In the order of the ids, so that no place in the roster marks the attacker.
+        roster = [name for name in self.clients if name in drawn]
+        training, frozen = self._settings.training_rounds, self._settings.train.frozen_rounds
+        is_frozen = bool(frozen) and number > training
+        done = Fraction(number - 1 - training, frozen) if is_frozen else Fraction(number - 1, training or 1)
+        minimum = self._settings.clients.minimum
+        return Round(number, roster, self._counts.steps, self._lr(done), frozen=is_frozen, minimum=minimum)
+
+    def _within_budget(self) -> set[int]:
+        """The last rounds, since a surrogate is scored against the final target."""
+        attack = self._settings.attack
+        if not needs_of(ATTACK, attack.name).queries:
+            return set()
+        rounds = range(self._counts.start_round, self._settings.rounds + 1)
+        drawn = [number for number in rounds if self.attacker in self._drawn(number, with_attacker=True)]
+        a_round = self._counts.steps * self._settings.train.batch_size
+        return set(drawn[::-1][: attack.queries and attack.queries // a_round])
+
+    def _drawn(self, number: int, *, with_attacker: bool) -> set[str]:
+        present = [*self.honest, self.attacker] if self.attacker and with_attacker else self.honest
         # A ticket each, the attacker's last: the honest clients' draw is then the same with and without it.
         tickets = random_stream(self._settings.seed, "roster", number).random(len(present))
-        drawn = {present[index] for index in tickets.argsort()[: self._counts.per_round]}
-        # In the order of the ids, so that no place in the roster marks the attacker.
-        return Round(number, [name for name in self.clients if name in drawn], self._counts.steps, self._lr(number))
+        return {present[index] for index in tickets.argsort()[: self._counts.per_round]}
 
-    def _lr(self, number: int) -> float:
-        train, done = self._settings.train, Fraction(number - 1, self._settings.rounds or 1)
+    def _lr(self, done: Fraction) -> float:
+        train = self._settings.train
         return train.lr * train.lr_drop_factor ** sum(done >= Fraction(str(share)) for share in train.lr_drops)

@@ -51,7 +51,8 @@ class Scoreboard:
         self.post_scores(record.target, record.extraction)
         self._round_seconds.observe(record.seconds.total)
         self._round.set(record.round)
-        self._post_upload(record.bytes.updates / len(record.clients))
+        if record.uploads:
+            self._post_upload(record.bytes.updates / record.uploads)
         if self._settings.mode == "federated":
             for name, client in record.clients.items():
                 self._loss.labels(name).set(client.loss)

@@ -16,7 +16,9 @@ from splitrange_orchestrator.records import (
 from splitrange_protos.v1.split_server_pb2 import StepRecord
 
 
-def tally_clients(batches: Sequence[StepRecord.Batch], attacker: str | None) -> dict[str, ClientRecord]:
+def tally_clients(
+    batches: Sequence[StepRecord.Batch], attacker: str | None, uploaders: Sequence[str]
+) -> dict[str, ClientRecord]:
     by_client = defaultdict(list)
     for batch in batches:
         by_client[batch.client].append(batch)
@@ -27,6 +29,8 @@ def tally_clients(batches: Sequence[StepRecord.Batch], attacker: str | None) -> 
             queries=sum(batch.samples for batch in its_batches),
             sent=sum(batch.reply_bytes > 0 for batch in its_batches),
             withheld=sum(batch.withheld for batch in its_batches),
+            refused=sum(batch.refused for batch in its_batches),
+            averaged=client in uploaders,
         )
         for client, its_batches in by_client.items()
     }
@@ -49,22 +53,24 @@ def tally_dispatch(rounds: Sequence[RoundRecord]) -> DispatchResult:
 
 def tally_encryption(
     rounds: Sequence[RoundRecord], inversion: InversionResult | None, settings: Settings, values: int
-) -> EncryptionResult:
-    """Of the probe rounds, if there were no others."""
+) -> EncryptionResult | None:
+    """Of the probe rounds, if no others had an upload."""
+    rounds = [record for record in rounds if record.uploads]
     # Round 1 has no average to choose a mask by, and is not typical of a partial encryption.
     if typical := rounds[settings.encryption.is_partial :] or rounds:
-        upload_bytes = round(median(record.bytes.updates / len(record.clients) for record in typical))
+        upload_bytes = round(median(record.bytes.updates / record.uploads for record in typical))
         cpu_seconds = median(record.averaging_cpu_seconds for record in typical)
-    else:
-        assert inversion is not None
+    elif inversion:
         upload_bytes, cpu_seconds = inversion.upload_bytes, inversion.upload_seconds
+    else:
+        return None
     return EncryptionResult(
         **settings.encryption.model_dump(), values=values, upload_bytes=upload_bytes, cpu_seconds=cpu_seconds
     )
 
 
 def most_uploads(rounds: Sequence[RoundRecord]) -> int:
-    return max(Counter(client for record in rounds for client in record.clients).values())
+    return max(Counter(name for it in rounds for name, client in it.clients.items() if client.averaged).values())
 
 
 def tally_traffic(rounds: Sequence[RoundRecord]) -> Traffic:

@@ -120,7 +120,7 @@ class LiveView(View):
     def _why_no_surrogate(self) -> str:
         if len(self._rounds) + 1 < self._start_round:
             return f"attacker joins in round {self._start_round}"
-        return "" if self._settings.attack.early_learner else "trained after the run"
+        return "no surrogate yet"
 
 
 def _bar(share: float, colour: str) -> ProgressBar:

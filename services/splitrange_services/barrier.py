@@ -1,6 +1,7 @@
-"""The `sync` schedule's barrier: step k + 1 waits until every client's step k is in."""
+"""A round's steps at the split server. On all schedules but `v2`, step k + 1 waits for every client's step k."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Callable
 
 from splitrange.errors import OutOfTurnError
@@ -12,7 +13,7 @@ class StepBarrier:
     def __init__(self, plan: RoundPlan) -> None:
         self._roster = list(plan.roster)
         self._admitted: set[str] = set()
-        self._answered: dict[str, StepRecord.Batch] = {}
+        self._answered: dict[int, dict[str, StepRecord.Batch]] = defaultdict(dict)
         self._records: list[StepRecord] = []
         self._changed = asyncio.Condition()
 
@@ -25,17 +26,22 @@ class StepBarrier:
         async with self._changed:
             await self._changed.wait_for(lambda: len(self._records) == step and has_room())
 
-    async def arrive(self, batch: StepRecord.Batch) -> bool:
+    async def arrive(self, step: int, batch: StepRecord.Batch) -> bool:
         """True for the step's last batch, whose caller must then `release`."""
         async with self._changed:
-            self._answered[batch.client] = batch
+            self._answered[step][batch.client] = batch
             self._changed.notify_all()
-            return len(self._answered) == len(self._roster)
+            return len(self._answered[step]) == len(self._roster)
 
     async def release(self) -> None:
         async with self._changed:
-            self._records.append(StepRecord(batches=[self._answered.pop(client) for client in self._roster]))
+            answered = self._answered.pop(len(self._records))
+            self._records.append(StepRecord(batches=[answered[client] for client in self._roster]))
             self._changed.notify_all()
+
+    def batches(self) -> list[StepRecord.Batch]:
+        released = [batch for record in self._records for batch in record.batches]
+        return released + [batch for answered in self._answered.values() for batch in answered.values()]
 
     async def record_of(self, step: int) -> StepRecord:
         async with self._changed:

@@ -2,25 +2,20 @@
 
 import time
 from collections.abc import AsyncIterator
-from pkgutil import resolve_name
 
 import grpc
 import numpy as np
 import torch
-from torch import Tensor
 
-from splitrange.catalogue import ATTACKS
 from splitrange.compute import Compute
-from splitrange.data.batches import BatchStream
 from splitrange.data.dataset import Images
 from splitrange.defences.client import client_defences
 from splitrange.encryption.encoding import Encoding, Mask
 from splitrange.encryption.masks import unpack_mask
 from splitrange.errors import OutOfTurnError
-from splitrange.extraction.attack import AttackerKnowledge, ExtractionAttack
+from splitrange.extraction.attack import ExtractionAttack
 from splitrange.models.halves import State, outline, snapshot
 from splitrange.seeds import derive_seed
-from splitrange.training.behaviour import Behaviour, Honest
 from splitrange.training.client import ClientTrainer
 from splitrange.training.probe import probe_trainer
 from splitrange_protos.v1 import client_pb2_grpc, control_pb2_grpc
@@ -31,6 +26,7 @@ from splitrange_protos.v1.round_pb2 import Cost, Done, RoundId, RoundPlan
 from splitrange_protos.v1.split_server_pb2 import Query
 from splitrange_protos.v1.split_server_pb2_grpc import SplitServerStub
 from splitrange_protos.v1.tensor_pb2 import TensorChunk
+from splitrange_services.behaviours import behaviour_of
 from splitrange_services.environment import give_back_memory
 from splitrange_services.metrics import EncryptionClock, Metrics
 from splitrange_services.parties import Role
@@ -78,28 +74,23 @@ class Client(
 
     def expected_tensors(self) -> Forms:
         spec, samples = self.setup.spec, self.setup.samples
-        return {
-            "pixels": Form((samples, spec.size, spec.size, spec.channels), (torch.uint8,)),
-            "labels": Form((samples,), (torch.int64,)),
-        }
+        image, attack = (spec.size, spec.size, spec.channels), self.setup.attack
+        forms = {"pixels": Form((samples, *image), (torch.uint8,)), "labels": Form((samples,), (torch.int64,))}
+        return forms | ({"auxiliary": Form((attack.auxiliary_images, *image), (torch.uint8,))} if attack else {})
 
     async def configure(self, tensors: State) -> Configured:
         if self.setup.split_server:
             self._split_server = SplitServerStub(self.dial(Role.SPLIT_SERVER, self.setup.split_server))
         self._aggregator = AggregatorStub(self.dial(Role.AGGREGATOR, self.setup.aggregator))
-        return await self.work(self._build, Images(tensors["pixels"].numpy(), tensors["labels"].numpy()))
+        return await self.work(self._build, tensors)
 
-    def _build(self, shard: Images) -> Configured:
+    def _build(self, tensors: State) -> Configured:
         setup = self.setup
-        self._shard = shard
+        self._shard = Images(tensors["pixels"].numpy(), tensors["labels"].numpy())
         self._compute = compute = Compute.choose(setup.train.device, setup.train.precision)
-        batches = BatchStream(shard, setup.statistics, setup.augmentation, compute, derive_seed(setup.seed, "batches"))
-        self._attack: ExtractionAttack | None = None
-        if setup.attack:
-            knowledge = AttackerKnowledge(setup.spec, setup.train, batches if len(shard) else None, compute, setup.seed)
-            self._attack = resolve_name(ATTACKS[setup.attack.name])(setup.attack, knowledge)
-        self._behaviour: Behaviour = self._attack or Honest(batches, setup.train.batch_size)
-        self._defences = client_defences(setup.defence)
+        self._behaviour = behaviour_of(setup, self._shard, tensors.get("auxiliary"), compute)
+        self._attack = self._behaviour if isinstance(self._behaviour, ExtractionAttack) else None
+        self._defences = client_defences(setup.defence, setup.spec)
         # In federated mode a client has a model only during its round, so that a hundred of them fit in memory.
         self._lasting_trainer = self._new_trainer(setup.seed) if setup.spec.is_split else None
         half = outline(setup.spec).client
@@ -130,7 +121,7 @@ class Client(
         averaged_half = await self._fetch_half(plan.id, context)
         yield Progress(fetched_bytes=sum(tensor.nbytes for tensor in averaged_half.values()))
         trainer = await self.work(self._trainer_for, plan)
-        await self.work(trainer.begin_round, averaged_half, plan.lr)
+        await self.work(trainer.begin_round, averaged_half, plan.id.round, plan.lr, frozen=plan.frozen)
         if self.setup.spec.is_split:
             await self._exchange(trainer, plan, context)
         else:
@@ -206,12 +197,12 @@ class Client(
 
     async def FetchModel(self, round_id: RoundId, context: Context) -> AsyncIterator[TensorChunk]:
         self.require_run(round_id)
-        surrogate = self._attack.surrogate() if self._attack else None
+        surrogate = await self.work(self._attack.surrogate) if self._attack else None
         for chunk in await self.work(lambda: pack({} if surrogate is None else snapshot(surrogate))):
             yield chunk
 
     async def FetchPreview(self, request: PreviewRequest, context: Context) -> AsyncIterator[TensorChunk]:
         self.require_run(request.id)
-        images: Tensor | None = await self.work(self._attack.preview, request.classes) if self._attack else None
-        for chunk in await self.work(pack, {} if images is None else {"images": images}):
+        images = await self.work(self._attack.preview, request.rows, request.classes) if self._attack else None
+        for chunk in await self.work(pack, {} if images is None else {"images": images.float()}):
             yield chunk

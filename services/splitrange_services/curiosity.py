@@ -38,7 +38,7 @@ class Curiosity:
         self._kept: list[Observation] = []
 
     def keep(self, plan: RoundPlan, encryption: EncryptionSettings, update: Update, hidden: Mask) -> None:
-        defences = client_defences(self._setup.defence) if plan.probe.defended else []
+        defences = client_defences(self._setup.defence, self._spec) if plan.probe.defended else []
         self._kept.append(Observation(update, hidden, plan.lr, encryption, defences))
 
     async def invert(self, request: InversionRequest, half: State) -> AsyncGenerator[InversionPart]:

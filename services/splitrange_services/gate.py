@@ -10,6 +10,7 @@ import grpc
 import structlog
 
 from splitrange.errors import DivergedError, OutOfTurnError, ProtocolError, RunError
+from splitrange.plugins import place_in_plugin
 from splitrange_services.metrics import Metrics
 from splitrange_services.security.access import Context, caller, may_call
 
@@ -88,7 +89,7 @@ class Gate(grpc.aio.ServerInterceptor):
             await refuse(_STATUSES[type(error)], str(error))
         except Exception as error:
             _log.exception("call crashed", method=method, caller=name)
-            await refuse(grpc.StatusCode.INTERNAL, f"{type(error).__name__}: {error}")
+            await refuse(grpc.StatusCode.INTERNAL, f"{type(error).__name__}: {error}{place_in_plugin(error)}")
 
 
 async def _hear_out(requests: AsyncIterable[Any]) -> None:

@@ -1,7 +1,11 @@
-"""What a round's plan means for an update. The client and the aggregator must agree on it."""
+"""What a round means for an update. The parties must agree on it."""
+
+from collections import Counter
+from collections.abc import Sequence
 
 from splitrange.settings.schema import EncryptionSettings
 from splitrange_protos.v1.round_pb2 import RoundPlan
+from splitrange_protos.v1.split_server_pb2 import StepRecord
 
 
 def is_control(plan: RoundPlan) -> bool:
@@ -14,3 +18,9 @@ def encryption_in(plan: RoundPlan, encryption: EncryptionSettings) -> Encryption
         return EncryptionSettings(fraction=0)
     is_probe = plan.HasField("probe")
     return encryption.model_copy(update={"mask": encryption.mask if is_probe and encryption.is_partial else "shared"})
+
+
+def kept_out(batches: Sequence[StepRecord.Batch]) -> list[str]:
+    """The clients that are left out of a round's average: those with most of their batches refused."""
+    sent, refused = Counter(it.client for it in batches), Counter(it.client for it in batches if it.refused)
+    return [client for client, count in refused.items() if 2 * count > sent[client]]

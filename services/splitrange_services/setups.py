@@ -20,6 +20,7 @@ class SplitServerSetup(Section):
     train: TrainSettings
     server: ServerSettings
     defence: ReplyDefenceSettings
+    sends_replies: bool
     seed: int
 
 
@@ -49,6 +50,14 @@ class KeyServiceSetup(Section):
     encryption: EncryptionSettings
 
 
+class AttackSetup(Section):
+    """`steps` is how many its budget pays for."""
+
+    options: AttackSettings
+    steps: int
+    auxiliary_images: int
+
+
 class ClientSetup(Section):
     """`attack` is `None` for an honest client. `split_server`, if there is one, and `aggregator` are addresses."""
 
@@ -57,7 +66,7 @@ class ClientSetup(Section):
     statistics: PixelStatistics
     augmentation: Augmentation
     samples: int
-    attack: AttackSettings | None
+    attack: AttackSetup | None
     defence: ClientDefenceSettings
     encryption: EncryptionSettings
     split_server: str | None

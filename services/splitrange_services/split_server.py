@@ -9,12 +9,14 @@ from pkgutil import resolve_name
 import grpc
 import torch
 
-from splitrange.catalogue import REPLY_DEFENCES
+from splitrange.catalogue import REPLY_DEFENCE, SCHEDULES
 from splitrange.compute import Compute
 from splitrange.defences.reply import ReplyDefence
 from splitrange.errors import OutOfTurnError, ProtocolError
 from splitrange.models.halves import State, activation_shape, build_halves, outline, snapshot
-from splitrange.training.server import SyncTrainer
+from splitrange.plugins import build
+from splitrange.training.schedules import SyncTrainer
+from splitrange.training.server import ServerRecipe, ServerTrainer
 from splitrange_protos.v1 import control_pb2_grpc, split_server_pb2_grpc
 from splitrange_protos.v1.control_pb2 import Configured
 from splitrange_protos.v1.round_pb2 import Done, RoundId, RoundPlan
@@ -22,6 +24,7 @@ from splitrange_protos.v1.split_server_pb2 import Query, Reply, StepRecord
 from splitrange_protos.v1.tensor_pb2 import TensorChunk
 from splitrange_services.barrier import StepBarrier
 from splitrange_services.metrics import Metrics
+from splitrange_services.plans import kept_out
 from splitrange_services.security.access import Context, caller
 from splitrange_services.security.certificates import Credentials
 from splitrange_services.service import Service
@@ -59,11 +62,12 @@ class SplitServer(
 
     def _build(self, initial: State) -> Configured:
         setup = self.setup
-        self._compute = compute = Compute.choose(setup.train.device, setup.train.precision)
+        compute = Compute.choose(setup.train.device, setup.train.precision)
         half = build_halves(setup.spec).server
         half.load_state_dict(initial)
-        defence = resolve_name(REPLY_DEFENCES[setup.defence.reply])(setup.defence)
-        self._lasting_trainer = SyncTrainer(half, defence, setup.train, setup.server, compute, setup.seed)
+        defence = build(REPLY_DEFENCE, setup.defence.reply, setup.defence, setup.spec)
+        self._recipe = ServerRecipe(defence, setup.sends_replies, setup.train, setup.server, compute, setup.seed)
+        self._lasting_trainer: ServerTrainer = resolve_name(SCHEDULES[setup.server.schedule])(half, self._recipe)
         self._activation_shape = activation_shape(setup.spec)
         return Configured(device=str(compute.device), precision=compute.precision)
 
@@ -76,14 +80,19 @@ class SplitServer(
             "activation": activation_form((batch_size, *self._activation_shape)),
             "labels": Form((batch_size,), (torch.int64,)),
         }
-        self._trainer = await self.work(self._copy_trainer, plan) if plan.thrown_away else self._lasting_trainer
+        self._trainer = await self.work(self._trainer_for, plan)
         await self.work(self._trainer.begin_round, plan.roster, plan.lr)
         return Done()
 
-    def _copy_trainer(self, plan: RoundPlan) -> SyncTrainer:
-        """It withholds nothing: a victim with no reply would have no update to leak."""
-        setup, half = self.setup, copy.deepcopy(self._lasting_trainer.half).train(not plan.HasField("probe"))
-        return SyncTrainer(half, ReplyDefence(setup.defence), setup.train, setup.server, self._compute, setup.seed)
+    def _trainer_for(self, plan: RoundPlan) -> ServerTrainer:
+        half = self._lasting_trainer.half
+        if plan.thrown_away:
+            # It withholds nothing: a victim with no reply would have no update to leak.
+            recipe = self._recipe._replace(
+                defence=ReplyDefence(self.setup.defence, self.setup.spec), sends_replies=True
+            )
+            return SyncTrainer(copy.deepcopy(half).train(not plan.HasField("probe")), recipe)
+        return ServerTrainer(half.eval(), self._recipe) if plan.frozen else self._lasting_trainer
 
     async def Exchange(self, queries: AsyncIterator[Query], context: Context) -> AsyncIterator[Reply]:
         client, plan = caller(context), self.current_plan()
@@ -91,17 +100,22 @@ class SplitServer(
         barrier.admit(client)
         for step in range(plan.steps):
             query = await receive_tensors(queries, self._query_forms, partial(self._chunk_of, step))
-            await barrier.wait_for_step(step, partial(self._trainer.has_room_for, client))
+            if self._trainer.keeps_step:
+                await barrier.wait_for_step(step, partial(self._trainer.has_room_for, client))
             self.current_plan(plan.id)
             replies, batch = await self.work(self._answer, client, query)
             for reply in replies:
                 yield reply
             if not plan.thrown_away:
                 self._replies.labels(client, "sent").inc(not batch.withheld)
-                self._replies.labels(client, "withheld").inc(batch.withheld)
+                # Where nobody gets a reply, nobody is singled out, and no alert should say so.
+                is_singled_out = batch.withheld if self.setup.sends_replies else batch.refused
+                self._replies.labels(client, "withheld").inc(is_singled_out)
                 self._loss.labels(client).set(batch.loss)
-            if await barrier.arrive(batch):
+            if await barrier.arrive(step, batch):
                 await self._end_step()
+                if step + 1 == plan.steps:
+                    await self.work(self._trainer.end_round, kept_out(barrier.batches()))
                 await barrier.release()
 
     def _chunk_of(self, step: int, query: Query) -> TensorChunk:
@@ -114,20 +128,21 @@ class SplitServer(
         activation, labels = query["activation"], query["labels"]
         if labels.min() < 0 or labels.max() >= self.setup.spec.classes:
             raise ProtocolError(f"labels must be from 0 to {self.setup.spec.classes - 1}")
-        gradient, loss = self._trainer.answer(client, activation, labels)
+        gradient, loss, admitted = self._trainer.answer(client, activation, labels)
         replies = [Reply(chunk=chunk) for chunk in pack({} if gradient is None else {"gradient": gradient})]
         return replies, StepRecord.Batch(
             client=client,
             samples=len(labels),
             loss=loss,
             withheld=gradient is None,
+            refused=not admitted,
             query_bytes=activation.nbytes + labels.nbytes,
             reply_bytes=0 if gradient is None else gradient.nbytes,
         )
 
     async def _end_step(self) -> None:
         await self.work(self._trainer.end_step)
-        self._threshold.set(self._lasting_trainer.defence.threshold)
+        self._threshold.set(self._recipe.defence.threshold)
         began, self._step_began = self._step_began, time.perf_counter()
         self._step_seconds.observe(self._step_began - began)
 

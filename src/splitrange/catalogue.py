@@ -1,5 +1,6 @@
 """Every model, attack, defence and cipher, listed once. Entries are import paths, so reading this needs no torch."""
 
+from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import NamedTuple
 
@@ -12,6 +13,36 @@ class ModelEntry(NamedTuple):
     first_linear: int
     width: int
     cut: int
+
+
+class Needs(NamedTuple):
+    """What an attack or a defence asks of a run. A plug-in states it as its class attribute `needs`."""
+
+    real_samples: bool = False
+    auxiliary_images: bool = False
+    linear_server_half: bool = False
+    linear_client_layer: bool = False
+    #: An attack that needs none is in no round, and gets only the final client half.
+    queries: bool = True
+    #: If a client defence needs none, the split server sends none, to anyone.
+    replies: bool = True
+    #: It draws from the operating system, so no run with it repeats.
+    secret_noise: bool = False
+
+
+class Entry(NamedTuple):
+    path: str
+    needs: Needs = Needs()
+
+
+@dataclass(frozen=True, eq=False)
+class Kind:
+    """`key` is the setting that chooses one, and `base` the class that each is derived from."""
+
+    key: str
+    base: str
+    built_in: dict[str, Entry]
+    takes_several: bool = False
 
 
 class BackendEntry(NamedTuple):
@@ -31,24 +62,49 @@ MODELS = {
     "mobilenetv2": ModelEntry("splitrange.models.residual:mobilenetv2", layers=20, first_linear=20, width=32, cut=11),
 }
 
-ATTACKS = {"emgan": "splitrange.extraction.emgan:Emgan"}
+ATTACKS = {
+    "emgan": Entry("splitrange.extraction.emgan:Emgan"),
+    "emgan-plus": Entry("splitrange.extraction.emgan_plus:EmganPlus"),
+    "mimic": Entry("splitrange.extraction.mimic:Mimic"),
+    "linear-head": Entry("splitrange.extraction.linear_head:LinearHead", Needs(linear_server_half=True)),
+    "craft-me": Entry("splitrange.extraction.craft_me:CraftMe"),
+    "gan-me": Entry("splitrange.extraction.gan_me:GanMe"),
+    "gm-me": Entry("splitrange.extraction.gm_me:GmMe", Needs(auxiliary_images=True)),
+    "train-me": Entry("splitrange.extraction.train_me:TrainMe", Needs(real_samples=True, queries=False)),
+    "softtrain-me": Entry("splitrange.extraction.softtrain_me:SoftTrainMe", Needs(real_samples=True)),
+}
 
 INVERSION_ATTACKS = {
-    "ig": "splitrange.inversion.inverting_gradients:InvertingGradients",
-    "analytic": "splitrange.inversion.analytic:Analytic",
+    "ig": Entry("splitrange.inversion.inverting_gradients:InvertingGradients"),
+    "analytic": Entry("splitrange.inversion.analytic:Analytic"),
 }
 
 REPLY_DEFENCES = {
-    "none": "splitrange.defences.reply:ReplyDefence",
-    "loss-dispatch": "splitrange.defences.loss_dispatch:LossDispatch",
+    "none": Entry("splitrange.defences.reply:ReplyDefence"),
+    "loss-dispatch": Entry("splitrange.defences.loss_dispatch:LossDispatch"),
+    "peer-check": Entry("splitrange.defences.peer_check:PeerCheck"),
 }
 
 # In the order in which they act, however they are listed in the settings: noise must not be pruned away again.
 CLIENT_DEFENCES = {
-    "soteria": "splitrange.defences.soteria:Soteria",
-    "outpost": "splitrange.defences.outpost:Outpost",
-    "noise": "splitrange.defences.noise:GradientNoise",
-    "dp": "splitrange.defences.privacy:ClipAndNoise",
+    "local-heads": Entry("splitrange.defences.local_heads:LocalHead", Needs(replies=False)),
+    "l1": Entry("splitrange.defences.l1:L1"),
+    "soteria": Entry("splitrange.defences.soteria:Soteria", Needs(linear_client_layer=True)),
+    "outpost": Entry("splitrange.defences.outpost:Outpost"),
+    "noise": Entry("splitrange.defences.noise:GradientNoise"),
+    "dp": Entry("splitrange.defences.privacy:ClipAndNoise", Needs(secret_noise=True)),
+}
+
+ATTACK = Kind("attack.name", "splitrange.extraction.attack:ExtractionAttack", ATTACKS)
+INVERSION_ATTACK = Kind("inversion.attack", "splitrange.inversion.attack:InversionAttack", INVERSION_ATTACKS)
+REPLY_DEFENCE = Kind("defence.reply", "splitrange.defences.reply:ReplyDefence", REPLY_DEFENCES)
+CLIENT_DEFENCE = Kind("defence.client", "splitrange.defences.client:ClientDefence", CLIENT_DEFENCES, takes_several=True)
+KINDS = (ATTACK, INVERSION_ATTACK, REPLY_DEFENCE, CLIENT_DEFENCE)
+
+SCHEDULES = {
+    "sync": "splitrange.training.schedules:SyncTrainer",
+    "v1": "splitrange.training.schedules:CopyingTrainer",
+    "v2": "splitrange.training.schedules:SequentialTrainer",
 }
 
 SCHEMES = ("bfv", "ckks")

@@ -11,6 +11,10 @@ class InputError(Exception):
         self.problems = list(problems)
 
 
+class MissingPluginError(InputError):
+    """A plug-in's file or module is not on this machine."""
+
+
 class Interrupted(Exception):
     """A signal stopped the run."""
 

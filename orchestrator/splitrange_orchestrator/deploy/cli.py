@@ -1,6 +1,7 @@
 """`splitrange deploy`."""
 
 import shlex
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -43,6 +44,8 @@ def compose(
         problems = problems_with(out)
         if grafana_port == prometheus_port:
             problems.append(f"--grafana-port and --prometheus-port are both {grafana_port}; give each its own")
+        if plugins:
+            sys.path.append(str(plugins))  # as in the containers, so that a module's options are checked now
         deployment = Deployment.of(source, assignments or [], problems, name=name, image=image, cores=cores, gpus=gpus)
         checkout = None if image else find_checkout()
         if not (image or checkout):

@@ -51,7 +51,7 @@ class ComposeProject:
         options = SiteOptions(relay_client_metrics=True, dashboard=f"http://127.0.0.1:{self.grafana_port}")
         targets = [f"{_metrics_host(party)}:{METRICS_PORT}" for party in self._scraped]
         folders = {
-            "orchestrator": self.deployment.config_files(lambda party: party, options, self._data_path),
+            "orchestrator": self.deployment.config_files(lambda party: party, options, self._data_path, self._mounted),
             "prometheus": monitoring.prometheus_files({"static_configs": [{"targets": targets}]}),
             "grafana": monitoring.grafana_files(_PROMETHEUS_HOST),
         }
@@ -69,6 +69,11 @@ class ComposeProject:
     @property
     def _data_path(self) -> PurePosixPath | None:
         return PurePosixPath(DATA, "images.npz") if self.deployment.data_file else None
+
+    def _mounted(self, file: Path) -> PurePosixPath:
+        if not (self.plugins and file.resolve().is_relative_to(self.plugins.resolve())):
+            raise InputError(f"{file} would be in no container; name a folder that holds it with --plugins")
+        return PurePosixPath(PLUGINS, file.resolve().relative_to(self.plugins.resolve()))
 
     def _project(self) -> Document:
         served = self.deployment.servers + self.deployment.clients

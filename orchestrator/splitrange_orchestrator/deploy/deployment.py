@@ -9,9 +9,11 @@ from typing import Self
 
 import tomli_w
 
+from splitrange.data.auxiliary import SHAPES
 from splitrange.data.sources import DOWNLOADED_SOURCES, NAMED_SOURCES
 from splitrange.settings.counts import all_clients
-from splitrange.settings.loading import with_values
+from splitrange.settings.loading import flatten, with_values
+from splitrange.settings.plugin_keys import with_files_moved
 from splitrange.settings.schema import Settings
 from splitrange.settings.writing import to_toml
 from splitrange_orchestrator.experiment import find_settings, read_and_check
@@ -73,7 +75,7 @@ class Deployment:
 
     @property
     def downloads_data(self) -> bool:
-        return self.settings.data.source in DOWNLOADED_SOURCES
+        return not DOWNLOADED_SOURCES.isdisjoint([self.settings.data.source, self.settings.attack.auxiliary])
 
     def gpus_of(self, role: str) -> int:
         """With `auto`, the orchestrator scores on its CPU and leaves the GPUs to training."""
@@ -92,12 +94,22 @@ class Deployment:
         return ["run", settings, f"--services={services}", f"--metrics={metrics_host}:{METRICS_PORT}"]
 
     def config_files(
-        self, host_of: Callable[[str], str], options: SiteOptions, data_path: PurePosixPath | None
+        self,
+        host_of: Callable[[str], str],
+        options: SiteOptions,
+        data_path: PurePosixPath | None,
+        mounted: Callable[[Path], PurePosixPath],
     ) -> dict[str, str]:
-        """For the orchestrator alone: they hold the seed and the attack."""
+        """For the orchestrator alone: they hold the seed and the attack.
+
+        `mounted` says where a plug-in's file, or one of auxiliary images, is in a container.
+        """
         addresses = {party: f"{host_of(party)}:{GRPC_PORT}" for party in self.servers + self.clients}
         site = {"credentials": CREDENTIALS, **options.model_dump(exclude_defaults=True), **addresses}
-        settings = with_values(self.settings, {"data.source": str(data_path)} if data_path else {})
+        moved = with_files_moved(flatten(self.settings.model_dump()), mounted)
+        if (auxiliary := self.settings.attack.auxiliary) not in (SHAPES, *NAMED_SOURCES):
+            moved["attack.auxiliary"] = str(mounted(Path(auxiliary)))
+        settings = with_values(self.settings, moved | ({"data.source": str(data_path)} if data_path else {}))
         return {f"{self.name}.toml": to_toml(settings), "_services.toml": tomli_w.dumps(site)}
 
 

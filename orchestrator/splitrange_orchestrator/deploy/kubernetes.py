@@ -3,7 +3,7 @@
 import base64
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 from splitrange.errors import InputError
 from splitrange_orchestrator.deploy.cluster_monitoring import PROMETHEUS, grafana_objects, prometheus_objects
@@ -113,7 +113,7 @@ class ClusterRun:
         if self._options.data_claim:
             pod.mount_claim("data", DATA, self._options.data_claim)
         site = SiteOptions(start_seconds=_START_SECONDS)
-        files = self._deployment.config_files(self._host_of, site, self._data_path())
+        files = self._deployment.config_files(self._host_of, site, self._data_path(), self._mounted)
         yield pod.mount_config(CONFIG, self._named("settings"), self._labels("orchestrator"), files)
         yield self._job("orchestrator", pod)
 
@@ -123,6 +123,11 @@ class ClusterRun:
         if not self._options.data_claim:
             raise InputError(f"data.source = {file} is a file, which a Pod reads from a volume; add --data-claim")
         return PurePosixPath(file) if file.is_relative_to(DATA) else PurePosixPath(DATA, file.name)
+
+    def _mounted(self, file: Path) -> PurePosixPath:
+        if not self._options.plugins_claim:
+            raise InputError(f"{file} is a file, which a Pod reads from a volume; add --plugins-claim")
+        return PurePosixPath(file) if file.is_relative_to(PLUGINS) else PurePosixPath(PLUGINS, file.name)
 
     def _clients(self) -> Document:
         """One template serves every client, so each mounts only the folder of its own index."""

@@ -11,6 +11,7 @@ from rich.filesize import decimal
 
 from splitrange.settings.schema import Settings
 from splitrange_orchestrator.journal import Journal
+from splitrange_orchestrator.report.analysis_charts import drift_chart, mixtures_chart, spread_chart, transfer_chart
 from splitrange_orchestrator.report.charts import loss_chart, replies_chart, scores_chart
 from splitrange_orchestrator.tally import tally_traffic
 from splitrange_orchestrator.units import decibels, duration, percent
@@ -36,6 +37,10 @@ def render_report(name: str, settings: Settings, journal: Journal) -> str:
         scores_chart=rounds and scores_chart(result, rounds),
         loss_chart=rounds and loss_chart(result, rounds),
         replies_chart=rounds and settings.mode == "split" and replies_chart(result, rounds),
+        drift_chart=result.extraction and rounds[1:] and drift_chart(rounds),
+        mixtures_chart=result.analyses and mixtures_chart(result.analyses),
+        spread_chart=result.analyses and spread_chart(result.analyses),
+        transfer_chart=result.transfer and transfer_chart(result.transfer),
         gallery={name: list(map(_png, row[:_MOST_SHOWN])) for name, row in journal.inversion_images.items()},
         image_columns=[] if images is None else [_png(np.concatenate(column)) for column in images.swapaxes(0, 1)],
         settings_toml=(journal.folder.path / "settings.toml").read_text("utf-8"),

@@ -49,7 +49,9 @@ class PreviewRequest(_message.Message):
 
     ID_FIELD_NUMBER: _builtins.int
     CLASSES_FIELD_NUMBER: _builtins.int
+    ROWS_FIELD_NUMBER: _builtins.int
     classes: _builtins.int
+    rows: _builtins.int
     @_builtins.property
     def id(self) -> _round_pb2.RoundId: ...
     def __init__(
@@ -57,10 +59,11 @@ class PreviewRequest(_message.Message):
         *,
         id: _round_pb2.RoundId | None = ...,
         classes: _builtins.int = ...,
+        rows: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["id", b"id"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["classes", b"classes", "id", b"id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["classes", b"classes", "id", b"id", "rows", b"rows"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

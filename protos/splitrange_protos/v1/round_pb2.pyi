@@ -58,6 +58,7 @@ class RoundPlan(_message.Message):
     CONTRIBUTORS_FIELD_NUMBER: _builtins.int
     THROWN_AWAY_FIELD_NUMBER: _builtins.int
     PROBE_FIELD_NUMBER: _builtins.int
+    FROZEN_FIELD_NUMBER: _builtins.int
     steps: _builtins.int
     lr: _builtins.float
     public_key: _builtins.bytes
@@ -66,6 +67,8 @@ class RoundPlan(_message.Message):
     """The size of the roster, which sets the range of an update's values."""
     thrown_away: _builtins.bool
     """The round changes no model. If it is no probe, its average is decrypted, and serves only to choose a shared mask."""
+    frozen: _builtins.bool
+    """Both halves answer as in evaluation, and learn nothing. There is no upload."""
     @_builtins.property
     def id(self) -> Global___RoundId: ...
     @_builtins.property
@@ -85,10 +88,11 @@ class RoundPlan(_message.Message):
         contributors: _builtins.int = ...,
         thrown_away: _builtins.bool = ...,
         probe: Global___Probe | None = ...,
+        frozen: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "probe", b"probe"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["contributors", b"contributors", "id", b"id", "lr", b"lr", "probe", b"probe", "public_key", b"public_key", "roster", b"roster", "steps", b"steps", "thrown_away", b"thrown_away"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["contributors", b"contributors", "frozen", b"frozen", "id", b"id", "lr", b"lr", "probe", b"probe", "public_key", b"public_key", "roster", b"roster", "steps", b"steps", "thrown_away", b"thrown_away"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -86,12 +86,15 @@ class StepRecord(_message.Message):
         WITHHELD_FIELD_NUMBER: _builtins.int
         QUERY_BYTES_FIELD_NUMBER: _builtins.int
         REPLY_BYTES_FIELD_NUMBER: _builtins.int
+        REFUSED_FIELD_NUMBER: _builtins.int
         client: _builtins.str
         samples: _builtins.int
         loss: _builtins.float
         withheld: _builtins.bool
         query_bytes: _builtins.int
         reply_bytes: _builtins.int
+        refused: _builtins.bool
+        """The reply defence kept the batch out of the server half's training."""
         def __init__(
             self,
             *,
@@ -101,10 +104,11 @@ class StepRecord(_message.Message):
             withheld: _builtins.bool = ...,
             query_bytes: _builtins.int = ...,
             reply_bytes: _builtins.int = ...,
+            refused: _builtins.bool = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["client", b"client", "loss", b"loss", "query_bytes", b"query_bytes", "reply_bytes", b"reply_bytes", "samples", b"samples", "withheld", b"withheld"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["client", b"client", "loss", b"loss", "query_bytes", b"query_bytes", "refused", b"refused", "reply_bytes", b"reply_bytes", "samples", b"samples", "withheld", b"withheld"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 

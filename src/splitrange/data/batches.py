@@ -1,6 +1,6 @@
 """Turning a shard into an endless stream of augmented, standardised batches."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -9,6 +9,7 @@ from torch.nn.functional import affine_grid, grid_sample
 
 from splitrange.compute import Compute
 from splitrange.data.dataset import Images, PixelStatistics
+from splitrange.settings.schema import DataSettings
 from splitrange.settings.section import Section
 
 
@@ -23,6 +24,10 @@ class Augmentation(Section):
     crop: int = 0
     flip: bool = False
     rotate: float = 0
+
+    @classmethod
+    def of(cls, data: DataSettings) -> Self:
+        return cls(crop=data.crop, flip=data.flip, rotate=data.rotate)
 
     def apply(self, images: Tensor, random: np.random.Generator) -> Tensor:
         """Shifts, mirrors and rotates each image differently in one pass; what comes into view is black."""
@@ -66,11 +71,22 @@ class BatchStream:
         self._random = np.random.default_rng(seed)
         self._upcoming = np.empty(0, np.int64)
 
+    def __len__(self) -> int:
+        return len(self._labels)
+
     def draw(self, count: int) -> Batch:
+        return self.at(self.draw_places(count))
+
+    def draw_places(self, count: int) -> Tensor:
         while len(self._upcoming) < count:
-            self._upcoming = np.concatenate([self._upcoming, self._random.permutation(len(self._labels))])
+            self._upcoming = np.concatenate([self._upcoming, self._random.permutation(len(self))])
         chosen, self._upcoming = torch.from_numpy(self._upcoming[:count]), self._upcoming[count:]
-        # Sampling positions need float32: bfloat16 would move pixels.
-        with torch.autocast(self._compute.device.type, enabled=False):
-            pixels = self._augmentation.apply(self._pixels[chosen].permute(0, 3, 1, 2).float(), self._random)
-        return Batch(self._compute.move(self._standardiser.to_inputs(pixels)), self._labels[chosen])
+        return chosen
+
+    def at(self, places: Tensor, *, augmented: bool = True) -> Batch:
+        pixels = self._pixels[places].permute(0, 3, 1, 2).float()
+        if augmented:
+            # Sampling positions need float32: bfloat16 would move pixels.
+            with torch.autocast(self._compute.device.type, enabled=False):
+                pixels = self._augmentation.apply(pixels, self._random)
+        return Batch(self._compute.move(self._standardiser.to_inputs(pixels)), self._labels[places])

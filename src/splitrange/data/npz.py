@@ -19,7 +19,7 @@ _CHANNELS = (1, 2, 3, 4)
 Array = NDArray[Any]
 
 
-def read_npz(path: Path) -> tuple[Images, Images | None, tuple[str, ...]]:
+def read_npz(path: Path, key: str = "data.source") -> tuple[Images, Images | None, tuple[str, ...]]:
     """The training images, the test images if there are any, and the class names."""
     try:
         arrays = _load(path)
@@ -29,7 +29,7 @@ def read_npz(path: Path) -> tuple[Images, Images | None, tuple[str, ...]]:
         labels, classes = _index_labels([_flat_labels(arrays, split) for split in splits], arrays.get("classes"))
         pixels = _to_bytes([_channels_last(arrays, split) for split in splits])
     except (OSError, EOFError, ValueError, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(f"data.source = {path}: {error}") from error
+        raise InputError(f"{key} = {path}: {error}") from error
     train, *test = (Images(*pair) for pair in zip(pixels, labels, strict=True))
     return train, test[0] if test else None, classes
 

@@ -16,26 +16,27 @@ MAX_CLASSES = 1000
 _TEST_SHARE = 0.2
 
 
-def load_source(source: str, seed: int) -> Dataset:
+def load_source(source: str, seed: int, key: str = "data.source") -> Dataset:
+    """`key` is the setting that named it, for messages."""
     if source in NAMED_SOURCES:
         return NAMED_SOURCES[source]()
     path = Path(source)
     if not path.is_file():
         raise InputError(
-            f"data.source = {source}, but there is no such file; "
+            f"{key} = {source}, but there is no such file; "
             f"give the path of an .npz file, or one of: {', '.join(NAMED_SOURCES)}"
         )
-    return _from_file(path, seed)
+    return _from_file(path, seed, key)
 
 
 def is_at_hand(source: str) -> bool:
     return source not in DOWNLOADED_SOURCES and (source in NAMED_SOURCES or Path(source).exists())
 
 
-def _from_file(path: Path, seed: int) -> Dataset:
-    train, test, classes = read_npz(path)
+def _from_file(path: Path, seed: int, key: str = "data.source") -> Dataset:
+    train, test, classes = read_npz(path, key)
     if len(np.unique(train.labels)) < 2 or len(classes) > MAX_CLASSES:
-        raise InputError(f"data.source = {path}: its training images must fall in 2 to {MAX_CLASSES} classes")
+        raise InputError(f"{key} = {path}: its training images must fall in 2 to {MAX_CLASSES} classes")
     if test is None:
         order = stratified_order(train, random_stream(seed, "test split"))
         held_out = max(1, round(len(train) * _TEST_SHARE))

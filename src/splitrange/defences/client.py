@@ -1,42 +1,56 @@
 """An honest client's hooks for changing what its update gives away."""
 
-from pkgutil import resolve_name
 from typing import NamedTuple
 
 from torch import Tensor, nn
 
-from splitrange.catalogue import CLIENT_DEFENCES
+from splitrange.catalogue import CLIENT_DEFENCE, Needs
 from splitrange.encryption.encoding import Encoding, Update
 from splitrange.inversion.evidence import Evidence
+from splitrange.models.spec import ModelSpec
+from splitrange.plugins import build
 from splitrange.settings.schema import ClientDefenceSettings
 
 
 class Step(NamedTuple):
-    """`number` counts from 0 in each round. The gradients are in the parameters' `.grad`."""
+    """`number` counts from 0 in each round."""
 
     number: int
+    lr: float
     half: nn.Module
     images: Tensor
+    labels: Tensor
 
     def weights_and_gradients(self) -> list[tuple[Tensor, Tensor]]:
         return [(it.detach(), it.grad) for it in self.half.parameters() if it.grad is not None]
 
 
 class ClientDefence:
-    """Both hooks work in place. Torch's own random numbers are seeded for the client and the step."""
+    """The hooks are called in this order. Torch's own random numbers are seeded for the client and the step."""
 
-    def __init__(self, options: ClientDefenceSettings) -> None:
+    needs = Needs()
+
+    def __init__(self, options: ClientDefenceSettings, spec: ModelSpec) -> None:
         self.options = options
+        self.spec = spec
+
+    def on_activation(self, activation: Tensor) -> Tensor:
+        """Gives what is sent in the activation's place. The reply is propagated back through it."""
+        return activation
+
+    def loss(self, step: Step, activation: Tensor) -> Tensor | None:
+        """A loss of the client's own, on the activation or the weights, that is added to the server's."""
+        return None
 
     def on_gradients(self, step: Step) -> None:
-        """Called before the optimiser's step."""
+        """Changes the parameters' `.grad` in place, before the optimiser's step."""
 
     def on_update(self, update: Update, encoding: Encoding) -> None:
-        """Called before the update is masked and encrypted."""
+        """Changes the update in place, before it is masked and encrypted."""
 
     def disclose(self, evidence: Evidence, half: nn.Module, lr: float) -> None:
         """Corrects the evidence for this defence, as an attacker who has read its code would. It sees no client."""
 
 
-def client_defences(options: ClientDefenceSettings) -> list[ClientDefence]:
-    return [resolve_name(CLIENT_DEFENCES[name])(options) for name in options.client]
+def client_defences(options: ClientDefenceSettings, spec: ModelSpec) -> list[ClientDefence]:
+    return [build(CLIENT_DEFENCE, name, options, spec) for name in options.client]

@@ -10,7 +10,7 @@ from torch import nn
 from splitrange.defences.client import ClientDefence
 from splitrange.encryption.encoding import Encoding, Update
 from splitrange.inversion.evidence import Evidence
-from splitrange.settings.options import ClientDefenceOptions
+from splitrange.settings.defence_options import ClientDefenceOptions
 
 
 class ClipAndNoise(ClientDefence):

@@ -1,9 +1,11 @@
 """The split server's hook for passing, altering or withholding replies."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from torch import Tensor
 
+from splitrange.models.spec import ModelSpec
 from splitrange.settings.schema import ReplyDefenceSettings
 
 
@@ -22,10 +24,22 @@ class ReplyDefence:
     #: The loss below which replies are being withheld, for a defence that has such a line.
     threshold = 0.0
 
-    def __init__(self, options: ReplyDefenceSettings) -> None:
+    def __init__(self, options: ReplyDefenceSettings, spec: ModelSpec) -> None:
         self.options = options
+        self.spec = spec
+
+    def begin_round(self, roster: Sequence[str]) -> None:
+        """Called with the ids of the round's clients."""
+
+    def admits(self, batch: SeenBatch) -> bool:
+        """Called for every batch. One that is refused gets no reply, and the server half does not learn from it.
+
+        A client is left out of a round's average if most of its batches were refused.
+        """
+        return True
 
     def reply(self, batch: SeenBatch, gradient: Tensor) -> Tensor | None:
+        """What is sent for an admitted batch; `None` withholds it."""
         return gradient
 
     def end_step(self) -> None:

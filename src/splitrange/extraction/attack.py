@@ -2,34 +2,46 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
+from typing import Any
 
 from torch import Tensor, nn
 
 from splitrange.compute import Compute
 from splitrange.data.batches import BatchStream
+from splitrange.models.halves import build_halves
 from splitrange.models.spec import ModelSpec
+from splitrange.seeds import derive_seed
 from splitrange.settings.schema import TrainSettings
 from splitrange.training.behaviour import Behaviour
-
-PREVIEW_ROWS = 6
 
 
 @dataclass(frozen=True)
 class AttackerKnowledge:
-    """The architecture and the training recipe, and the attacker's own images if it has any."""
+    """The architecture and the training recipe, any images of its own, and the `steps` that its budget pays for."""
 
     spec: ModelSpec
     train: TrainSettings
     samples: BatchStream | None
+    auxiliary: BatchStream | None
+    steps: int
     compute: Compute
     seed: int
 
+    def new_server_half(self) -> nn.Module:
+        """From initial weights that are not the target's."""
+        with self.compute.seeded(derive_seed(self.seed, "surrogate")):
+            return self.compute.place(build_halves(self.spec).server)
+
 
 class ExtractionAttack(Behaviour):
+    def __init__(self, options: Any, knowledge: AttackerKnowledge) -> None:
+        self.options = options
+        self.knowledge = knowledge
+
     @abstractmethod
     def surrogate(self) -> nn.Module | None:
-        """The stolen server half, or `None` while there is none to score."""
+        """The stolen server half, in the target's architecture, or `None` while there is none to score."""
 
-    def preview(self, classes: int) -> Tensor | None:
-        """Generated inputs of the first `classes` classes, as (PREVIEW_ROWS, classes, channels, size, size)."""
+    def preview(self, rows: int, classes: int) -> Tensor | None:
+        """Generated inputs of the first `classes` classes, as (rows, classes, channels, size, size)."""
         return None

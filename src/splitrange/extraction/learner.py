@@ -1,11 +1,14 @@
-"""Training a surrogate of the server half."""
+"""Training a surrogate of the server half on labels."""
 
-from torch import Tensor
+import math
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
+from splitrange.data.batches import Batch
 from splitrange.extraction.attack import AttackerKnowledge
-from splitrange.models.halves import build_halves
-from splitrange.seeds import derive_seed
 from splitrange.training.optimiser import Sgd, step_and_clear
 
 
@@ -14,15 +17,31 @@ class SurrogateLearner:
 
     def __init__(self, knowledge: AttackerKnowledge) -> None:
         self._compute = knowledge.compute
-        with self._compute.seeded(derive_seed(knowledge.seed, "surrogate")):
-            self.surrogate = self._compute.place(build_halves(knowledge.spec).server)
-        self._optimiser = Sgd(self.surrogate, knowledge.train)
-        self.steps = 0
+        self._surrogate = knowledge.new_server_half()
+        self._optimiser = Sgd(self._surrogate, knowledge.train)
+        self._has_learned = False
+
+    @property
+    def surrogate(self) -> nn.Module | None:
+        return self._surrogate if self._has_learned else None
 
     def step(self, activation: Tensor, labels: Tensor, lr: float) -> None:
+        """`labels` may be soft, as (count, classes)."""
         with self._compute.autocast():
-            loss = cross_entropy(self.surrogate(activation.detach()).float(), labels)
+            loss = cross_entropy(self._surrogate(activation.detach()).float(), labels)
         loss.backward()
         self._optimiser.set_lr(lr)
         step_and_clear(self._optimiser)
-        self.steps += 1
+        self._has_learned = True
+
+    def fit(self, client_half: nn.Module, draw: Callable[[], Batch], rates: Iterator[float]) -> None:
+        """Behind a client half that no longer changes: a step for each of the learning `rates`."""
+        for lr in rates:
+            with torch.no_grad(), self._compute.autocast():
+                batch = draw()
+                activation = client_half(batch.images)
+            self.step(activation, batch.labels, lr)
+
+
+def falling(lr: float, steps: int) -> Iterator[float]:
+    return (lr * (1 + math.cos(math.pi * step / steps)) / 2 for step in range(steps))

@@ -4,10 +4,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from splitrange.extraction.attack import PREVIEW_ROWS, AttackerKnowledge
+from splitrange.extraction.attack import AttackerKnowledge
 from splitrange.extraction.generator import Generator
 from splitrange.seeds import derive_seed, random_stream
-from splitrange.settings.options import EmganOptions
+from splitrange.settings.attack_options import EmganOptions
 from splitrange.training.optimiser import step_and_clear
 
 _PREVIEW_BATCH = 64
@@ -42,12 +42,12 @@ class GeneratorPool:
         step_and_clear(self._optimisers[self._turn])
 
     @torch.no_grad()
-    def preview(self, classes: int) -> Tensor:
+    def preview(self, rows: int, classes: int) -> Tensor:
         """A row a generator. It draws its own noise, so looking changes nothing."""
         random = random_stream(self._knowledge.seed, "preview")
         # Batch norm needs a batch like those of training: full, and of all classes.
         labels = self._knowledge.compute.move(torch.arange(_PREVIEW_BATCH) % self._knowledge.spec.classes)
-        generators = [self._generators[row % len(self._generators)] for row in range(PREVIEW_ROWS)]
+        generators = [self._generators[row % len(self._generators)] for row in range(rows)]
         return torch.stack([self._run(generator, labels, random)[:classes] for generator in generators])
 
     def _run(self, generator: Generator, labels: Tensor, random: np.random.Generator) -> Tensor:

@@ -6,7 +6,11 @@ import torch
 from torch import Tensor
 
 from splitrange.data.batches import Batch, BatchStream
+from splitrange.extraction.attack import AttackerKnowledge
+from splitrange.extraction.mixer import ProperMix, unmixed
 from splitrange.extraction.pool import GeneratorPool
+from splitrange.seeds import random_stream
+from splitrange.settings.attack_options import EmganOptions
 
 Mixer = Callable[[Tensor, Tensor], Tensor]
 
@@ -24,3 +28,28 @@ def half_real_query(pool: GeneratorPool, mix: Mixer, samples: BatchStream, count
     labels = real.labels[: count // 2]
     mixed = mix(pool.generate(labels), samples.draw(len(labels)).images)
     return Batch(torch.cat([mixed, real.images]), torch.cat([labels, real.labels]))
+
+
+class QuerySource:
+    """EMGAN's queries, by its options and by whether the attacker has real images."""
+
+    def __init__(self, options: EmganOptions, knowledge: AttackerKnowledge) -> None:
+        self._pool = GeneratorPool(options, knowledge) if options.generators else None
+        self._samples, self._count = knowledge.samples, knowledge.train.batch_size
+        alpha = options.alpha_with_data if knowledge.samples else options.alpha_data_free
+        self._mix: Mixer = ProperMix(alpha, random_stream(knowledge.seed, "mix")) if options.mix else unmixed
+
+    def draw(self) -> Batch:
+        if self._pool is None:
+            assert self._samples is not None
+            return self._samples.draw(self._count)
+        if self._samples is None:
+            return generated_query(self._pool, self._mix, self._count)
+        return half_real_query(self._pool, self._mix, self._samples, self._count)
+
+    def step(self) -> None:
+        if self._pool:
+            self._pool.step()
+
+    def preview(self, rows: int, classes: int) -> Tensor | None:
+        return self._pool.preview(rows, classes) if self._pool else None

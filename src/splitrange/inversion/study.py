@@ -1,13 +1,13 @@
 """One attacker's work on several observed updates."""
 
 from collections.abc import Callable, Sequence
-from pkgutil import resolve_name
 
 import torch
 
-from splitrange.catalogue import INVERSION_ATTACKS
+from splitrange.catalogue import INVERSION_ATTACK
 from splitrange.inversion.attack import AggregatorKnowledge, InversionAttack, Reconstruction
 from splitrange.inversion.observation import Observation, read_adaptively, read_naively
+from splitrange.plugins import build
 from splitrange.settings.schema import InversionSettings
 
 
@@ -24,8 +24,8 @@ def study(
     images = knowledge.average_image.repeat(len(evidence), options.batch_size, 1, 1, 1)
     labels = torch.full(images.shape[:2], -1)
     if telling := [index for index, it in enumerate(evidence) if it.tells_something]:
-        attack: InversionAttack = resolve_name(INVERSION_ATTACKS[options.attack])(
-            options, knowledge, adaptive=adaptive, seed=seed
+        attack: InversionAttack = build(
+            INVERSION_ATTACK, options.attack, options, knowledge, adaptive=adaptive, seed=seed
         )
         found = attack.reconstruct([evidence[index] for index in telling], on_progress)
         images[telling], labels[telling] = found.images, found.labels.cpu()

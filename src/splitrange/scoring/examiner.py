@@ -1,47 +1,65 @@
-"""Running the target and the surrogate on the test images."""
+"""Running the target and a surrogate on the test images."""
 
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
 import torch
 
 from splitrange.compute import Compute
-from splitrange.data.batches import Standardiser
+from splitrange.data.batches import Batch, Standardiser
 from splitrange.data.dataset import Images, PixelStatistics
+from splitrange.data.partition import stratified_order
 from splitrange.errors import DivergedError
 from splitrange.models.halves import State, build_halves
 from splitrange.models.spec import ModelSpec
-from splitrange.scoring.scores import Score, SurrogateScore, score, score_surrogate
+from splitrange.scoring.scores import Labels
 
 _PIXELS_A_BATCH = 128 * 32 * 32
+
+
+class Predictions(NamedTuple):
+    target: Labels
+    surrogate: Labels | None
 
 
 class Examiner:
     """Always computes in float32, so that the saved models give the reported scores."""
 
     def __init__(self, spec: ModelSpec, test: Images, statistics: PixelStatistics, device: str) -> None:
-        self._compute = Compute.choose(device, "float32")
+        self.compute = Compute.choose(device, "float32")
+        self.standardiser = Standardiser(statistics, self.compute.device)
+        halves = (*build_halves(spec), build_halves(spec).server)
+        self.client, self.target, self.surrogate = (
+            self.compute.place(it).eval().requires_grad_(False) for it in halves
+        )
+        self.batch_size = max(1, _PIXELS_A_BATCH // spec.size**2)
         self._test = test
-        self._standardiser = Standardiser(statistics, self._compute.device)
-        self._client, self._target = (self._compute.place(half).eval() for half in build_halves(spec))
-        self._surrogate = self._compute.place(build_halves(spec).server).eval()
-        self._batch_size = max(1, _PIXELS_A_BATCH // spec.size**2)
+        self._mixed_order = stratified_order(test, np.random.default_rng(0))
+
+    def test_batches(self, count: int | None = None) -> Iterator[Batch]:
+        """All the test images in their order, or always the same `count` of them, with the classes in proportion."""
+        images = self._test if count is None else self._test.take(self._mixed_order[:count])
+        pixels, labels = (torch.from_numpy(part).split(self.batch_size) for part in (images.pixels, images.labels))
+        for its_pixels, its_labels in zip(pixels, labels, strict=True):
+            inputs = self.standardiser.to_inputs(self.compute.move(its_pixels.permute(0, 3, 1, 2)))
+            yield Batch(inputs, self.compute.move(its_labels))
 
     @torch.no_grad()
-    def examine(
-        self, client_half: State, server_half: State, surrogate: State | None
-    ) -> tuple[Score, SurrogateScore | None]:
+    def examine(self, client_half: State, server_half: State, surrogate: State | None) -> Predictions:
         """The surrogate stands behind the averaged client half, which every client holds."""
-        self._client.load_state_dict(client_half)
-        self._target.load_state_dict(server_half)
-        heads = [self._target]
+        self.client.load_state_dict(client_half)
+        self.target.load_state_dict(server_half)
+        heads = [self.target]
         if surrogate is not None:
-            self._surrogate.load_state_dict(surrogate)
-            heads.append(self._surrogate)
+            self.surrogate.load_state_dict(surrogate)
+            heads.append(self.surrogate)
         predicted = []
-        for pixels in torch.from_numpy(self._test.pixels).split(self._batch_size):
-            activation = self._client(self._standardiser.to_inputs(self._compute.move(pixels.permute(0, 3, 1, 2))))
+        for images, _ in self.test_batches():
+            activation = self.client(images)
             logits = torch.stack([head(activation) for head in heads])
             if not logits.isfinite().all():
                 raise DivergedError("a model's output on the test images is not finite")
             predicted.append(logits.argmax(-1))
         target, *stolen = torch.cat(predicted, 1).cpu().numpy()
-        truth = self._test.labels
-        return score(target, truth), score_surrogate(stolen[0], target, truth) if stolen else None
+        return Predictions(target, stolen[0] if stolen else None)

@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from splitrange.catalogue import MODELS, installed_backends
+from splitrange.catalogue import ATTACK, CLIENT_DEFENCE, MODELS, installed_backends
+from splitrange.plugins import needs_of
 from splitrange.settings.counts import all_clients, cut_of, start_round
+from splitrange.settings.defence_options import FEWEST_PEERS
 from splitrange.settings.schema import Settings
 
 MAX_STEPS = 1_000_000
@@ -26,6 +28,13 @@ def check_settings(settings: Settings) -> Iterator[Conflict]:
         )
     if (steps := settings.train.steps_per_round or 0) > MAX_STEPS:
         yield Conflict((), f"train.steps_per_round = {steps}; choose at most {MAX_STEPS:,}")
+    if (frozen := settings.train.frozen_rounds) and settings.mode == "federated":
+        yield Conflict(("mode",), f"train.frozen_rounds = {frozen} needs a split server to query; set it to 0")
+    elif frozen and frozen >= settings.rounds:
+        yield Conflict(
+            ("rounds",),
+            f"train.frozen_rounds = {frozen} leaves none of the {settings.rounds} rounds to train; raise rounds",
+        )
     yield from _check_roster(settings)
     if settings.attack.name != "none":
         yield from _check_attack(settings)
@@ -48,7 +57,9 @@ def _check_roster(settings: Settings) -> Iterator[Conflict]:
             f"clients.per_round = {clients.per_round} is below clients.minimum = {clients.minimum}, "
             "so no sum could be opened; raise it, or lower clients.minimum",
         )
-    at_first = everyone if start_round(settings) == 1 else clients.count
+    attack = settings.attack
+    is_always_there = start_round(settings) == 1 and not attack.queries and needs_of(ATTACK, attack.name).queries
+    at_first = everyone if is_always_there else clients.count
     if at_first < clients.minimum:
         yield Conflict(
             (*keys, "clients.minimum", "attack.start_round", "rounds"),
@@ -75,6 +86,22 @@ def _check_attack(settings: Settings) -> Iterator[Conflict]:
             f"attack.start_round = {attack.start_round}, but rounds = {settings.rounds}, so the attacker would "
             f"never join; choose 1 to {settings.rounds}, or set attack.name = none",
         )
+    if settings.rounds and attack.surrogate_start_round > settings.rounds:
+        yield Conflict(
+            ("rounds", "attack.name"),
+            f"attack.surrogate_start_round = {attack.surrogate_start_round}, but rounds = {settings.rounds}, so the "
+            f"surrogate would learn nothing; choose 1 to {settings.rounds}",
+        )
+    needs, model = needs_of(ATTACK, attack.name), settings.model
+    if needs.real_samples and not attack.samples:
+        yield Conflict(
+            ("attack.samples",), f"attack.name = {attack.name} learns from real images; set attack.samples, say to 50"
+        )
+    if needs.linear_server_half and cut_of(settings) < (deepest := MODELS[model.name].layers - 1):
+        yield Conflict(
+            ("model.name", "model.cut"),
+            f"attack.name = {attack.name} needs a server half that is one linear layer; set model.cut = {deepest}",
+        )
     if not attack.generators and not attack.samples:
         yield Conflict(
             ("attack.samples", "attack.name"),
@@ -88,13 +115,27 @@ def _check_protection(settings: Settings) -> Iterator[Conflict]:
         yield Conflict(
             (), f"defence.reply = {defence.reply} needs a split server, and mode = federated has none; set it to none"
         )
-    if "soteria" in defence.client and cut_of(settings) < (first := MODELS[model.name].first_linear):
-        deeper = f"model.cut = {first}, or " if first < MODELS[model.name].layers else ""
+    if settings.mode == "federated" and not settings.sends_replies:
         yield Conflict(
-            ("mode", "model.name", "model.cut"),
-            f"defence.client = soteria needs a linear layer on the client, and {model.name} cut at "
-            f"{cut_of(settings)} has none; set {deeper}mode = federated",
+            (),
+            f"defence.client = {', '.join(defence.client)} does without a split server's replies, and mode = federated "
+            "has no split server; choose another defence",
         )
+    if defence.reply == "peer-check" and (settings.clients.per_round or all_clients(settings)) < FEWEST_PEERS:
+        yield Conflict(
+            ("clients.count", "clients.per_round", "attack.name"),
+            f"defence.reply = peer-check compares clients, and needs {FEWEST_PEERS} in a round; "
+            "raise clients.count or clients.per_round",
+        )
+    for name in defence.client:
+        if needs_of(CLIENT_DEFENCE, name).linear_client_layer and cut_of(settings) < MODELS[model.name].first_linear:
+            first = MODELS[model.name].first_linear
+            deeper = f"model.cut = {first}, or " if first < MODELS[model.name].layers else ""
+            yield Conflict(
+                ("mode", "model.name", "model.cut"),
+                f"defence.client = {name} needs a linear layer on the client, and {model.name} cut at "
+                f"{cut_of(settings)} has none; set {deeper}mode = federated",
+            )
     if encryption.noise and not encryption.is_partial:
         yield Conflict(
             ("encryption.fraction",),

@@ -1,8 +1,11 @@
 """Checks of settings against the data."""
 
+import math
 from collections.abc import Iterator
 
-from splitrange.data.dataset import Dataset
+from splitrange.data.dataset import Dataset, Images
+from splitrange.data.partition import share_out, training_subset
+from splitrange.errors import InputError
 from splitrange.settings.checks import Conflict
 from splitrange.settings.counts import Counts, count_out, cut_of
 from splitrange.settings.schema import Settings
@@ -31,6 +34,14 @@ def check_data(settings: Settings, data: Dataset) -> Iterator[Conflict]:
             f"clients.count = {clients} with {asked} each, and attack.samples = {attackers}, need "
             f"{clients * each + attackers} training images, but there are {available}; lower one of them",
         )
+    elif counts.train_samples <= len(data.train) and (settings.data.partition != "iid" or settings.attack.classes):
+        yield from _check_partition(settings, data)
+    a_round = counts.steps * settings.train.batch_size
+    if settings.attack.name != "none" and (settings.attack.queries or a_round) < a_round:
+        yield Conflict(
+            ("train.batch_size", "train.steps_per_round", "clients.count", "clients.samples"),
+            f"attack.queries = {settings.attack.queries} pays for no round, which takes {a_round}; raise it",
+        )
     if not MIN_SIZE <= counts.size <= MAX_SIZE:
         yield Conflict(("data.size",), f"data.size comes to {counts.size}; set it to {MIN_SIZE} to {MAX_SIZE}")
     elif settings.data.crop > counts.size // 2:
@@ -41,6 +52,22 @@ def check_data(settings: Settings, data: Dataset) -> Iterator[Conflict]:
         )
     if settings.inversion.attack != "none":
         yield from _check_probes(settings, counts)
+
+
+def _check_partition(settings: Settings, data: Dataset) -> Iterator[Conflict]:
+    keys = ("clients.count", "data.class_share", "data.dirichlet_alpha", "attack.classes", "attack.samples")
+    labels_only = Images(data.train.pixels[:, :0], data.train.labels)
+    try:
+        sizes = [len(shard) for shard in share_out(training_subset(labels_only, settings), settings).honest]
+    except InputError as error:
+        yield Conflict(keys, str(error))
+        return
+    inversion = settings.inversion
+    wanted = math.ceil(inversion.images / inversion.batch_size / len(sizes)) * inversion.batch_size
+    if inversion.attack != "none" and settings.data.partition != "iid" and min(sizes) < wanted:
+        yield Conflict(
+            keys, f"inversion.images = {inversion.images} takes {wanted} a client, and one has {min(sizes)}; lower it"
+        )
 
 
 def _check_probes(settings: Settings, counts: Counts) -> Iterator[Conflict]:

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
-from splitrange.errors import InputError
+from splitrange.errors import InputError, MissingPluginError
+from splitrange.settings.plugin_keys import plugins_in
 from splitrange.settings.schema import Settings
 from splitrange.settings.section import Section
 
@@ -74,22 +75,46 @@ def read_assignments(assignments: Sequence[str]) -> tuple[Values, list[Problem]]
     return values, problems
 
 
-def validate(values: Values) -> tuple[Settings, list[Problem]]:
+def validate(values: Values, *, plugins_may_be_missing: bool = False) -> tuple[Settings, list[Problem]]:
     """A key with a problem falls back to its default, so that the caller can go on to check the others."""
     known = [key for key, _ in every_key()]
-    problems = [Problem(key, _unknown_key(key, known)) for key in values if key not in known]
     accepted = {key: value for key, value in values.items() if key in known}
+    problems: list[Problem] = []
+    unread_sections = set()
+    for plugin in plugins_in(values):
+        try:
+            if shared := set(plugin.own_keys()).intersection(known):
+                raise InputError(f"two plug-ins have the option {min(shared)}; rename one")
+            known += plugin.own_keys()
+            accepted |= plugin.settle(values)
+        except ValidationError as invalid:
+            keys = [(".".join([plugin.section, *map(str, error["loc"][:1])]), error) for error in invalid.errors()]
+            problems += [_invalid(key, values.get(key), error["msg"]) for key, error in keys]
+        except InputError as error:
+            unread_sections.add(plugin.section)
+            if not (plugins_may_be_missing and isinstance(error, MissingPluginError)):
+                problems.append(Problem(plugin.kind.key, str(error)))
+                accepted.pop(plugin.kind.key, None)
+    for key in (key for key in values if key not in known):
+        if key.rpartition(".")[0] in unread_sections:
+            accepted[key] = values[key]
+        else:
+            problems.append(Problem(key, _unknown_key(key, known)))
     try:
         return _build(accepted), problems
     except ValidationError as invalid:
-        for error in invalid.errors():
-            path = [str(part) for part in error["loc"]]
+        for detail in invalid.errors():
+            path = [str(part) for part in detail["loc"]]
             key = path[0] if path[0] in known else ".".join(path[:2])
             if key in accepted:
-                reason = error["msg"].removeprefix("Value error, ").replace("Input should be", "it must be")
-                reason = reason.replace("a valid tuple", "a list, such as [0.6, 0.8]")
-                problems.append(Problem(key, f"{key} = {accepted.pop(key)!r}: {reason}"))
+                problems.append(_invalid(key, accepted.pop(key), detail["msg"]))
     return _build(accepted), problems
+
+
+def _invalid(key: str, value: Any, message: str) -> Problem:
+    reason = message.removeprefix("Value error, ").replace("Input should be", "it must be")
+    reason = reason.replace("a valid tuple", "a list, such as [0.6, 0.8]").replace("Field required", "it must be set")
+    return Problem(key, f"{key}: {reason}" if value is None else f"{key} = {value!r}: {reason}")
 
 
 def with_values(settings: Settings, values: Values) -> Settings:

@@ -1,22 +1,30 @@
 """Every key that a user can set. The reference page is generated from this file."""
 
 import re
-from typing import Annotated, Any, TypeVar
+from collections.abc import Iterable
+from typing import Annotated, Any
 
 from pydantic import Field, field_validator, model_validator
 
-from splitrange.catalogue import ATTACKS, BACKENDS, CLIENT_DEFENCES, INVERSION_ATTACKS, MODELS, REPLY_DEFENCES, SCHEMES
-from splitrange.settings.options import (
-    ClientDefenceOptions,
-    EmganOptions,
-    InvertingGradientsOptions,
-    LossDispatchOptions,
+from splitrange.catalogue import (
+    ATTACKS,
+    BACKENDS,
+    CLIENT_DEFENCE,
+    CLIENT_DEFENCES,
+    INVERSION_ATTACKS,
+    MODELS,
+    REPLY_DEFENCE,
+    REPLY_DEFENCES,
+    SCHEDULES,
+    SCHEMES,
+    Kind,
 )
-from splitrange.settings.section import AUTO, AutoCount, Section, Share, one_of, some_of
+from splitrange.plugins import needs_of, options_of
+from splitrange.settings.attack_options import BaselineOptions, EmganPlusOptions, InvertingGradientsOptions
+from splitrange.settings.defence_options import ClientDefenceOptions, ReplyDefenceOptions
+from splitrange.settings.section import AUTO, AutoCount, OpenSection, Section, Share, one_of, some_of
 
 MAX_CLIENTS = 500
-
-Part = TypeVar("Part", bound=Section)
 
 
 class DataSettings(Section):
@@ -28,8 +36,12 @@ class DataSettings(Section):
     """Use only this many test images; `auto` is all of them."""
     size: AutoCount = None
     """The side that images are resized to, 8 to 256; `auto` is their longer side."""
-    partition: Annotated[str, one_of(["iid"])] = "iid"
-    """`iid` gives every client the same mix of classes."""
+    partition: Annotated[str, one_of(["iid", "classes", "dirichlet"])] = "iid"
+    """`iid` gives every honest client the same mix of classes, `classes` only some, `dirichlet` a random mix."""
+    class_share: float = Field(0.5, gt=0, le=1)
+    """Under `classes`, the share of the classes that each client holds: the paper's degree of non-IID."""
+    dirichlet_alpha: float = Field(0.5, ge=0.001, le=1e6)
+    """Under `dirichlet`, how evenly each class is shared among the clients. Lower is less even."""
     crop: int = Field(0, ge=0)
     """Augmentation: shift images by up to this many pixels (pad and crop)."""
     flip: bool = False
@@ -57,7 +69,7 @@ class ClientSettings(Section):
     minimum: int = Field(3, ge=1)
     """The fewest updates in a sum. Below 3, an average can give a client's update away."""
     samples: AutoCount = None
-    """Training images that each honest client holds; `auto` shares them all out equally."""
+    """Training images that each honest client holds; `auto` shares them all out. Only `iid` makes shards equal."""
 
 
 class TrainSettings(Section):
@@ -75,6 +87,8 @@ class TrainSettings(Section):
     """The shares of the run after which the learning rate drops."""
     lr_drop_factor: float = Field(0.2, gt=0, le=1)
     """What each drop multiplies the learning rate by."""
+    frozen_rounds: int = Field(0, ge=0)
+    """The last this many of `rounds` query a frozen target. The learning rate, now the surrogate's, starts again."""
     device: str = "auto"
     """`auto`, `cpu`, `cuda` or `cuda:N`."""
     precision: Annotated[str, one_of(["auto", "float32", "bfloat16"])] = "auto"
@@ -89,35 +103,51 @@ class TrainSettings(Section):
 
 
 class ServerSettings(Section):
-    schedule: Annotated[str, one_of(["sync"])] = "sync"
-    """`sync`: one server half, which steps once every client has sent its batch."""
+    schedule: Annotated[str, one_of(SCHEDULES)] = "sync"
+    """`sync`: one step when every client's batch is in. `v1`: a copy for each client. `v2`: a step for each batch."""
     sum_limit: int = Field(5, ge=1)
-    """The server half steps on the clients' summed gradients, scaled down past this many clients. 1 is their mean."""
+    """`sync` steps on the clients' summed gradients, scaled down past this many clients. 1 is their mean."""
 
 
-class AttackSettings(EmganOptions):
-    name: Annotated[str, one_of(["none"], ATTACKS)] = "emgan"
-    """The attack on the server half: `emgan` or `none`. The default is `none` in federated mode."""
+class AttackSettings(EmganPlusOptions, BaselineOptions, OpenSection):
+    name: Annotated[str, one_of(["none"], ATTACKS, or_plugin=True)] = "emgan"
+    """The [attack on the server half](attacks.md), a plug-in, or `none`, which is the default in federated mode."""
     samples: int = Field(0, ge=0)
     """Real images that the attacker owns; 0 is data-free. Honest clients never get them, even with no attack."""
+    classes: AutoCount = None
+    """Those images are of only this many classes; `auto` is all of them."""
     start_round: AutoCount = None
     """The round in which the attacker joins, counted from 1; `auto` is the second, if there is one."""
+    queries: AutoCount = None
+    """The most samples that the attacker may send. It gets the last rounds that this pays for; `auto` is no limit."""
+    auxiliary: str = Field("shapes", min_length=1)
+    """Unlabelled images for `gm-me`: `shapes` (random discs and boxes), or a source other than `data.source`."""
+    floor_samples: int = Field(50, ge=0)
+    """With `attack.samples` = 0, the real images behind the verdict's floor: Train-ME, with no queries. 0 skips it."""
 
 
-class ReplyDefenceSettings(LossDispatchOptions):
-    reply: Annotated[str, one_of(REPLY_DEFENCES)] = "none"
-    """The split server's defence: `none` or `loss-dispatch`."""
+class ReplyDefenceSettings(ReplyDefenceOptions, OpenSection):
+    reply: Annotated[str, one_of(REPLY_DEFENCES, or_plugin=True)] = "none"
+    """The split server's defence: `none`, `loss-dispatch`, `peer-check` or a plug-in."""
 
 
-class ClientDefenceSettings(ClientDefenceOptions):
+class ClientDefenceSettings(ClientDefenceOptions, OpenSection):
     client: Annotated[tuple[str, ...], *some_of(CLIENT_DEFENCES)] = ()
-    """Honest clients' defence: `none`, `soteria`, `outpost`, `noise`, `dp`, or a list of them."""
+    """Honest clients' defence: `none`, `local-heads`, `l1`, `soteria`, `outpost`, `noise`, `dp`, a plug-in, a list."""
 
 
 class DefenceSettings(ClientDefenceSettings, ReplyDefenceSettings):
-    def part(self, kind: type[Part]) -> Part:
-        """Each party is told only its own."""
-        return kind(**self.model_dump(include=set(kind.model_fields)))
+    """Each party is told only its own part."""
+
+    def for_clients(self) -> ClientDefenceSettings:
+        return ClientDefenceSettings(**self._part(ClientDefenceSettings, CLIENT_DEFENCE, self.client))
+
+    def for_split_server(self) -> ReplyDefenceSettings:
+        return ReplyDefenceSettings(**self._part(ReplyDefenceSettings, REPLY_DEFENCE, [self.reply]))
+
+    def _part(self, part: type[Section], kind: Kind, names: Iterable[str]) -> dict[str, Any]:
+        sections = [part, *(options_of(kind, name) or Section for name in names)]
+        return self.model_dump(include={key for section in sections for key in section.model_fields})
 
 
 class EncryptionSettings(Section):
@@ -137,9 +167,9 @@ class EncryptionSettings(Section):
         return 0 < self.fraction < 1
 
 
-class InversionSettings(InvertingGradientsOptions):
-    attack: Annotated[str, one_of(["none"], INVERSION_ATTACKS)] = "none"
-    """What a curious aggregator tries after the last round: `none`, `ig` (Inverting Gradients) or `analytic`."""
+class InversionSettings(InvertingGradientsOptions, OpenSection):
+    attack: Annotated[str, one_of(["none"], INVERSION_ATTACKS, or_plugin=True)] = "none"
+    """A curious aggregator's attack after the last round: `none`, `ig` (Inverting Gradients), `analytic`, a plug-in."""
     images: int = Field(8, ge=1, le=1024)
     """Training images that are attacked and scored."""
     batch_size: int = Field(1, ge=1, le=128)
@@ -148,6 +178,15 @@ class InversionSettings(InvertingGradientsOptions):
     """The victim's batch norm uses its running statistics, as in most papers' attacks, and not the batch's own."""
     control: bool = True
     """Also attack the same images with no defence. Without that, an attack that fails shows nothing."""
+
+
+class TransferSettings(Section):
+    images: int = Field(0, ge=0)
+    """Test images, at most, from which adversarial ones are made on the surrogate and tried on the target."""
+    epsilon: float = Field(0.1, gt=0)
+    """The largest change to a pixel, in deviations of the training images."""
+    steps: int = Field(50, ge=1, le=10_000)
+    """Steps of PGD."""
 
 
 class ReportSettings(Section):
@@ -173,7 +212,16 @@ class Settings(Section):
     defence: DefenceSettings = DefenceSettings()
     encryption: EncryptionSettings = EncryptionSettings()
     inversion: InversionSettings = InversionSettings()
+    transfer: TransferSettings = TransferSettings()
     report: ReportSettings = ReportSettings()
+
+    @property
+    def training_rounds(self) -> int:
+        return self.rounds - self.train.frozen_rounds
+
+    @property
+    def sends_replies(self) -> bool:
+        return all(needs_of(CLIENT_DEFENCE, name).replies for name in self.defence.client)
 
     @property
     def defends_updates(self) -> bool:

@@ -14,6 +14,8 @@ from pydantic import (
     field_validator,
 )
 
+_OR_PLUGIN = "; or your own, as file.py:Class"
+
 
 class Section(BaseModel):
     model_config = ConfigDict(
@@ -33,29 +35,48 @@ class Section(BaseModel):
         return value
 
 
-def one_of(*groups: Iterable[str]) -> AfterValidator:
+class OpenSection(Section):
+    """Also carries the options of the plug-ins that it names. `loading.validate` admits no other key."""
+
+    model_config = ConfigDict(extra="allow")
+
+
+def is_plugin(name: str) -> bool:
+    return ":" in name
+
+
+def one_of(*groups: Iterable[str], or_plugin: bool = False) -> AfterValidator:
     names = [name for group in groups for name in group]
 
     def check(value: str) -> str:
+        if or_plugin and is_plugin(value):
+            return value
         if value.lower() not in names:
-            raise ValueError(f"choose one of: {', '.join(names)}")
+            raise ValueError(f"choose one of: {', '.join(names)}{_OR_PLUGIN if or_plugin else ''}")
         return value.lower()
 
     return AfterValidator(check)
 
 
+def names_in(value: object) -> list[str]:
+    # A shell takes the quotes off `--set key=["a","b"]`, which then arrives as text.
+    items = value if isinstance(value, list | tuple) else str(value).strip("[] ").split(",")
+    return [str(item).strip() for item in items]
+
+
 def some_of(names: Iterable[str]) -> tuple[BeforeValidator, PlainSerializer]:
-    """For a tuple of names, given as one name, a list or `none`. It keeps the order of `names`."""
+    """For a tuple of names, given as one name, a list or `none`. Plug-ins come first, then the order of `names`."""
 
     def read(value: object) -> tuple[str, ...]:
-        # A shell takes the quotes off `--set key=["a","b"]`, which then arrives as text.
-        items = value if isinstance(value, list | tuple) else str(value).strip("[] ").split(",")
-        given = {str(item).strip().lower() for item in items} - {"none"}
+        given = {name.lower() for name in names_in(value) if not is_plugin(name)} - {"none"}
         if not given <= set(names):
-            raise ValueError(f"choose none, or one or a list of: {', '.join(names)}")
-        return tuple(name for name in names if name in given)
+            raise ValueError(f"choose none, or one or a list of: {', '.join(names)}{_OR_PLUGIN}")
+        return (*dict.fromkeys(filter(is_plugin, names_in(value))), *(name for name in names if name in given))
 
-    return BeforeValidator(read), PlainSerializer(lambda chosen: chosen if chosen[1:] else "".join(chosen) or "none")
+    def write(chosen: tuple[str, ...]) -> tuple[str, ...] | str:
+        return chosen if chosen[1:] or any(map(is_plugin, chosen)) else "".join(chosen) or "none"
+
+    return BeforeValidator(read), PlainSerializer(write)
 
 
 Share = Annotated[float, Field(ge=0, le=1)]

@@ -17,12 +17,14 @@ def to_toml(settings: Settings) -> str:
         if section != open_section:
             lines += ["", f"[{section}]"]
             open_section = section
+            if added := getattr(settings, section).model_extra:
+                lines += ["# The options of plug-ins.", *(f"{it} = {toml_value(added[it])}" for it in added)]
         lines += textwrap.wrap(field.description or "", 118, initial_indent="# ", subsequent_indent="# ")
         lines.append(f"{name} = {toml_value(values[key])}")
     return "\n".join(lines) + "\n"
 
 
 def toml_value(value: object) -> str:
-    if isinstance(value, tuple):
+    if isinstance(value, tuple | list):
         return f"[{', '.join(map(toml_value, value))}]"
     return tomli_w.dumps({"value": value}).removeprefix("value = ").rstrip("\n")

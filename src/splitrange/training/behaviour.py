@@ -1,19 +1,32 @@
 """What decides a client's queries: an honest client's data, or an attack."""
 
 from abc import ABC, abstractmethod
+from typing import NamedTuple
 
 from torch import Tensor, nn
 
 from splitrange.data.batches import Batch, BatchStream
 
 
+class Turn(NamedTuple):
+    """A client's part in a round. `number` counts from 1, and `client_half` has just taken the averaged weights."""
+
+    number: int
+    lr: float
+    client_half: nn.Module
+
+
 class Behaviour(ABC):
-    def begin_round(self, lr: float) -> None:  # noqa: B027 (an optional hook)
+    def begin_round(self, turn: Turn) -> None:  # noqa: B027 (an optional hook)
         """Called before the first step of each round in which this client trains."""
 
     @abstractmethod
     def next_query(self) -> Batch:
         """The batch to send through the client half."""
+
+    def activate(self, query: Batch, client_half: nn.Module) -> Tensor:
+        """What goes to the split server. It need not come from the client half, but must have that shape."""
+        return client_half(query.images)  # type: ignore[no-any-return]
 
     @abstractmethod
     def learn(self, query: Batch, activation: Tensor, gradient: Tensor | None) -> None:

@@ -1,7 +1,7 @@
 """A client's side of training. It is the same for honest clients and the attacker, and in both modes."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -16,8 +16,8 @@ from splitrange.models.halves import State, outline, snapshot
 from splitrange.models.spec import ModelSpec
 from splitrange.seeds import derive_seed
 from splitrange.settings.schema import TrainSettings
-from splitrange.training.behaviour import Behaviour
-from splitrange.training.optimiser import Sgd, step_and_clear
+from splitrange.training.behaviour import Behaviour, Turn
+from splitrange.training.optimiser import Sgd
 
 
 class ClientTrainer:
@@ -35,42 +35,66 @@ class ClientTrainer:
     ) -> None:
         self._behaviour = behaviour
         self._defences = defences
+        self._uses_replies = all(defence.needs.replies for defence in defences)
         self.half = compute.place(outline(spec).client.to_empty(device=compute.device))
         self._optimiser = Sgd(self.half, train)
         self._compute = compute
         self._seed = seed
         self._steps = 0
 
-    def begin_round(self, averaged_half: State, lr: float) -> None:
+    def begin_round(self, averaged_half: State, number: int, lr: float, *, frozen: bool = False) -> None:
         """Momentum carries over from this trainer's last round, as in the EMGAN authors' code."""
         self.half.load_state_dict(averaged_half)
         self._started_from, self._steps_before = averaged_half, self._steps
         self.defence_seconds = 0.0
         self._optimiser.set_lr(lr)
-        self._behaviour.begin_round(lr)
+        self._lr, self._is_frozen = lr, frozen
+        if frozen:
+            self.half.eval()
+        self._behaviour.begin_round(Turn(number, lr, self.half))
 
     def ask(self) -> tuple[Tensor, Tensor]:
         """The activation and labels for the split server."""
         self._steps += 1
         with self._compute.seeded(derive_seed(self._seed, "ask", self._steps)), self._compute.autocast():
             self._query = self._behaviour.next_query()
-            self._activation = self.half(self._query.images)
+            self._activation = self._behaviour.activate(self._query, self.half)
+            for defence in self._timed_defences():
+                self._activation = defence.on_activation(self._activation)
         return self._activation.detach(), self._query.labels
 
     def learn(self, gradient: Tensor | None) -> None:
-        """Without a reply the whole step is skipped: momentum and weight decay too."""
-        reply = None if gradient is None else self._compute.move(gradient)
+        """Without a reply the whole step is skipped, momentum and weight decay too, unless a defence needs none."""
+        query, activation = self._query, self._activation
+        del self._query, self._activation  # frees the graph of a step whose reply was withheld
+        step = Step(self._steps - self._steps_before - 1, self._lr, self.half, *query)
         with self._compute.seeded(derive_seed(self._seed, "learn", self._steps)):
-            self._behaviour.learn(self._query, self._activation, reply)
-            step = Step(self._steps - self._steps_before - 1, self.half, self._query.images)
-            del self._query, self._activation  # frees the graph of a step whose reply was withheld
-            if reply is None:
-                return
-            for defence in self._defences:
-                began = time.process_time()
-                defence.on_gradients(step)
-                self.defence_seconds += time.process_time() - began
-        step_and_clear(self._optimiser)
+            gradient = self._with_own_losses(
+                None if gradient is None else self._compute.move(gradient), activation, step
+            )
+            self._behaviour.learn(query, activation, gradient)
+            if gradient is not None and not self._is_frozen:
+                for defence in self._timed_defences():
+                    defence.on_gradients(step)
+                self._optimiser.step()
+        self._optimiser.zero_grad()
+
+    def _with_own_losses(self, reply: Tensor | None, activation: Tensor, step: Step) -> Tensor | None:
+        """Adds their gradients at the cut, so that one backward pass through the client half serves them all."""
+        if self._uses_replies and reply is None:
+            return None
+        at_cut = activation.detach().requires_grad_()
+        at_cut.grad = reply.to(at_cut) if self._uses_replies and reply is not None else None
+        for defence in self._timed_defences():
+            if (loss := defence.loss(step, at_cut)) is not None:
+                loss.backward()
+        return at_cut.grad
+
+    def _timed_defences(self) -> Iterator[ClientDefence]:
+        for defence in self._defences:
+            began = time.process_time()
+            yield defence
+            self.defence_seconds += time.process_time() - began
 
     def step_alone(self) -> float:
         """In federated mode the activation is the logits, and the client answers itself. Gives the loss."""
@@ -85,10 +109,8 @@ class ClientTrainer:
         """The change since the round began, as the defences leave it."""
         update = encoding.update(self._started_from, snapshot(self.half))
         del self._started_from
-        for defence in self._defences:
-            began = time.process_time()
+        for defence in self._timed_defences():
             defence.on_update(update, encoding)
-            self.defence_seconds += time.process_time() - began
         return update
 
     def finish(self, averaged_half: State) -> None:

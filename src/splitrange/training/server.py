@@ -1,6 +1,7 @@
-"""The split server's side of split training, on the `sync` schedule."""
+"""The split server's side of split training, whatever the schedule."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,110 +12,78 @@ from torch.nn.functional import cross_entropy
 from splitrange.compute import Compute
 from splitrange.defences.reply import ReplyDefence, SeenBatch
 from splitrange.errors import DivergedError
+from splitrange.models.halves import State
 from splitrange.seeds import derive_seed
 from splitrange.settings.schema import ServerSettings, TrainSettings
-from splitrange.training.optimiser import Sgd, step_and_clear
-
-# How far ahead of its turn a batch is answered. Each such batch holds a whole gradient of the server half.
-_LOOKAHEAD = 8
 
 
 class Answer(NamedTuple):
     gradient: Tensor | None
     loss: float
+    admitted: bool
 
 
-class _Contribution(NamedTuple):
-    gradients: list[Tensor]
-    buffers: list[Tensor]
+class ServerRecipe(NamedTuple):
+    defence: ReplyDefence
+    sends_replies: bool
+    train: TrainSettings
+    server: ServerSettings
+    compute: Compute
+    seed: int
 
-    def add(self, other: "_Contribution") -> None:
-        torch._foreach_add_(self.gradients + self.buffers, other.gradients + other.buffers)
 
+class ServerTrainer:
+    """Answers batches and learns nothing, as in a frozen round. Each schedule adds its way to learn."""
 
-class SyncTrainer:
-    """Answers batches as they arrive, but adds them up in roster order, so that timing cannot change the result."""
+    #: Whether step k + 1 waits for every client's step k.
+    keeps_step = True
 
-    def __init__(
-        self,
-        half: nn.Module,
-        defence: ReplyDefence,
-        train: TrainSettings,
-        server: ServerSettings,
-        compute: Compute,
-        seed: int,
-    ) -> None:
-        self.half = compute.place(half)
-        self.defence = defence
-        self._parameters = list(self.half.parameters())
-        self._buffers = dict(self.half.named_buffers())
-        self._optimiser = Sgd(self.half, train)
-        self._sum_limit = server.sum_limit
-        self._compute = compute
-        self._seed = seed
+    def __init__(self, half: nn.Module, recipe: ServerRecipe) -> None:
+        self.half = recipe.compute.place(half)
+        self.recipe = recipe
         self._steps = 0
-        self.begin_round([], train.lr)
 
     def begin_round(self, roster: Sequence[str], lr: float) -> None:
         self._roster = list(roster)
-        self._optimiser.set_lr(lr)
-        self._begin_step()
+        self._first_step, self._answered = self._steps, Counter[str]()
+        self.recipe.defence.begin_round(self._roster)
 
     def has_room_for(self, client: str) -> bool:
-        return self._roster.index(client) < self._added + _LOOKAHEAD
-
-    @property
-    def step_is_full(self) -> bool:
-        return self._added == len(self._roster)
+        return True
 
     def answer(self, client: str, activation: Tensor, labels: Tensor) -> Answer:
-        """The server half learns from every batch, also from one whose reply is withheld."""
-        activation = self._compute.move(activation).detach().requires_grad_()
-        labels = self._compute.move(labels)
-        buffers = {name: buffer.clone() for name, buffer in self._buffers.items()}
-        with self._compute.seeded(derive_seed(self._seed, self._steps, client)), self._compute.autocast():
-            # Under bfloat16 the cast does nothing; under float32 it admits a client on other hardware.
-            inputs = activation if self._compute.precision == "bfloat16" else activation.float()
-            loss = cross_entropy(torch.func.functional_call(self.half, buffers, inputs).float(), labels)
-        loss.backward()
-        assert activation.grad is not None
-        seen = SeenBatch(client, activation.detach(), labels, loss.item())
-        if not (math.isfinite(seen.loss) and activation.grad.isfinite().all()):
-            raise DivergedError("the loss or its gradient is not finite")
-        self._waiting[client] = _Contribution(self._take_gradients(), list(buffers.values()))
-        self._add_in_order()
-        return Answer(self.defence.reply(seen, activation.grad), seen.loss)
+        """The server half learns from every admitted batch, also from one whose reply is withheld."""
+        compute, defence, half = self.recipe.compute, self.recipe.defence, self._half_for(client)
+        activation = compute.move(activation).detach().requires_grad_(self.recipe.sends_replies)
+        labels = compute.move(labels)
+        buffers = {name: buffer.clone() for name, buffer in half.named_buffers()}
+        step = self._first_step + self._answered[client]
+        self._answered[client] += 1
+        with compute.seeded(derive_seed(self.recipe.seed, step, client)):
+            with compute.autocast():
+                # Under bfloat16 the cast does nothing; under float32 it admits a client on other hardware.
+                inputs = activation if compute.precision == "bfloat16" else activation.float()
+                loss = cross_entropy(torch.func.functional_call(half, buffers, inputs).float(), labels)
+            seen = SeenBatch(client, activation.detach(), labels, loss.item())
+            if admitted := defence.admits(seen):
+                loss.backward()
+            gradient = activation.grad
+            if not math.isfinite(seen.loss) or (gradient is not None and not gradient.isfinite().all()):
+                raise DivergedError("the loss or its gradient is not finite")
+            self._learn(client, buffers if admitted else None)
+            return Answer(None if gradient is None else defence.reply(seen, gradient), seen.loss, admitted)
 
     def end_step(self) -> None:
-        assert self._total is not None
-        # The paper sums five gradients. A plain sum of thirty is too long a step, and the model learns badly.
-        if self._added > self._sum_limit:
-            torch._foreach_mul_(self._total.gradients, self._sum_limit / self._added)
-        for parameter, gradient in zip(self._parameters, self._total.gradients, strict=True):
-            parameter.grad = gradient
-        for buffer, total in zip(self._buffers.values(), self._total.buffers, strict=True):
-            buffer.copy_(total / self._added if total.is_floating_point() else total // self._added)
-        step_and_clear(self._optimiser)
-        self.defence.end_step()
+        with self.recipe.compute.seeded(derive_seed(self.recipe.seed, self._steps)):
+            self.recipe.defence.end_step()
         self._steps += 1
-        self._begin_step()
 
-    def _begin_step(self) -> None:
-        self._waiting: dict[str, _Contribution] = {}
-        self._total: _Contribution | None = None
-        self._added = 0
+    def end_round(self, kept_out: Sequence[str]) -> None:
+        """`kept_out` are the clients that are left out of this round's average."""
 
-    def _take_gradients(self) -> list[Tensor]:
-        # Through `.grad`, which has its parameter's memory layout: the fused optimiser relies on that.
-        gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in self._parameters]
-        self._optimiser.zero_grad()
-        return gradients
+    def _half_for(self, client: str) -> nn.Module:
+        return self.half
 
-    def _add_in_order(self) -> None:
-        while not self.step_is_full and self._roster[self._added] in self._waiting:
-            contribution = self._waiting.pop(self._roster[self._added])
-            if self._total is None:
-                self._total = contribution
-            else:
-                self._total.add(contribution)
-            self._added += 1
+    def _learn(self, client: str, buffers: State | None) -> None:
+        """Takes the gradients in `.grad`, and the buffers as the batch left them. A refused batch has neither."""
+        self.half.zero_grad()

@@ -1,4 +1,4 @@
-"""The options of each built-in attack and defence."""
+"""The options of each built-in attack."""
 
 from typing import Annotated
 
@@ -19,6 +19,8 @@ Interval = Annotated[tuple[Share, Share], AfterValidator(_ascending)]
 class EmganOptions(Section):
     early_learner: bool = True
     """Train the surrogate during the run. If false it takes as many steps after the run, on the frozen generators."""
+    surrogate_start_round: int = Field(1, ge=1)
+    """A delayed surrogate: it learns nothing before this round, while the generators do."""
     generators: int = Field(10, ge=0, le=100)
     """Generators used in turn (MultiGAN). 1 switches the pool off; 0 sends only the real `attack.samples`."""
     mix: bool = True
@@ -37,32 +39,35 @@ class EmganOptions(Section):
     """Adam's learning rate for the generators (2e-4 in the paper). 0 freezes them, but not the client half."""
 
 
-class LossDispatchOptions(Section):
-    beta: float = Field(0.5, ge=0)
-    """`loss-dispatch` withholds a reply whose loss is below this share of the previous step's mean loss."""
+class MatchingOptions(Section):
+    matching_lr: float = Field(7e-4, gt=0)
+    """Adam's learning rate for a surrogate that learns to give the server's replies: `emgan-plus`, `mimic`, `gm-me`."""
 
 
-class ClientDefenceOptions(Section):
-    soteria_share: Share = 0.5
-    """`soteria` zeroes the last linear layer's weight gradient for this share of the features that enter it."""
-    soteria_exact_batch: int = Field(4, ge=0)
-    """Up to this batch size `soteria` ranks features exactly, a backward pass each. Larger batches get an estimate."""
-    outpost_pruned: Share = 0.8
-    """`outpost` zeroes this share of each tensor's gradient: the smallest entries."""
-    outpost_noised: Share = 0.4
-    """`outpost` adds noise to this share of each tensor's gradient: the entries with the most Fisher information."""
-    outpost_scale: float = Field(0.8, ge=0)
-    """The deviation of `outpost`'s noise, as a multiple of the variance of the tensor's weights."""
-    outpost_decay: float = Field(0.125, ge=0)
-    """`outpost` acts on step i of a round, counted from 0, with probability 1 / (1 + this × i)."""
-    noise_deviation: float = Field(0.01, ge=0)
-    """`noise` adds Gaussian noise of this deviation to every entry of every step's gradient."""
-    dp_clip: float = Field(0.1, gt=0)
-    """`dp` scales a client's update down to at most this Euclidean norm."""
-    dp_noise: float = Field(1.0, gt=0, le=1000)
-    """The deviation of the noise that `dp` then adds to every entry, as a multiple of `defence.dp_clip`."""
-    dp_delta: float = Field(1e-5, ge=1e-15, lt=1)
-    """The δ at which `dp` states its ε. Keep it well below 1 / `clients.count`."""
+class EmganPlusOptions(EmganOptions, MatchingOptions):
+    label_weight: float = Field(0.04, ge=0)
+    """The weight of the labels' cross-entropy for the surrogate of `emgan-plus`, beside 1 − cosine of the replies."""
+    decoys: float = Field(0, ge=0, le=0.5)
+    """The least share of a batch that `emgan-plus` sends under a wrong label. Withheld replies raise it."""
+
+
+class BaselineOptions(MatchingOptions):
+    offline_steps: int = Field(300, ge=1, le=1_000_000)
+    """Steps that a baseline's surrogate, and the floor's, takes after the run."""
+    offline_lr: float = Field(0.02, gt=0)
+    """SGD's learning rate at the start of those steps. It falls to 0 along a cosine."""
+    kept_steps: int = Field(100, ge=1)
+    """`craft-me` and `gm-me` learn from only this many of their last steps, and from at most 1 GiB."""
+    craft_steps: int = Field(10, ge=1)
+    """Steps that `craft-me` spends on each batch of noise."""
+    craft_lr: float = Field(0.1, gt=0)
+    """Adam's learning rate for the pixels of `craft-me`."""
+    craft_noise: float = Field(1, gt=0)
+    """The deviation of the noise that `craft-me` starts from, as a multiple of the training images'."""
+    gan_lr: float = Field(3e-3, ge=0)
+    """Adam's learning rate for the one generator of `gan-me`."""
+    soft_true_share: Share = 0.9
+    """The true class's share of a soft label of `softtrain-me`."""
 
 
 class InvertingGradientsOptions(Section):

@@ -1,0 +1,34 @@
+"""What `splitrange check` does, once its arguments are read."""
+
+import asyncio
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import typer
+
+from splitrange.errors import RunError
+from splitrange.plugins import kind_of
+from splitrange_orchestrator.contract import PARTIES, Contract
+from splitrange_orchestrator.cores import CoreShare
+from splitrange_orchestrator.launcher import open_nursery
+from splitrange_services.parties import Role
+from splitrange_services.security.certificates import issue_credentials
+
+
+def check(name: str, assignments: Sequence[str]) -> None:
+    contract = Contract(kind_of(name), name, assignments)
+    with tempfile.TemporaryDirectory(prefix="splitrange-") as logs:
+        if breaches := asyncio.run(_count_breaches(contract, Path(logs))):
+            raise RunError(f"{name} breaks {breaches} of the contract's promises")
+
+
+async def _count_breaches(contract: Contract, logs: Path) -> int:
+    breaches = 0
+    async with open_nursery(logs) as nursery:
+        shares = dict.fromkeys(PARTIES, CoreShare(1, 0))
+        site = await nursery.start_services(shares, issue_credentials([Role.ORCHESTRATOR, *shares]))
+        async for promise, breach in contract.findings(site):
+            typer.echo(f"broken  {promise}\n        {breach}" if breach else f"kept    {promise}")
+            breaches += bool(breach)
+    return breaches

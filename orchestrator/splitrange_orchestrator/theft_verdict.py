@@ -1,0 +1,91 @@
+"""What a run showed of the theft of the server half, in a few sentences."""
+
+import math
+from collections.abc import Iterator
+
+from splitrange.catalogue import ATTACK
+from splitrange.plugins import needs_of
+from splitrange.settings.schema import Settings
+from splitrange_orchestrator.records import DataResult, Result
+from splitrange_orchestrator.units import counted, percent
+
+# Renaming classes after the fact gains a few points by luck alone.
+_WORTH_RELABELLING = 0.05
+
+
+def describe_theft(settings: Settings, result: Result) -> Iterator[str]:
+    target, data, attack = result.target, result.data, settings.attack
+    assert target is not None
+    assert data is not None
+    guessing = f"guessing the commonest class scores {percent(data.commonest_class_share)}"
+    if result.extraction:
+        yield from _attack(settings, result, guessing)
+    elif not settings.rounds:
+        yield "The model was untrained; a trained one can leak more, or less."
+    else:
+        yield f"The target reached {percent(target.accuracy)} accuracy; {guessing}."
+        if settings.mode == "split":
+            why = (
+                "No attack ran on the server half"
+                if attack.name == "none"
+                else "The attacker was never drawn for a round, or kept no surrogate"
+            )
+            yield f"{why}, so this run says nothing about theft."
+    if floor := result.floor:
+        balanced = f" ({percent(floor.balanced_accuracy)} balanced)" if _has_unequal_classes(data) else ""
+        yield (
+            f"The floor: any client with {counted(floor.samples, 'real image')} gets {percent(floor.accuracy)}"
+            f"{balanced} from the client half alone, with no queries (Train-ME)."
+        )
+    if transfer := result.transfer:
+        yield (
+            f"Adversarial images made on the surrogate fool the target on {percent(transfer.pgd)} (PGD), against "
+            f"{percent(transfer.white_box_pgd)} for ones made on the target and {percent(transfer.noise)} for noise."
+        )
+    if result.extraction:
+        yield "That is one attack on one seed; a longer or stronger one can steal more."
+
+
+def _attack(settings: Settings, result: Result, guessing: str) -> Iterator[str]:
+    target, stolen, data, attack = result.target, result.extraction, result.data, settings.attack
+    assert target is not None
+    assert stolen is not None
+    assert data is not None
+    scores = f"{percent(stolen.accuracy)} accuracy against the target's {percent(target.accuracy)}"
+    relabelled = stolen.relabelled
+    has_groups = relabelled is not None and _beats_guessing(relabelled.balanced_accuracy, data)
+    if not _beats_guessing(target.balanced_accuracy, data):
+        yield f"Inconclusive: the target learned too little to be worth stealing. The surrogate has {scores}."
+    elif _beats_guessing(stolen.balanced_accuracy, data):
+        yield f"The server half was copied: {scores}."
+    elif has_groups:
+        yield f"This attack tells some classes apart, but cannot name them: its surrogate has {scores}."
+    else:
+        yield f"This attack got little or nothing: its surrogate has {scores}."
+    if relabelled and (not settings.sends_replies or relabelled.accuracy - stolen.accuracy > _WORTH_RELABELLING):
+        yield f"Under the best relabelling of its classes it has {percent(relabelled.accuracy)}."
+    owned = f"owned {counted(attack.samples, 'real image')}" if attack.samples else "had no real images"
+    if needs_of(ATTACK, attack.name).auxiliary_images:
+        owned += f", took auxiliary ones from {attack.auxiliary},"
+    yield (
+        f"The two agree on {percent(stolen.fidelity)} of {counted(data.test_samples, 'test image')}; {guessing}. "
+        f"The attacker {owned} and sent {stolen.queries:,} queries."
+    )
+    if _has_unequal_classes(data):
+        yield (
+            f"The classes are unequal, so read balanced accuracy too: {percent(stolen.balanced_accuracy)} "
+            f"for the surrogate, {percent(target.balanced_accuracy)} for the target."
+        )
+    if not attack.use_replies:
+        yield "This was a control: the attacker threw every reply away."
+
+
+def _has_unequal_classes(data: DataResult) -> bool:
+    return data.commonest_class_share > 1.5 / data.test_classes
+
+
+def _beats_guessing(balanced_accuracy: float, data: DataResult) -> bool:
+    """By three standard errors, and by a tenth of the way to a perfect score."""
+    chance = 1 / data.test_classes
+    noise = math.sqrt(chance * (1 - chance) / data.test_samples)
+    return balanced_accuracy - chance > max(3 * noise, (1 - chance) / 10)

@@ -1,0 +1,18 @@
+"""L1 regularisation of the client half, the EMGAN paper's other defence."""
+
+from torch import nn
+
+from splitrange.defences.client import ClientDefence, Step
+from splitrange.inversion.evidence import Evidence
+
+
+class L1(ClientDefence):
+    def on_gradients(self, step: Step) -> None:
+        for weights, gradient in step.weights_and_gradients():
+            gradient.add_(weights.sign(), alpha=self.options.l1_weight)
+
+    def disclose(self, evidence: Evidence, half: nn.Module, lr: float) -> None:
+        """The weights are public, so the penalty's gradient comes off exactly."""
+        for name, weights in half.named_parameters():
+            reading = evidence.gradients[name]
+            reading.value = reading.value - self.options.l1_weight * weights.detach().sign() * reading.known

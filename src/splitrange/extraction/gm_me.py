@@ -1,0 +1,48 @@
+"""GM-ME: auxiliary images under every label, and a surrogate that learns to give the same replies."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from splitrange.data.batches import Batch
+from splitrange.extraction.attack import AttackerKnowledge, ExtractionAttack
+from splitrange.extraction.learner import falling
+from splitrange.extraction.matcher import GradientMatcher
+from splitrange.extraction.offline import Memory
+from splitrange.models.halves import activation_shape
+from splitrange.settings.attack_options import BaselineOptions
+
+
+class GmMe(ExtractionAttack):
+    """A batch of images stays for as many steps as there are classes, and each row's label moves on by one."""
+
+    options: BaselineOptions
+
+    def __init__(self, options: BaselineOptions, knowledge: AttackerKnowledge) -> None:
+        super().__init__(options, knowledge)
+        values = 2 * math.prod(activation_shape(knowledge.spec))
+        self._memory = Memory[tuple[Tensor, Tensor, Tensor]](options.kept_steps, values, knowledge)
+        self._matcher: GradientMatcher | None = None
+        self._steps = 0
+
+    def next_query(self) -> Batch:
+        assert self.knowledge.auxiliary is not None
+        size, classes = self.knowledge.train.batch_size, self.knowledge.spec.classes
+        if self._steps % classes == 0:
+            self._images = self.knowledge.auxiliary.draw(size).images
+        self._steps += 1
+        return Batch(self._images, (torch.arange(size, device=self._images.device) + self._steps) % classes)
+
+    def learn(self, query: Batch, activation: Tensor, gradient: Tensor | None) -> None:
+        if gradient is not None:
+            self._memory.kept.append((activation.detach(), query.labels, gradient))
+
+    def finish(self, client_half: nn.Module) -> None:
+        """With no reply to match, the surrogate stays as it was drawn."""
+        self._matcher = GradientMatcher(self.knowledge)
+        for lr in falling(self.options.matching_lr, self.options.offline_steps) if self._memory.kept else ():
+            self._matcher.step(*self._memory.draw(), label_weights=0, lr=lr)
+
+    def surrogate(self) -> nn.Module | None:
+        return self._matcher.surrogate if self._matcher else None

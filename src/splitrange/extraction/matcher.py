@@ -1,0 +1,39 @@
+"""Training a surrogate to give the server's replies."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cosine_similarity, cross_entropy
+
+from splitrange.extraction.attack import AttackerKnowledge
+from splitrange.training.optimiser import step_and_clear
+
+_LARGEST_NORM = 5
+# Replies to rows that the server is sure of are tiny, and their direction still counts.
+_SHORTEST_REPLY = 1e-12
+
+
+class GradientMatcher:
+    def __init__(self, knowledge: AttackerKnowledge) -> None:
+        self._compute = knowledge.compute
+        self.surrogate = knowledge.new_server_half()
+        for layer in self.surrogate.modules():
+            if isinstance(layer, nn.Dropout):  # the server's is noise in every reply, and a second draw adds more
+                layer.p = 0
+        self._optimiser = torch.optim.AdamW(self.surrogate.parameters(), weight_decay=0.05, fused=True)
+
+    def step(
+        self, activation: Tensor, labels: Tensor, reply: Tensor | None, label_weights: Tensor | float, lr: float
+    ) -> None:
+        """On 1 − cosine between each row's reply and the surrogate's own, plus each row's weighted cross-entropy."""
+        activation = activation.detach().requires_grad_()
+        with self._compute.autocast():
+            losses = cross_entropy(self.surrogate(activation).float(), labels, reduction="none")
+        loss = (label_weights * losses).mean()
+        if reply is not None:
+            (own,) = torch.autograd.grad(losses.mean(), activation, create_graph=True)
+            cosines = cosine_similarity(own.float().flatten(1), reply.float().flatten(1), eps=_SHORTEST_REPLY)
+            loss = loss + 1 - cosines.mean()
+        loss.backward(inputs=list(self.surrogate.parameters()))
+        nn.utils.clip_grad_norm_(self.surrogate.parameters(), _LARGEST_NORM)
+        self._optimiser.param_groups[0]["lr"] = lr
+        step_and_clear(self._optimiser)

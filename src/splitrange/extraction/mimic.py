@@ -1,0 +1,5 @@
+from splitrange.extraction.emgan_plus import EmganPlus
+
+
+class Mimic(EmganPlus):
+    pass

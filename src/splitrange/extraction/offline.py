@@ -1,0 +1,47 @@
+"""What the five baselines share: their surrogate learns after the run, behind the final client half."""
+
+from abc import abstractmethod
+from collections import deque
+from typing import Generic, TypeVar
+
+from torch import nn
+
+from splitrange.data.batches import Batch
+from splitrange.extraction.attack import AttackerKnowledge, ExtractionAttack
+from splitrange.extraction.learner import SurrogateLearner, falling
+from splitrange.seeds import random_stream
+from splitrange.settings.attack_options import BaselineOptions
+
+Kept = TypeVar("Kept")
+
+_MOST_KEPT_VALUES = 2**28
+
+
+class OfflineAttack(ExtractionAttack):
+    options: BaselineOptions
+
+    def __init__(self, options: BaselineOptions, knowledge: AttackerKnowledge) -> None:
+        super().__init__(options, knowledge)
+        self._learner = SurrogateLearner(knowledge)
+
+    @abstractmethod
+    def next_lesson(self) -> Batch:
+        """A batch for the surrogate to learn from."""
+
+    def finish(self, client_half: nn.Module) -> None:
+        self._learner.fit(client_half, self.next_lesson, falling(self.options.offline_lr, self.options.offline_steps))
+
+    def surrogate(self) -> nn.Module | None:
+        return self._learner.surrogate
+
+
+class Memory(Generic[Kept]):
+    """The latest batches. Older ones fit a target that has since moved on."""
+
+    def __init__(self, batches: int, values_a_row: int, knowledge: AttackerKnowledge) -> None:
+        room = _MOST_KEPT_VALUES // (values_a_row * knowledge.train.batch_size)
+        self.kept: deque[Kept] = deque(maxlen=max(1, min(batches, room)))
+        self._random = random_stream(knowledge.seed, "memory")
+
+    def draw(self) -> Kept:
+        return self.kept[self._random.integers(len(self.kept))]

@@ -1,0 +1,20 @@
+"""Train-ME: real samples behind the final client half, and no use of any reply."""
+
+from torch import Tensor
+
+from splitrange.data.batches import Batch
+from splitrange.extraction.offline import OfflineAttack
+
+
+class TrainMe(OfflineAttack):
+    def next_lesson(self) -> Batch:
+        assert self.knowledge.samples is not None
+        return self.knowledge.samples.draw(self.knowledge.train.batch_size)
+
+    def next_query(self) -> Batch:
+        """In a round, it is an honest client."""
+        return self.next_lesson()
+
+    def learn(self, query: Batch, activation: Tensor, gradient: Tensor | None) -> None:
+        if gradient is not None:
+            activation.backward(gradient)

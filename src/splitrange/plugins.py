@@ -1,0 +1,109 @@
+"""From a name in the settings to its class: a built-in one, or a user's `module:Class` or `file.py:Class`."""
+
+import hashlib
+import importlib.machinery
+import importlib.util
+import sys
+import traceback
+from functools import cache
+from pathlib import Path
+from pkgutil import resolve_name
+from types import ModuleType
+from typing import Any
+
+from splitrange.catalogue import KINDS, Kind, Needs
+from splitrange.errors import InputError, MissingPluginError
+from splitrange.settings.section import Section, is_plugin
+
+_plugin_modules: set[str] = set()
+
+
+def build(kind: Kind, name: str, section: Section, *arguments: Any, **keywords: Any) -> Any:
+    """A plug-in with `Options` of its own gets those. Any other class gets its whole section of the settings."""
+    options = options_of(kind, name)
+    given = options(**section.model_dump(include=set(options.model_fields))) if options else section
+    return find(kind, name)(given, *arguments, **keywords)
+
+
+def options_of(kind: Kind, name: str) -> type[Section] | None:
+    return getattr(find(kind, name), "Options", None) if is_plugin(name) else None
+
+
+def needs_of(kind: Kind, name: str) -> Needs:
+    if not is_plugin(name):
+        return kind.built_in[name].needs if name in kind.built_in else Needs()
+    try:
+        return getattr(find(kind, name), "needs", Needs())
+    except MissingPluginError:  # in a run for another machine, which will check it
+        return Needs()
+
+
+def file_of(name: str) -> Path | None:
+    place = name.rpartition(":")[0]
+    return Path(place).expanduser() if place.lower().endswith(".py") else None
+
+
+def kind_of(name: str) -> Kind:
+    found = _load(name, name) if is_plugin(name) else object
+    for kind in KINDS:
+        if name in kind.built_in or issubclass(found, resolve_name(kind.base)):
+            return kind
+    bases = ", ".join(kind.base.rpartition(":")[2] for kind in KINDS)
+    raise InputError(f"{name} is no attack or defence; give a built-in name, or file.py:Class derived from: {bases}")
+
+
+@cache
+def find(kind: Kind, name: str) -> type:
+    if not is_plugin(name):
+        return resolve_name(kind.built_in[name].path)  # type: ignore[no-any-return]
+    said = f"{kind.key} = {name}"
+    found = _load(name, said)
+    if not issubclass(found, resolve_name(kind.base)):
+        raise InputError(f"{said}: the class is not derived from {kind.base.replace(':', '.')}")
+    if missing := sorted(getattr(found, "__abstractmethods__", ())):
+        raise InputError(f"{said}: the class does not define {', '.join(missing)}")
+    if not issubclass(getattr(found, "Options", Section), Section):
+        raise InputError(f"{said}: its Options are not derived from splitrange.settings.section.Section")
+    return found
+
+
+def _load(name: str, said: str) -> type:
+    place, _, class_name = name.rpartition(":")
+    file = file_of(name)
+    if file and not file.is_file():
+        raise MissingPluginError(f"{said}: there is no file {file}")
+    try:
+        module = _run_file(file.absolute()) if file else importlib.import_module(place)
+    except Exception as error:
+        if isinstance(error, ModuleNotFoundError) and f"{place}.".startswith(f"{error.name}."):
+            raise MissingPluginError(
+                f"{said}: there is no module {place}; install it, or name its file, as in my_code.py:{class_name}"
+            ) from error
+        raise InputError(f"{said}: importing it raised {type(error).__name__}: {error}") from error
+    _plugin_modules.add(module.__name__)
+    if not isinstance(found := getattr(module, class_name, None), type):
+        raise InputError(f"{said}: {place} has no class {class_name}")
+    return found
+
+
+def place_in_plugin(error: BaseException) -> str:
+    """The innermost line of a plug-in that the error passed through, to be added to a message."""
+    places = [
+        f" ({Path(frame.f_code.co_filename).name}, line {line})"
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if frame.f_globals.get("__name__") in _plugin_modules
+    ]
+    return places[-1] if places else ""
+
+
+@cache
+def _run_file(file: Path) -> ModuleType:
+    """Under a name of its own, so that a `random.py` replaces nothing. The files beside it can be imported."""
+    name = f"splitrange_plugin_{hashlib.sha256(bytes(file)).hexdigest()[:12]}"
+    spec = importlib.util.spec_from_loader(name, importlib.machinery.SourceFileLoader(name, str(file)))
+    assert spec is not None
+    assert spec.loader is not None
+    sys.path.append(str(file.parent))
+    sys.modules[name] = module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module

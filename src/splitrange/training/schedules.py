@@ -1,0 +1,122 @@
+"""The three ways in which the server half learns from several clients."""
+
+import copy
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from splitrange.models.halves import State
+from splitrange.training.optimiser import Sgd, step_and_clear
+from splitrange.training.server import ServerRecipe, ServerTrainer
+
+# How far ahead of its turn a batch is answered. Each such batch holds a whole gradient of the server half.
+_LOOKAHEAD = 8
+
+
+class _Contribution(NamedTuple):
+    gradients: list[Tensor]
+    buffers: list[Tensor]
+
+    def add(self, other: "_Contribution") -> None:
+        torch._foreach_add_(self.gradients + self.buffers, other.gradients + other.buffers)
+
+
+class _OneHalfTrainer(ServerTrainer):
+    def __init__(self, half: nn.Module, recipe: ServerRecipe) -> None:
+        super().__init__(half, recipe)
+        self._optimiser = Sgd(self.half, recipe.train)
+
+    def begin_round(self, roster: Sequence[str], lr: float) -> None:
+        super().begin_round(roster, lr)
+        self._optimiser.set_lr(lr)
+
+
+class SyncTrainer(_OneHalfTrainer):
+    """`sync` answers batches as they arrive, but adds them up in roster order, so timing cannot change the result."""
+
+    def begin_round(self, roster: Sequence[str], lr: float) -> None:
+        super().begin_round(roster, lr)
+        self._begin_step()
+
+    def has_room_for(self, client: str) -> bool:
+        return self._roster.index(client) < self._passed + _LOOKAHEAD
+
+    def end_step(self) -> None:
+        if self._total is not None:
+            # The paper sums five gradients. A plain sum of thirty is too long a step, and the model learns badly.
+            if self._added > (limit := self.recipe.server.sum_limit):
+                torch._foreach_mul_(self._total.gradients, limit / self._added)
+            for parameter, gradient in zip(self.half.parameters(), self._total.gradients, strict=True):
+                parameter.grad = gradient
+            for buffer, total in zip(self.half.buffers(), self._total.buffers, strict=True):
+                buffer.copy_(_mean(total, self._added))
+            step_and_clear(self._optimiser)
+        super().end_step()
+        self._begin_step()
+
+    def _begin_step(self) -> None:
+        self._waiting: dict[str, _Contribution | None] = {}
+        self._total: _Contribution | None = None
+        self._passed = self._added = 0
+
+    def _learn(self, client: str, buffers: State | None) -> None:
+        self._waiting[client] = None if buffers is None else _Contribution(self._take_gradients(), [*buffers.values()])
+        while self._passed < len(self._roster) and self._roster[self._passed] in self._waiting:
+            if contribution := self._waiting.pop(self._roster[self._passed]):
+                self._added += 1
+                if self._total is None:
+                    self._total = contribution
+                else:
+                    self._total.add(contribution)
+            self._passed += 1
+
+    def _take_gradients(self) -> list[Tensor]:
+        # Through `.grad`, which has its parameter's memory layout: the fused optimiser relies on that.
+        gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in self.half.parameters()]
+        self._optimiser.zero_grad()
+        return gradients
+
+
+class CopyingTrainer(ServerTrainer):
+    """`v1` gives each client a copy for the round, with momentum from zero, and then averages the copies."""
+
+    def begin_round(self, roster: Sequence[str], lr: float) -> None:
+        super().begin_round(roster, lr)
+        self._copies = {client: copy.deepcopy(self.half) for client in roster}
+        self._optimisers = {client: Sgd(half, self.recipe.train) for client, half in self._copies.items()}
+        for optimiser in self._optimisers.values():
+            optimiser.set_lr(lr)
+
+    def end_round(self, kept_out: Sequence[str]) -> None:
+        if states := [half.state_dict() for client, half in self._copies.items() if client not in kept_out]:
+            totals = {name: sum((state[name] for state in states[1:]), first) for name, first in states[0].items()}
+            self.half.load_state_dict({name: _mean(total, len(states)) for name, total in totals.items()})
+        self._copies, self._optimisers = {}, {}
+
+    def _half_for(self, client: str) -> nn.Module:
+        return self._copies[client]
+
+    def _learn(self, client: str, buffers: State | None) -> None:
+        _step(self._copies[client], self._optimisers[client], buffers)
+
+
+class SequentialTrainer(_OneHalfTrainer):
+    """`v2` steps after every batch, in the order of arrival, so no two runs are alike."""
+
+    keeps_step = False
+
+    def _learn(self, client: str, buffers: State | None) -> None:
+        _step(self.half, self._optimiser, buffers)
+
+
+def _step(half: nn.Module, optimiser: Sgd, buffers: State | None) -> None:
+    if buffers is not None:
+        for name, buffer in half.named_buffers():
+            buffer.copy_(buffers[name])
+        step_and_clear(optimiser)
+
+
+def _mean(total: Tensor, count: int) -> Tensor:
+    return total / count if total.is_floating_point() else total // count
