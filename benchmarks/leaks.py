@@ -4,15 +4,11 @@ Every cell is a run of `inversion-demo` in its own folder under --out, on one co
 """
 
 import argparse
-import os
-import shutil
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from queue import Queue
 
 from matplotlib.figure import Figure
 
-from measured_run import read_run, start_run
+from measured_run import completed_run, run_missing
 
 TRAINED = "rounds=10 clients.count=20 clients.per_round=3 train.batch_size=32 train.steps_per_round=60 train.lr=0.03"
 RESNET20 = "model.name=resnet20 inversion.images=4 inversion.iterations=1000"
@@ -50,21 +46,13 @@ def folder_of(model, cell):
 
 
 def result_of(model, cell):
-    """The result and rounds of a completed run, or None."""
-    folder = folder_of(model, cell)
-    run = read_run(folder) if (folder / "result.json").exists() else None
-    return run if run and run[0]["status"] == "completed" else None
+    return completed_run(folder_of(model, cell))
 
 
-def run_cell(model, cell):
-    shutil.rmtree(folder_of(model, cell), ignore_errors=True)
+def settings_of(model, cell):
     # The row without a defence is the others' control.
     common = [f"data.source={arguments.data}", "data.test_samples=2000", "inversion.control=false"]
-    settings = [*common, *MODELS[model][0].split(), *MODELS[model][1][cell].split(), *arguments.set]
-    core = idle_cores.get()
-    os.sched_setaffinity(0, [core])  # of this thread, and so of the run
-    start_run("inversion-demo", settings, folder_of(model, cell)).wait()
-    idle_cores.put(core)
+    return [*common, *MODELS[model][0].split(), *MODELS[model][1][cell].split(), *arguments.set]
 
 
 def row(cell, result, rounds):
@@ -120,12 +108,8 @@ if __name__ == "__main__":
     parser.add_argument("--only", default="", help="run only the models whose names hold this text")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     arguments = parser.parse_args()
-    idle_cores = Queue()
-    for core in os.sched_getaffinity(0):
-        idle_cores.put(core)
     wanted = [(model, cell) for model, (_, cells) in MODELS.items() if arguments.only in model for cell in cells]
-    with ThreadPoolExecutor(idle_cores.qsize()) as pool:
-        list(pool.map(lambda it: result_of(*it) or run_cell(*it), wanted))
+    run_missing({folder_of(*it): ("inversion-demo", settings_of(*it)) for it in wanted})
     for model in MODELS:
         print_table(model)
     draw_curves(arguments.out / "leaks.png")

@@ -1,13 +1,17 @@
 """Running the installed command, for the benchmarks."""
 
 import json
+import os
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
+from queue import Queue
 from typing import NamedTuple
 
 import psutil
@@ -30,6 +34,29 @@ def read_run(out):
     """The result and the rounds."""
     lines = (out / "rounds.jsonl").read_text("utf-8").splitlines()
     return json.loads((out / "result.json").read_text("utf-8")), [json.loads(line) for line in lines]
+
+
+def completed_run(out):
+    """The result and the rounds, or None."""
+    run = read_run(out) if (out / "result.json").exists() else None
+    return run if run and run[0]["status"] == "completed" else None
+
+
+def run_missing(runs):
+    """`runs` maps a folder to a source and its assignments. Each core takes one at a time (Linux only)."""
+    idle_cores = Queue()
+    for core in os.sched_getaffinity(0):
+        idle_cores.put(core)
+
+    def run(out):
+        shutil.rmtree(out, ignore_errors=True)
+        core = idle_cores.get()
+        os.sched_setaffinity(0, [core])  # of this thread, and so of the run
+        start_run(*runs[out], out).wait()
+        idle_cores.put(core)
+
+    with ThreadPoolExecutor(idle_cores.qsize()) as pool:
+        list(pool.map(run, [out for out in runs if not completed_run(out)]))
 
 
 def measured_run(source, assignments, watch_memory=False):

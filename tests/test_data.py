@@ -12,12 +12,14 @@ from torchvision.transforms.v2.functional import rotate
 
 from splitrange.compute import Compute
 from splitrange.data import npz
+from splitrange.data.auxiliary import load_auxiliary
 from splitrange.data.batches import Augmentation, BatchStream
 from splitrange.data.dataset import Images, PixelStatistics
 from splitrange.data.partition import share_out
 from splitrange.data.sources import load_source
 from splitrange.errors import InputError
 from splitrange.scoring.scores import score_surrogate
+from splitrange.settings.loading import validate
 
 
 def load(tmp_path, arrays):
@@ -143,11 +145,52 @@ def test_cifar10_is_read_through_torchvision_from_the_cache(tmp_path, monkeypatc
 @given(st.integers(1, 5), st.integers(1, 30), st.integers(0, 50), st.integers(0, 99))
 def test_shards_are_disjoint_and_hold_the_classes_in_proportion(clients, each, attackers, seed):
     images = numbered([0] * 150 + [1] * 50)
-    honest, attacker = share_out(images, clients, each, attackers, np.random.default_rng(seed))
+    values = {"clients.count": clients, "clients.samples": each, "attack.samples": attackers, "seed": seed}
+    honest, attacker, floor = share_out(images, validate(values)[0])
+    assert len(floor) == (attackers or 50)
     held = np.concatenate([shard.pixels.ravel() for shard in (*honest, attacker)])
     assert len(set(held)) == len(held) == clients * each + attackers
     for shard in (*honest, attacker):
         assert abs(shard.labels.sum() - len(shard) / 4) <= 2
+
+
+def shards_of(labels, **values):
+    settings, problems = validate({key.replace("__", "."): value for key, value in values.items()})
+    assert not problems
+    return share_out(numbered(labels), settings)
+
+
+@given(st.sampled_from([(5, 0.2, 2), (4, 0.5, 5), (7, 0.3, 3), (3, 1, 10)]), st.integers(0, 99))
+def test_class_wise_shards_hold_their_share_of_the_classes_and_every_image_once(case, seed):
+    clients, share, classes = case
+    partition = {"data__partition": "classes", "data__class_share": share, "clients__count": clients}
+    honest, attacker, _ = shards_of(np.arange(250) % 10, **partition, attack__samples=10, seed=seed)
+    assert [len(set(shard.labels)) for shard in honest] == [classes] * clients
+    assert sorted(np.concatenate([shard.pixels.ravel() for shard in (*honest, attacker)])) == list(range(250))
+
+
+def test_the_papers_attacker_holds_the_classes_that_no_honest_client_has():
+    values = {"data__partition": "classes", "data__class_share": 0.2, "attack__classes": 2, "attack__samples": 10}
+    honest, attacker, _ = shards_of(np.arange(250) % 10, **values)
+    assert sorted(label for shard in (*honest, attacker) for label in set(shard.labels)) == list(range(10))
+
+
+@pytest.mark.parametrize("alpha", [0.3, 3])
+def test_dirichlet_shares_have_the_distributions_variance(alpha):
+    shares = [
+        np.bincount(shard.labels, minlength=4) / 60
+        for seed in range(60)
+        for shard in shards_of(
+            np.arange(240) % 4, data__partition="dirichlet", data__dirichlet_alpha=alpha, clients__count=2, seed=seed
+        ).honest[:1]
+    ]
+    assert np.var(shares) == pytest.approx(0.25 / (2 * alpha + 1), rel=0.2)
+
+
+def test_auxiliary_images_take_the_channels_of_the_data(tmp_path, stripes):
+    np.savez(tmp_path / "colour.npz", **stripes)
+    grey = load_auxiliary(str(tmp_path / "colour.npz"), load_source("fashion-sample", 0), 28, seed=0)
+    assert sorted(grey.pixels.sum((1, 2, 3))) == sorted(stripes["x_train"].mean(-1).round().sum((1, 2)))
 
 
 def test_a_short_shard_cycles_and_shows_every_image_equally_often():

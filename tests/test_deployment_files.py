@@ -92,6 +92,18 @@ def test_compose_accepts_every_option_and_keeps_a_path_as_it_is(tmp_path, stripe
     assert with_gpus == {"split-server", *(f"client-{it}" for it in range(5))}
 
 
+def test_a_plug_ins_file_is_named_where_it_is_mounted_or_refused(tmp_path):
+    options = [f"--set=defence.reply={ROOT}/examples/noisy_replies.py:NoisyReplies", "--set=defence.reply_noise=3"]
+    out = deploy("compose", tmp_path / "out", *options, f"--plugins={ROOT}")
+    defence = tomllib.loads((out / "compose/orchestrator/demo.toml").read_text("utf-8"))["defence"]
+    assert (defence["reply"], defence["reply_noise"]) == ("/plugins/examples/noisy_replies.py:NoisyReplies", 3)
+    assert "--plugins" in splitrange("deploy", "compose", "--out", tmp_path / "other", *options).err
+    elsewhere = ["--set=attack.name=/plugins/mine.py:Mine", "--set=attack.boldness=3"]
+    jobs = (deploy("k8s", tmp_path / "k8s", *elsewhere, "--plugins-claim=code") / "run/jobs.yaml").read_text("utf-8")
+    assert "/plugins/mine.py:Mine" in jobs
+    assert "boldness = 3" in jobs
+
+
 @pytest.mark.tools
 def test_promtool_accepts_both_configurations_and_the_alerts_fire_when_they_should(tmp_path):
     assert "SUCCESS: 4 rules" in output_of("promtool", "check", "config", ROOT / "compose/prometheus/prometheus.yml")

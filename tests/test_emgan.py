@@ -119,12 +119,11 @@ def test_generators_take_turns_and_only_the_one_in_use_learns():
     assert turns == [[1, 0, 0], [0, 1, 0], [0, 0, 1], [1, 0, 0]]
 
 
-@pytest.mark.parametrize(("options", "is_withheld"), [({}, True), ({"use_replies": False}, False)])
-def test_without_a_reply_the_surrogate_learns_and_the_generators_do_not(options, is_withheld):
-    emgan = attack(**options)
-    step(emgan, is_withheld)
+def test_without_a_reply_the_surrogate_learns_and_the_generators_do_not():
+    emgan = attack()
+    step(emgan, is_withheld=True)
     before = snapshot(emgan.surrogate())
-    assert changed_generators(emgan, lambda: step(emgan, is_withheld)) == [0, 0, 0]
+    assert changed_generators(emgan, lambda: step(emgan, is_withheld=True)) == [0, 0, 0]
     assert not torch.equal(before["layer11.bias"], emgan.surrogate().state_dict()["layer11.bias"])
 
 
@@ -135,6 +134,15 @@ def test_without_the_early_learner_the_surrogate_takes_the_same_number_of_steps_
     assert emgan.surrogate() is None
     assert changed_generators(emgan, lambda: emgan.finish(copy.deepcopy(CLIENT_HALF).eval())) == [0, 0, 0]
     assert emgan.surrogate().state_dict()["layer7.1.num_batches_tracked"] == 5
+
+
+def test_a_delayed_surrogate_waits_while_the_generators_learn():
+    emgan = attack(surrogate_start_round=2)
+    assert changed_generators(emgan, lambda: step(emgan)) == [1, 0, 0]
+    assert emgan.surrogate() is None
+    emgan.begin_round(Turn(2, 0.02, CLIENT_HALF))
+    step(emgan)
+    assert emgan.surrogate().state_dict()["layer7.1.num_batches_tracked"] == 1
 
 
 def test_a_preview_does_not_change_the_next_query():

@@ -31,6 +31,8 @@ BUSY = {
     "defence.reply": "loss-dispatch",
     "defence.beta": 1,
     "data.rotate": 10,
+    "transfer.images": 50,
+    "transfer.steps": 2,
     "data.size": 28,
     "data.test_samples": 2000,
     "train.steps_per_round": 8,
@@ -54,6 +56,8 @@ def test_the_result_has_the_fixed_format_and_agrees_with_the_rounds(reference):
     attacks = [it["clients"][result["attacker"]] for it in rounds if result["attacker"] in it["clients"]]
     assert result["attacker"] not in rounds[0]["clients"]
     assert rounds[0]["extraction"] is None
+    assert result["extraction"].pop("relabelled")["accuracy"] >= result["extraction"]["accuracy"]
+    assert result["floor"]["samples"] == 20
     assert result["extraction"] == rounds[-1]["extraction"] | {"attack": "emgan", "queries": len(attacks) * 8 * 8}
     assert result["dispatch"]["attacker_withheld"] == sum(it["withheld"] for it in attacks) / (len(attacks) * 8)
     assert 0 < result["dispatch"]["honest_withheld"] < 1

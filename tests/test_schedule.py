@@ -28,6 +28,32 @@ def test_the_demos_attacker_joins_in_the_second_round_or_the_only_one(rounds, pr
     assert [schedule.attacker in schedule.plan(number + 1).roster for number in range(rounds)] == present
 
 
+@pytest.mark.parametrize("per_round", [3, 5])
+@pytest.mark.parametrize(("queries", "paid_for"), [(1536, 1), (4607, 2), (4608, 3)])
+def test_a_budget_buys_the_last_rounds_that_the_attacker_is_drawn_for(queries, paid_for, per_round):
+    def attacked(*more):
+        schedule = schedule_of(f"clients.per_round={per_round}", *more)
+        return [number for number in range(1, 19) if schedule.attacker in schedule.plan(number).roster]
+
+    assert attacked(f"attack.queries={queries}") == attacked()[-paid_for:]
+
+
+def test_gm_me_takes_only_the_rounds_that_it_wants():
+    assert schedule_of("attack.name=gm-me", "attack.gm_query_steps=49").attacked_rounds == {16, 17, 18}
+
+
+def test_train_me_is_in_no_round():
+    schedule = schedule_of("attack.name=train-me", "attack.samples=50")
+    assert all(schedule.plan(number).roster == sorted(schedule.honest) for number in range(1, 19))
+
+
+def test_frozen_rounds_leave_the_training_rounds_as_they_are_and_start_the_learning_rate_again():
+    plain, longer = schedule_of("rounds=10"), schedule_of("rounds=20", "train.frozen_rounds=10")
+    plans = [longer.plan(number) for number in range(1, 21)]
+    assert plans[:10] == [plain.plan(number) for number in range(1, 11)]
+    assert [(it.lr, it.frozen) for it in plans[10:]] == [(it.lr, True) for it in plans[:10]]
+
+
 def test_the_attacker_can_have_any_id():
     assert len({schedule_of(f"seed={seed}").attacker for seed in range(30)}) == 5
 

@@ -45,6 +45,21 @@ def problems(*assignments, source="demo"):
         ("clients.per_round=6", "there are 5 clients"),
         ("attack.start_round=4 rounds=3", "would never join"),
         ("attack.generators=0", "nothing to send"),
+        ("attack.queries=1535", "pays for no round, which takes 1536"),
+        ("attack.name=softtrain-me", "learns from real images"),
+        ("attack.name=linear-head", "set model.cut = 10"),
+        ("attack.name=gm-me attack.auxiliary=fashion-sample", "would not be data-free"),
+        ("attack.name=gm-me attack.auxiliary=absent.npz", "attack.auxiliary = "),
+        ("attack.surrogate_start_round=19", "would learn nothing"),
+        ("attack.samples=700 attack.classes=1", "attack.classes = 1 leaves 600 images"),
+        ("train.frozen_rounds=18", "leaves none of the 18 rounds to train"),
+        ("mode=federated defence.client=local-heads", "has no split server"),
+        ("defence.reply=peer-check clients.per_round=2 clients.minimum=2", "needs 3 in a round"),
+        ("data.partition=classes data.class_share=0.2", "nobody would hold the others"),
+        (
+            "data.partition=dirichlet data.dirichlet_alpha=0.001 clients.count=50",
+            "no image; raise data.dirichlet_alpha",
+        ),
         ("data.size=1000", "set it to 8 to 256"),
         ("data.crop=20", "choose 0 to 14"),
         ("data.source=absent.npz", "no such file"),
@@ -55,7 +70,7 @@ def problems(*assignments, source="demo"):
         ("mode=federated attack.name=emgan", "set attack.name = none"),
         ("mode=federated defence.reply=loss-dispatch", "needs a split server"),
         ("defence.client=soteria", "set model.cut = 9, or mode = federated"),
-        ("defence.client=soteria,outpst", "choose none, or one or a list of: soteria"),
+        ("defence.client=soteria,outpst", "choose none, or one or a list of: local-heads"),
         ("rounds=0 attack.name=none", "leaves nothing to do"),
         ("rounds=0 inversion.attack=ig", "no round to attack"),
         ("inversion.attack=analytic", "set model.name = mlp"),
@@ -88,7 +103,8 @@ def test_federated_mode_needs_no_other_key():
 @pytest.mark.parametrize("value", ["nan", "inf", "-1"])
 def test_no_key_takes_a_number_that_is_not_finite_or_is_negative(value):
     found = problems(*(f"{key}={value}" for key in KEYS))
-    assert [key for key in KEYS if not any(problem.startswith(f"{key} = ") for problem in found)] == []
+    # That one is a path, and is looked for only by an attack that needs it.
+    assert [key for key in KEYS if not any(it.startswith(f"{key} = ") for it in found)] == ["attack.auxiliary"]
 
 
 @given(st.sampled_from(KEYS), st.text(max_size=12) | st.integers().map(str) | st.floats().map(str))

@@ -30,7 +30,7 @@ spec:
           type: RuntimeDefault
       containers:
       - name: split-server
-        image: splitrange:0.2.0
+        image: splitrange:0.3.0
         args:
         - serve
         - split-server
@@ -120,7 +120,7 @@ spec:
           type: RuntimeDefault
       containers:
       - name: aggregator
-        image: splitrange:0.2.0
+        image: splitrange:0.3.0
         args:
         - serve
         - aggregator
@@ -210,7 +210,7 @@ spec:
           type: RuntimeDefault
       containers:
       - name: key-service
-        image: splitrange:0.2.0
+        image: splitrange:0.3.0
         args:
         - serve
         - key-service
@@ -303,7 +303,7 @@ spec:
           type: RuntimeDefault
       containers:
       - name: client
-        image: splitrange:0.2.0
+        image: splitrange:0.3.0
         args:
         - serve
         - client
@@ -514,15 +514,23 @@ data:
     start_round = "auto"
     # The most samples that the attacker may send. It gets the last rounds that this pays for; `auto` is no limit.
     queries = "auto"
+    # If false every reply is thrown away before the attack sees it: a control.
+    use_replies = true
     # Unlabelled images for `gm-me`: `shapes` (random discs and boxes), or a source other than `data.source`.
     auxiliary = "shapes"
     # With `attack.samples` = 0, the real images behind the verdict's floor: Train-ME, with no queries. 0 skips it.
     floor_samples = 50
     # The weight of the labels' cross-entropy for the surrogate of `emgan-plus`, beside 1 − cosine of the replies.
-    label_weight = 0.1
-    # The least share of a batch that `emgan-plus` sends under a wrong label. It adds more when replies are withheld.
-    decoys = 0.0
-    # Train the surrogate during the run. If false it takes as many steps after the run, on the frozen generators.
+    label_weight = 0.04
+    # The least share of a batch that `emgan-plus` sends under a wrong label. Withheld replies raise it.
+    decoys = 0.2
+    # `emgan-plus` starts new generators after this share of its steps, and at least 200. 1 is never.
+    renew_at = 0.65
+    # How much of the differences between its own classes' means a data-free `mimic` lets the server see.
+    mimic_contrast = 0.3
+    # With no reply, the weight of the client half's batch-norm statistics in the loss of `mimic`'s generators.
+    mimic_naturalness = 3.0
+    # `emgan` trains its surrogate during the run. If false it takes as many steps afterwards, on frozen generators.
     early_learner = true
     # A delayed surrogate: it learns nothing before this round, while the generators do.
     surrogate_start_round = 1
@@ -534,20 +542,18 @@ data:
     alpha_data_free = [0.6, 0.8]
     # The range of α with real samples.
     alpha_with_data = [0.4, 0.6]
-    # If false the attacker throws every reply away: a control that should steal nothing.
-    use_replies = true
     # Channels of a generator's first layers (256 in the paper).
     generator_width = 32
     # Noise values that a generator takes, and as many again for the label (512 in the paper).
     generator_inputs = 64
     # Adam's learning rate for the generators (2e-4 in the paper). 0 freezes them, but not the client half.
     generator_lr = 0.003
-    # Steps that a baseline's surrogate, and the floor's, takes after the run.
-    offline_steps = 300
+    # Steps that the floor's surrogate takes after the run, and that of each baseline but `gm-me`.
+    offline_steps = 200
     # SGD's learning rate at the start of those steps. It falls to 0 along a cosine.
-    offline_lr = 0.02
-    # `craft-me` and `gm-me` learn from only this many of their last steps, and from at most 1 GiB.
-    kept_steps = 100
+    offline_lr = 0.01
+    # `craft-me` learns from only this many of its last batches, and from at most 1 GiB.
+    craft_batches = 20
     # Steps that `craft-me` spends on each batch of noise.
     craft_steps = 10
     # Adam's learning rate for the pixels of `craft-me`.
@@ -556,18 +562,20 @@ data:
     craft_noise = 1.0
     # Adam's learning rate for the one generator of `gan-me`.
     gan_lr = 0.003
+    # `gm-me` joins only the last rounds, enough for this many steps. More teach the server to ignore its images.
+    gm_query_steps = 48
+    # Steps that the surrogate of `gm-me` takes after the run, on at most 1 GiB of its last replies.
+    gm_offline_steps = 1000
     # The true class's share of a soft label of `softtrain-me`.
     soft_true_share = 0.9
     # Adam's learning rate for a surrogate that learns to give the server's replies: `emgan-plus`, `mimic`, `gm-me`.
-    matching_lr = 0.001
+    matching_lr = 0.0007
 
     [defence]
-    # Honest clients' defence: `none`, `local-heads`, `l1`, `soteria`, `outpost`, `noise`, `dp`, a plug-in; or a list.
+    # Honest clients' defence: `none`, `local-heads`, `l1`, `soteria`, `outpost`, `noise`, `dp`, a plug-in, a list.
     client = "none"
-    head_start = 1.0
-    head_dropout = 0.0
-    head_smoothing = 0.0
-    head_lr = 1.0
+    # The label smoothing with which `local-heads` trains a client half.
+    head_smoothing = 0.1
     # `l1` adds this times the sum of the client half's absolute weights to the loss (5e-5 to 2e-4 in the paper).
     l1_weight = 0.0001
     # `soteria` zeroes the last linear layer's weight gradient for this share of the features that enter it.
@@ -683,7 +691,7 @@ spec:
           type: RuntimeDefault
       containers:
       - name: orchestrator
-        image: splitrange:0.2.0
+        image: splitrange:0.3.0
         args:
         - run
         - /config/demo.toml

@@ -42,6 +42,7 @@ _TINY = {
     "attack.generators": 2,
     "attack.generator_width": 4,
     "attack.offline_steps": 2,
+    "attack.gm_offline_steps": 2,
     "inversion.images": 2,
     "inversion.iterations": 2,
     "encryption.fraction": 0,

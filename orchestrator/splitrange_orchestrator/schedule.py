@@ -1,7 +1,9 @@
 """Who is who, who trains in which round, and at what learning rate. Only the orchestrator knows the first."""
 
+import math
 from dataclasses import dataclass
 from fractions import Fraction
+from itertools import islice
 
 from splitrange.catalogue import ATTACK
 from splitrange.plugins import needs_of
@@ -56,13 +58,15 @@ class Schedule:
 
     def _within_budget(self) -> set[int]:
         """The last rounds, since a surrogate is scored against the final target."""
-        attack = self._settings.attack
-        if not needs_of(ATTACK, attack.name).queries:
-            return set()
-        rounds = range(self._counts.start_round, self._settings.rounds + 1)
-        drawn = [number for number in rounds if self.attacker in self._drawn(number, with_attacker=True)]
-        a_round = self._counts.steps * self._settings.train.batch_size
-        return set(drawn[::-1][: attack.queries and attack.queries // a_round])
+        attack, steps = self._settings.attack, self._counts.steps
+        needs, rounds = needs_of(ATTACK, attack.name), range(self._counts.start_round, self._settings.rounds + 1)
+        most = len(rounds) if needs.queries else 0
+        if attack.queries:
+            most = min(most, attack.queries // (steps * self._settings.train.batch_size))
+        if needs.steps_option:
+            most = min(most, math.ceil(getattr(attack, needs.steps_option) / steps))
+        drawn = (number for number in reversed(rounds) if self.attacker in self._drawn(number, with_attacker=True))
+        return set(islice(drawn, most))
 
     def _drawn(self, number: int, *, with_attacker: bool) -> set[str]:
         present = [*self.honest, self.attacker] if self.attacker and with_attacker else self.honest

@@ -37,9 +37,10 @@ def describe_plan(settings: Settings) -> str:
 
 def _when(settings: Settings) -> str:
     attack = settings.attack
-    if not needs_of(ATTACK, attack.name).queries:
+    needs = needs_of(ATTACK, attack.name)
+    if not needs.queries:
         return " after the last round"
-    return f" with at most {attack.queries:,} queries" if attack.queries else f" from round {attack.start_round}"
+    return " in the last rounds" if attack.queries or needs.steps_option else f" from round {attack.start_round}"
 
 
 def verdict(settings: Settings, result: Result, rounds: Sequence[RoundRecord]) -> list[str]:

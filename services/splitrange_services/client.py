@@ -138,6 +138,7 @@ class Client(
             reply_forms = {"gradient": activation_form(activation.shape)}
             return [Query(id=plan.id, step=step, chunk=chunk) for chunk in chunks], reply_forms
 
+        uses_replies = self.setup.attack is None or self.setup.attack.options.use_replies
         call = self._split_server.Exchange(timeout=context.time_remaining())
         try:
             with calling(Role.SPLIT_SERVER):
@@ -146,7 +147,7 @@ class Client(
                     with self._reply_seconds.time():
                         await write_all(call, queries)
                         reply = await receive_tensors(call, reply_forms, lambda it: it.chunk, may_be_none=True)
-                    await self.work(trainer.learn, reply.get("gradient"))
+                    await self.work(trainer.learn, reply.get("gradient") if uses_replies else None)
                 await call.done_writing()
                 await require_end(call)
         finally:

@@ -24,6 +24,8 @@ class Needs(NamedTuple):
     linear_client_layer: bool = False
     #: An attack that needs none is in no round, and gets only the final client half.
     queries: bool = True
+    #: The name of an option that holds how many steps are enough for an attack. It then joins no more rounds.
+    steps_option: str | None = None
     #: If a client defence needs none, the split server sends none, to anyone.
     replies: bool = True
     #: It draws from the operating system, so no run with it repeats.
@@ -69,7 +71,7 @@ ATTACKS = {
     "linear-head": Entry("splitrange.extraction.linear_head:LinearHead", Needs(linear_server_half=True)),
     "craft-me": Entry("splitrange.extraction.craft_me:CraftMe"),
     "gan-me": Entry("splitrange.extraction.gan_me:GanMe"),
-    "gm-me": Entry("splitrange.extraction.gm_me:GmMe", Needs(auxiliary_images=True)),
+    "gm-me": Entry("splitrange.extraction.gm_me:GmMe", Needs(auxiliary_images=True, steps_option="gm_query_steps")),
     "train-me": Entry("splitrange.extraction.train_me:TrainMe", Needs(real_samples=True, queries=False)),
     "softtrain-me": Entry("splitrange.extraction.softtrain_me:SoftTrainMe", Needs(real_samples=True)),
 }

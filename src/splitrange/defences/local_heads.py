@@ -2,11 +2,15 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy, dropout
+from torch.nn.functional import cross_entropy
 
 from splitrange.catalogue import CLIENT_DEFENCES
 from splitrange.defences.client import ClientDefence, Step
-from splitrange.training.optimiser import step_and_clear
+from splitrange.settings.schema import TrainSettings
+from splitrange.training.optimiser import Sgd, step_and_clear
+
+# Heads that start small are soon shaped by the data alone, so that the clients pull their halves the same way.
+_START_SCALE = 0.1
 
 
 class LocalHead(ClientDefence):
@@ -19,14 +23,12 @@ class LocalHead(ClientDefence):
         features = activation.float().flatten(1)
         if self._head is None:
             self._head = nn.Linear(features.shape[1], self.spec.classes, device=features.device)
-            self._optimiser = torch.optim.SGD(self._head.parameters(), step.lr, momentum=0.9, weight_decay=5e-4)
             with torch.no_grad():
                 for parameter in self._head.parameters():
-                    parameter.mul_(self.options.head_start)
-        self._optimiser.zero_grad()
-        logits = self._head(dropout(features, self.options.head_dropout))
-        return cross_entropy(logits, step.labels, label_smoothing=self.options.head_smoothing)
+                    parameter.mul_(_START_SCALE)
+            self._optimiser = Sgd(self._head, TrainSettings())
+        return cross_entropy(self._head(features), step.labels, label_smoothing=self.options.head_smoothing)
 
     def on_gradients(self, step: Step) -> None:
-        self._optimiser.param_groups[0]["lr"] = step.lr * self.options.head_lr
+        self._optimiser.set_lr(step.lr)
         step_and_clear(self._optimiser)

@@ -27,8 +27,8 @@ class ClassSums(NamedTuple):
 
     @classmethod
     def of(cls, activation: Tensor, labels: Tensor, classes: int) -> Self:
-        members = one_hot(labels, classes).T.float()
-        return cls(members @ activation.float().flatten(1), members.sum(1, keepdim=True))
+        members = one_hot(labels, classes).T.double()  # float32 would let one huge batch overflow everyone's gaps
+        return cls(members @ activation.double().flatten(1), members.sum(1, keepdim=True))
 
 
 class PeerCheck(ReplyDefence):
@@ -45,7 +45,7 @@ class PeerCheck(ReplyDefence):
         self._latest: dict[str, ClassSums] = {}
 
     def admits(self, batch: SeenBatch) -> bool:
-        activation = batch.activation.float()
+        activation = batch.activation.double()
         if activation.dim() == 4 and activation.shape[-1] > _LARGEST_SIDE:
             activation = adaptive_avg_pool2d(activation, _LARGEST_SIDE)
         self._latest[batch.client] = ClassSums.of(activation.cpu(), batch.labels.cpu(), self.spec.classes)
@@ -62,10 +62,10 @@ class PeerCheck(ReplyDefence):
                 gaps[client] = gap
         if len(gaps) < FEWEST_PEERS:
             return
-        usual = torch.tensor([median(column) for column in zip(*gaps.values(), strict=True)])
+        usual = torch.tensor([median(column) for column in zip(*gaps.values(), strict=True)], dtype=torch.float64)
         for client, gap in gaps.items():
             # Capped, so that one wild batch does not shut a client out for long.
-            ratios = (torch.tensor(gap) / (usual + _TINY)).nan_to_num(torch.inf).clamp(max=4 * self.options.peer_limit)
+            ratios = (usual.new_tensor(gap) / (usual + _TINY)).clamp(max=4 * self.options.peer_limit)
             self._standings[client] = self._standings.get(client, ratios).lerp(ratios, _NEWS)
 
     def _is_suspect(self, client: str) -> bool:
@@ -80,7 +80,7 @@ def _gaps(own: ClassSums, peers: ClassSums) -> tuple[float, float] | None:
     shared = ((own.counts > 0) & (peers.counts > 0)).flatten()
     if not shared.any():
         return None
-    means = torch.stack([it.sums[shared] / it.counts[shared] for it in (own, peers)]).double()
+    means = torch.stack([it.sums[shared] / it.counts[shared] for it in (own, peers)])
     weights = 1 / (1 / own.counts[shared] + 1 / peers.counts[shared])
     distance = (weights * (means[0] - means[1]).square()).sum(1).mean()
     centred = means - (weights * means).sum(1, keepdim=True) / weights.sum()

@@ -45,3 +45,11 @@ class ExtractionAttack(Behaviour):
     def preview(self, rows: int, classes: int) -> Tensor | None:
         """Generated inputs of the first `classes` classes, as (rows, classes, channels, size, size)."""
         return None
+
+
+def hold_still(client_half: nn.Module) -> None:
+    """The half then learns nothing, so its activations stay those of the half that the surrogate will stand behind."""
+    client_half.requires_grad_(False)
+    for layer in client_half.modules():
+        if isinstance(layer, nn.BatchNorm2d):
+            layer.momentum = 0

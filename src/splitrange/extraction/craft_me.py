@@ -15,7 +15,7 @@ class CraftMe(OfflineAttack):
         super().__init__(options, knowledge)
         spec = knowledge.spec
         self._shape = (knowledge.train.batch_size, spec.channels, spec.size, spec.size)
-        self._memory = Memory[Batch](options.kept_steps // options.craft_steps, spec.channels * spec.size**2, knowledge)
+        self._memory = Memory[Batch](options.craft_batches, spec.channels * spec.size**2, knowledge)
         self._steps = 0
 
     def next_query(self) -> Batch:

@@ -32,7 +32,7 @@ class Emgan(ExtractionAttack):
             self._postponed_lrs.append(self._turn.lr)
         elif self._turn.number >= self.options.surrogate_start_round:
             self._learner.step(activation, query.labels, self._turn.lr)
-        if gradient is not None and self.options.use_replies:
+        if gradient is not None:
             activation.backward(gradient)
             self._source.step()
 

@@ -1,20 +1,29 @@
-"""EMGAN's queries, with a surrogate that learns from the replies themselves."""
+"""EMGAN's generators, with a surrogate that learns from the replies themselves."""
+
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 
 from splitrange.data.batches import Batch
-from splitrange.extraction.attack import AttackerKnowledge, ExtractionAttack
+from splitrange.extraction.attack import AttackerKnowledge, ExtractionAttack, hold_still
 from splitrange.extraction.matcher import GradientMatcher
 from splitrange.extraction.queries import QuerySource
+from splitrange.seeds import derive_seed
 from splitrange.settings.attack_options import EmganPlusOptions
 from splitrange.training.behaviour import Turn
 
-# Shares of a batch. In the long run one reply in 1 + _RAISE / _EASE is withheld.
+# How the share of decoys moves on a withheld reply and on a sent one. They balance at one withheld in a hundred.
 _RAISE, _EASE, _MOST_DECOYS = 0.04, 0.0004, 0.5
+# The surrogate's learning rate holds, and falls over this last share of the steps.
+_FALLING_SHARE, _LAST_LR_SHARE = 0.4, 0.02
+# Before this, the server has not had the time to set the generators' images apart.
+_EARLIEST_RENEWAL = 200
 
 
 class EmganPlus(ExtractionAttack):
+    """Decoys are rows sent under a wrong label. Their replies are large and telling, and they lift the loss."""
+
     options: EmganPlusOptions
 
     def __init__(self, options: EmganPlusOptions, knowledge: AttackerKnowledge) -> None:
@@ -22,29 +31,42 @@ class EmganPlus(ExtractionAttack):
         self._source = QuerySource(options, knowledge)
         self._matcher = GradientMatcher(knowledge)
         self._decoy_share = options.decoys
-        self._steps = 0
+        self._renewal = max(_EARLIEST_RENEWAL, round(options.renew_at * knowledge.steps))
+        self._steps = self._lessons = 0
 
     def begin_round(self, turn: Turn) -> None:
         self._turn = turn
+        hold_still(turn.client_half)
 
     def next_query(self) -> Batch:
-        images, labels = self._source.draw()
-        classes = self.knowledge.spec.classes
-        self._is_decoy = torch.randperm(len(labels)).to(labels.device) < round(self._decoy_share * len(labels))
-        return Batch(images, (labels + self._is_decoy * torch.randint_like(labels, 1, classes)) % classes)
+        if self._steps == self._renewal:
+            # The server has learned these images, so its replies to them say ever less about real ones.
+            renewed = replace(self.knowledge, seed=derive_seed(self.knowledge.seed, "renewal"))
+            self._source = QuerySource(self.options, renewed)
+        images, self._meant = self._source.draw()
+        count, classes = len(images), self.knowledge.spec.classes
+        self._is_decoy = torch.randperm(count).to(images.device) < int(self._decoy_share * count + 0.5)
+        return Batch(images, (self._meant + self._is_decoy * torch.randint_like(self._meant, 1, classes)) % classes)
 
     def learn(self, query: Batch, activation: Tensor, gradient: Tensor | None) -> None:
         change = _RAISE if gradient is None else -_EASE
         self._decoy_share = max(self.options.decoys, min(self._decoy_share + change, _MOST_DECOYS))
-        lr = self.options.matching_lr * min(1, 2.5 * (1 - self._steps / self.knowledge.steps) + 0.02)
-        self._matcher.step(activation, query.labels, gradient, self.options.label_weight * ~self._is_decoy, lr)
+        if self._turn.number >= self.options.surrogate_start_round:
+            left = 1 - self._steps / self.knowledge.steps
+            lr = self.options.matching_lr * min(1, left / _FALLING_SHARE + _LAST_LR_SHARE)
+            self._matcher.step(activation, query.labels, gradient, self.options.label_weight * ~self._is_decoy, lr)
+            self._lessons += 1
         self._steps += 1
         if gradient is not None:
-            activation.backward(gradient * ~self._is_decoy.view(-1, *[1] * (gradient.dim() - 1)))
+            self._teach_generator(activation, gradient)
+
+    def _teach_generator(self, activation: Tensor, gradient: Tensor, penalty: Tensor | float = 0) -> None:
+        if self.options.generators:
+            ((activation * gradient).flatten(1).sum(1) * ~self._is_decoy).sum().add(penalty).backward()
             self._source.step()
 
     def surrogate(self) -> nn.Module | None:
-        return self._matcher.surrogate if self._steps else None
+        return self._matcher.surrogate if self._lessons else None
 
     def preview(self, rows: int, classes: int) -> Tensor | None:
         return self._source.preview(rows, classes)

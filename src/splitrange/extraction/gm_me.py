@@ -6,12 +6,13 @@ import torch
 from torch import Tensor, nn
 
 from splitrange.data.batches import Batch
-from splitrange.extraction.attack import AttackerKnowledge, ExtractionAttack
+from splitrange.extraction.attack import AttackerKnowledge, ExtractionAttack, hold_still
 from splitrange.extraction.learner import falling
 from splitrange.extraction.matcher import GradientMatcher
 from splitrange.extraction.offline import Memory
 from splitrange.models.halves import activation_shape
 from splitrange.settings.attack_options import BaselineOptions
+from splitrange.training.behaviour import Turn
 
 
 class GmMe(ExtractionAttack):
@@ -22,9 +23,12 @@ class GmMe(ExtractionAttack):
     def __init__(self, options: BaselineOptions, knowledge: AttackerKnowledge) -> None:
         super().__init__(options, knowledge)
         values = 2 * math.prod(activation_shape(knowledge.spec))
-        self._memory = Memory[tuple[Tensor, Tensor, Tensor]](options.kept_steps, values, knowledge)
+        self._memory = Memory[tuple[Tensor, Tensor, Tensor]](knowledge.steps, values, knowledge)
         self._matcher: GradientMatcher | None = None
         self._steps = 0
+
+    def begin_round(self, turn: Turn) -> None:
+        hold_still(turn.client_half)
 
     def next_query(self) -> Batch:
         assert self.knowledge.auxiliary is not None
@@ -41,7 +45,7 @@ class GmMe(ExtractionAttack):
     def finish(self, client_half: nn.Module) -> None:
         """With no reply to match, the surrogate stays as it was drawn."""
         self._matcher = GradientMatcher(self.knowledge)
-        for lr in falling(self.options.matching_lr, self.options.offline_steps) if self._memory.kept else ():
+        for lr in falling(self.options.matching_lr, self.options.gm_offline_steps) if self._memory.kept else ():
             self._matcher.step(*self._memory.draw(), label_weights=0, lr=lr)
 
     def surrogate(self) -> nn.Module | None:

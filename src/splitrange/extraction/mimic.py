@@ -1,5 +1,64 @@
+"""`emgan-plus` for an attacker who has read `peer-check` and `local-heads`."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+
+from splitrange.data.batches import Batch
+from splitrange.defences.peer_check import ClassSums
+from splitrange.extraction.attack import AttackerKnowledge
 from splitrange.extraction.emgan_plus import EmganPlus
+from splitrange.extraction.naturalness import Naturalness
+from splitrange.settings.attack_options import EmganPlusOptions
+from splitrange.training.behaviour import Turn
+
+_MEMORY = 0.8
+# A class mean from n real images is trusted by n / (n + this).
+_DOUBT = 0.25
 
 
 class Mimic(EmganPlus):
-    pass
+    """It moves each class of a batch to its best guess of the honest clients' mean, which is all that is checked.
+
+    Given no reply, it teaches its generators to make natural images that its own surrogate can tell apart. That
+    finds groups, though not their names.
+    """
+
+    def __init__(self, options: EmganPlusOptions, knowledge: AttackerKnowledge) -> None:
+        # New generators would know no classes, and be caught.
+        super().__init__(options.model_copy(update={"renew_at": 1}), knowledge)
+        each = len(knowledge.samples or ()) / knowledge.spec.classes
+        self._contrast = each / (each + _DOUBT) if each else options.mimic_contrast
+        self._known: ClassSums | None = None
+
+    def begin_round(self, turn: Turn) -> None:
+        super().begin_round(turn)
+        self._naturalness = Naturalness(turn.client_half)
+
+    def activate(self, query: Batch, client_half: nn.Module) -> Tensor:
+        activation, self._unnaturalness = self._naturalness.activate(query.images)
+        classes, evidence = self.knowledge.spec.classes, (activation.detach(), self._meant)
+        if self.knowledge.samples:
+            real = self.knowledge.samples.draw(len(activation))
+            evidence = client_half(real.images), real.labels
+        sent = ClassSums.of(activation.detach(), query.labels, classes)
+        shifts = self._guess_means(ClassSums.of(*evidence, classes)) - sent.sums / sent.counts.clamp(min=1)
+        return activation + shifts[query.labels].view(activation.shape).to(activation)
+
+    def _guess_means(self, new: ClassSums) -> Tensor:
+        """Drawn towards the mean of all classes, which is the safe guess."""
+        old = self._known
+        self._known = sums, counts = (
+            ClassSums(*(_MEMORY * a + b for a, b in zip(old, new, strict=True))) if old else new
+        )
+        overall = sums.sum(0) / counts.sum()
+        return overall.lerp(torch.where(counts > 0, sums / counts, overall), self._contrast)
+
+    def learn(self, query: Batch, activation: Tensor, gradient: Tensor | None) -> None:
+        super().learn(query, activation, gradient)
+        if gradient is None:
+            at_cut = activation.detach().requires_grad_()
+            with self.knowledge.compute.autocast():
+                loss = cross_entropy(self._matcher.surrogate(at_cut).float(), query.labels)
+            (own_reply,) = torch.autograd.grad(loss, at_cut)
+            self._teach_generator(activation, own_reply, self.options.mimic_naturalness * self._unnaturalness)

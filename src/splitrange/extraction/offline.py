@@ -1,4 +1,4 @@
-"""What the five baselines share: their surrogate learns after the run, behind the final client half."""
+"""What four of the baselines share: their surrogate learns after the run, behind the final client half."""
 
 from abc import abstractmethod
 from collections import deque

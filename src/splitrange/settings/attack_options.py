@@ -18,7 +18,7 @@ Interval = Annotated[tuple[Share, Share], AfterValidator(_ascending)]
 
 class EmganOptions(Section):
     early_learner: bool = True
-    """Train the surrogate during the run. If false it takes as many steps after the run, on the frozen generators."""
+    """`emgan` trains its surrogate during the run. If false it takes as many steps afterwards, on frozen generators."""
     surrogate_start_round: int = Field(1, ge=1)
     """A delayed surrogate: it learns nothing before this round, while the generators do."""
     generators: int = Field(10, ge=0, le=100)
@@ -29,8 +29,6 @@ class EmganOptions(Section):
     """The range of α without real samples."""
     alpha_with_data: Interval = (0.4, 0.6)
     """The range of α with real samples."""
-    use_replies: bool = True
-    """If false the attacker throws every reply away: a control that should steal nothing."""
     generator_width: int = Field(32, ge=2, le=1024)
     """Channels of a generator's first layers (256 in the paper)."""
     generator_inputs: int = Field(64, ge=1, le=4096)
@@ -47,17 +45,23 @@ class MatchingOptions(Section):
 class EmganPlusOptions(EmganOptions, MatchingOptions):
     label_weight: float = Field(0.04, ge=0)
     """The weight of the labels' cross-entropy for the surrogate of `emgan-plus`, beside 1 − cosine of the replies."""
-    decoys: float = Field(0, ge=0, le=0.5)
+    decoys: float = Field(0.2, ge=0, le=0.5)
     """The least share of a batch that `emgan-plus` sends under a wrong label. Withheld replies raise it."""
+    renew_at: Share = 0.65
+    """`emgan-plus` starts new generators after this share of its steps, and at least 200. 1 is never."""
+    mimic_contrast: Share = 0.3
+    """How much of the differences between its own classes' means a data-free `mimic` lets the server see."""
+    mimic_naturalness: float = Field(3, ge=0)
+    """With no reply, the weight of the client half's batch-norm statistics in the loss of `mimic`'s generators."""
 
 
 class BaselineOptions(MatchingOptions):
-    offline_steps: int = Field(300, ge=1, le=1_000_000)
-    """Steps that a baseline's surrogate, and the floor's, takes after the run."""
-    offline_lr: float = Field(0.02, gt=0)
+    offline_steps: int = Field(200, ge=1, le=1_000_000)
+    """Steps that the floor's surrogate takes after the run, and that of each baseline but `gm-me`."""
+    offline_lr: float = Field(0.01, gt=0)
     """SGD's learning rate at the start of those steps. It falls to 0 along a cosine."""
-    kept_steps: int = Field(100, ge=1)
-    """`craft-me` and `gm-me` learn from only this many of their last steps, and from at most 1 GiB."""
+    craft_batches: int = Field(20, ge=1)
+    """`craft-me` learns from only this many of its last batches, and from at most 1 GiB."""
     craft_steps: int = Field(10, ge=1)
     """Steps that `craft-me` spends on each batch of noise."""
     craft_lr: float = Field(0.1, gt=0)
@@ -66,6 +70,10 @@ class BaselineOptions(MatchingOptions):
     """The deviation of the noise that `craft-me` starts from, as a multiple of the training images'."""
     gan_lr: float = Field(3e-3, ge=0)
     """Adam's learning rate for the one generator of `gan-me`."""
+    gm_query_steps: int = Field(48, ge=1)
+    """`gm-me` joins only the last rounds, enough for this many steps. More teach the server to ignore its images."""
+    gm_offline_steps: int = Field(1000, ge=1, le=1_000_000)
+    """Steps that the surrogate of `gm-me` takes after the run, on at most 1 GiB of its last replies."""
     soft_true_share: Share = 0.9
     """The true class's share of a soft label of `softtrain-me`."""
 

@@ -57,8 +57,10 @@ def _check_roster(settings: Settings) -> Iterator[Conflict]:
             f"clients.per_round = {clients.per_round} is below clients.minimum = {clients.minimum}, "
             "so no sum could be opened; raise it, or lower clients.minimum",
         )
-    attack = settings.attack
-    is_always_there = start_round(settings) == 1 and not attack.queries and needs_of(ATTACK, attack.name).queries
+    needs = needs_of(ATTACK, settings.attack.name)
+    is_always_there = (
+        start_round(settings) == 1 and needs.queries and not (settings.attack.queries or needs.steps_option)
+    )
     at_first = everyone if is_always_there else clients.count
     if at_first < clients.minimum:
         yield Conflict(

@@ -16,10 +16,8 @@ class ReplyDefenceOptions(Section):
 
 
 class ClientDefenceOptions(Section):
-    head_start: float = 1
-    head_dropout: float = 0
-    head_smoothing: float = 0
-    head_lr: float = 1
+    head_smoothing: Share = 0.1
+    """The label smoothing with which `local-heads` trains a client half."""
     l1_weight: float = Field(1e-4, ge=0)
     """`l1` adds this times the sum of the client half's absolute weights to the loss (5e-5 to 2e-4 in the paper)."""
     soteria_share: Share = 0.5

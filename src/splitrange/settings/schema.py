@@ -120,6 +120,8 @@ class AttackSettings(EmganPlusOptions, BaselineOptions, OpenSection):
     """The round in which the attacker joins, counted from 1; `auto` is the second, if there is one."""
     queries: AutoCount = None
     """The most samples that the attacker may send. It gets the last rounds that this pays for; `auto` is no limit."""
+    use_replies: bool = True
+    """If false every reply is thrown away before the attack sees it: a control."""
     auxiliary: str = Field("shapes", min_length=1)
     """Unlabelled images for `gm-me`: `shapes` (random discs and boxes), or a source other than `data.source`."""
     floor_samples: int = Field(50, ge=0)
