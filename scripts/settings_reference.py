@@ -14,7 +14,8 @@ has the default below. `splitrange presets demo > mine.toml` writes a file to st
 
 - A `--set` value is read as TOML, and as text if it is not TOML: `--set 'train.lr_drops=[0.5]'`,
   `--set data.source=scans.npz`.
-- A relative `data.source` in a file starts from that file's folder; in `--set`, from the current folder.
+- A relative path in a file starts from that file's folder; in `--set`, from the current folder.
+- A [plug-in](plugins.md) is named as `file.py:Class` or `module:Class`, and adds its options to the section.
 - The options of an attack or defence that is switched off are checked and have no effect.
 - A settings file is UTF-8 and at most 1 MiB.
 
@@ -28,4 +29,5 @@ if __name__ == "__main__":
     for key, field in every_key():
         bounds = [(sign, getattr(rule, name, None)) for rule in field.metadata for name, sign in SIGNS.items()]
         allowed = ", ".join(f"{sign} {bound:,}" for sign, bound in bounds if bound is not None)
-        print(f"| `{key}` | `{toml_value(defaults[key])}` | {allowed} | {field.description} |")
+        meaning = " ".join(field.description.split())
+        print(f"| `{key}` | `{toml_value(defaults[key])}` | {allowed} | {meaning} |")

@@ -3,6 +3,7 @@
 import os
 import signal
 import socket
+import time
 
 import psutil
 import pytest
@@ -111,6 +112,15 @@ def test_a_signal_stops_the_services_and_marks_the_run(tmp_path, number, moment)
     assert "Traceback" not in run.err
     assert (read_result(out)["status"], read_result(out)["rounds"]) == ("interrupted", len(read_rounds(out)))
     assert list(keys.rglob("*.pem")) == []
+
+
+def test_a_signal_cuts_the_floors_training_short(tmp_path):
+    with started(*run_arguments(tmp_path, {"attack.offline_steps": 1_000_000})) as run:
+        wait_until((tmp_path / "surrogate.safetensors").exists)
+        time.sleep(0.5)
+        run.process.send_signal(signal.SIGINT)
+        assert run.finish().status == 130
+    assert "Traceback" not in run.err
 
 
 def test_services_do_not_outlive_a_killed_orchestrator(tmp_path):

@@ -154,7 +154,7 @@ def test_the_report_is_self_contained_and_keeps_class_names_as_text(tmp_path, st
     page = (tmp_path / "out" / "report.html").read_text("utf-8")
     assert not re.search("<script|<i>", page)
     assert all(name in page for name in ("&lt;script&gt;alert(1)", r"$\bad{$", "猫 &amp; {{7*7}}"))
-    assert (page.count("<svg"), page.count("<img")) == (3, 3)
+    assert (page.count("<svg"), page.count("<img")) == (6, 3)
     assert all(link.startswith(("#", "data:")) for link in re.findall(r'(?:src|href)="([^"]*)"', page))
 
 

@@ -504,7 +504,8 @@ data:
     sum_limit = 5
 
     [attack]
-    # The [attack on the server half](attacks.md), a plug-in, or `none`, which is the default in federated mode.
+    # The attack on the server half: `emgan`, `emgan-plus`, `mimic`, `linear-head`, `craft-me`, `gan-me`, `gm-me`, `train-
+    # me`, `softtrain-me`, a plug-in, or `none`, which is the default in federated mode.
     name = "emgan"
     # Real images that the attacker owns; 0 is data-free. Honest clients never get them, even with no attack.
     samples = 0
@@ -518,7 +519,7 @@ data:
     use_replies = true
     # Unlabelled images for `gm-me`: `shapes` (random discs and boxes), or a source other than `data.source`.
     auxiliary = "shapes"
-    # With `attack.samples` = 0, the real images behind the verdict's floor: Train-ME, with no queries. 0 skips it.
+    # Real images behind the verdict's floor, Train-ME with no queries, if the attacker has none. 0 is no floor.
     floor_samples = 50
     # The weight of the labels' cross-entropy for the surrogate of `emgan-plus`, beside 1 − cosine of the replies.
     label_weight = 0.04
@@ -550,8 +551,8 @@ data:
     generator_lr = 0.003
     # Steps that the floor's surrogate takes after the run, and that of each baseline but `gm-me`.
     offline_steps = 200
-    # SGD's learning rate at the start of those steps. It falls to 0 along a cosine.
-    offline_lr = 0.01
+    # SGD's learning rate at the start of those steps, as a share of `train.lr`. It falls to 0 along a cosine.
+    offline_lr_share = 0.5
     # `craft-me` learns from only this many of its last batches, and from at most 1 GiB.
     craft_batches = 20
     # Steps that `craft-me` spends on each batch of noise.
@@ -572,7 +573,8 @@ data:
     matching_lr = 0.0007
 
     [defence]
-    # Honest clients' defence: `none`, `local-heads`, `l1`, `soteria`, `outpost`, `noise`, `dp`, a plug-in, a list.
+    # Honest clients' defence: `none`, `local-heads`, `l1`, `soteria`, `outpost`, `noise`, `dp`, a plug-in, or a list of
+    # them.
     client = "none"
     # The label smoothing with which `local-heads` trains a client half.
     head_smoothing = 0.1

@@ -37,7 +37,12 @@ def appraise(
         extraction = ExtractionResult(attack=settings.attack.name, queries=queries, relabelled=relabelled, **scores)
         transfer = try_transfer(referee.examiner, settings.transfer, derive_seed(settings.seed, "transfer"))
     analyses = None if preview is None else analyse(referee.examiner, preview)
-    if truth.spec.is_split and settings.rounds and (samples := len(truth.shards.floor)):
+    if (
+        truth.spec.is_split
+        and settings.rounds
+        and settings.attack.floor_samples
+        and (samples := len(truth.shards.floor))
+    ):
         surrogate = train_floor(settings, truth, final.client_half)
         floor_scores = referee.score(final.client_half, final.server_half, surrogate).extraction
         assert floor_scores is not None

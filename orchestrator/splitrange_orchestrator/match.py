@@ -18,6 +18,7 @@ from splitrange_orchestrator.experiment import Experiment
 from splitrange_orchestrator.federation import Federation
 from splitrange_orchestrator.journal import Journal
 from splitrange_orchestrator.leases import Leases
+from splitrange_orchestrator.model_thread import in_model_thread
 from splitrange_orchestrator.provenance import describe_data, describe_hardware, describe_software
 from splitrange_orchestrator.records import InversionResult, PrivacyResult
 from splitrange_orchestrator.referee import Examination, Referee
@@ -103,7 +104,7 @@ class Match:
             pixels = Standardiser(self._truth.statistics, preview.device).to_pixels(preview[:_SHOWN_ROWS])
             self._journal.generated_images = pixels.movedim(2, -1).numpy()
         queries = sum(client.queries for client in clients_in(self._journal.rounds, attacker=True))
-        appraisal = await asyncio.to_thread(appraise, self._settings, self._truth, referee, final, preview, queries)
+        appraisal = await in_model_thread(appraise, self._settings, self._truth, referee, final, preview, queries)
         self._conclude(final, appraisal, await self._probe(federation))
 
     async def _probe(self, federation: Federation) -> InversionResult | None:

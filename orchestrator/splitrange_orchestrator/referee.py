@@ -1,6 +1,5 @@
 """The referee: pulls the halves and the surrogate from the services, and scores them against the ground truth."""
 
-import asyncio
 from typing import NamedTuple
 
 import torch
@@ -14,6 +13,7 @@ from splitrange.scoring.scores import Labels, Score, SurrogateScore, score, scor
 from splitrange_orchestrator.briefing import GroundTruth
 from splitrange_orchestrator.concurrency import all_of
 from splitrange_orchestrator.federation import Federation
+from splitrange_orchestrator.model_thread import in_model_thread
 from splitrange_services.parties import Role
 from splitrange_services.transport.tensors import Form, forms_of
 
@@ -52,7 +52,7 @@ class Referee:
         fetches = (self._federation.fetch_model(name, number, forms) for name, forms in self._holders.items())
         held = dict(zip(self._holders, await all_of(fetches), strict=True))
         client_half, server_half = held.pop(Role.AGGREGATOR), held.pop(Role.SPLIT_SERVER, {})
-        return await asyncio.to_thread(self.score, client_half, server_half, next(filter(None, held.values()), None))
+        return await in_model_thread(self.score, client_half, server_half, next(filter(None, held.values()), None))
 
     def score(self, client_half: State, server_half: State, surrogate: State | None) -> Examination:
         truth = self._truth.data.test.labels

@@ -15,6 +15,7 @@ from splitrange.defences.reply import ReplyDefence
 from splitrange.errors import OutOfTurnError, ProtocolError
 from splitrange.models.halves import State, activation_shape, build_halves, outline, snapshot
 from splitrange.plugins import build
+from splitrange.seeds import derive_seed
 from splitrange.training.schedules import SyncTrainer
 from splitrange.training.server import ServerRecipe, ServerTrainer
 from splitrange_protos.v1 import control_pb2_grpc, split_server_pb2_grpc
@@ -92,7 +93,9 @@ class SplitServer(
                 defence=ReplyDefence(self.setup.defence, self.setup.spec), sends_replies=True
             )
             return SyncTrainer(copy.deepcopy(half).train(not plan.HasField("probe")), recipe)
-        return ServerTrainer(half.eval(), self._recipe) if plan.frozen else self._lasting_trainer
+        if plan.frozen:
+            return ServerTrainer(half.eval(), self._recipe._replace(seed=derive_seed(self.setup.seed, plan.id.round)))
+        return self._lasting_trainer
 
     async def Exchange(self, queries: AsyncIterator[Query], context: Context) -> AsyncIterator[Reply]:
         client, plan = caller(context), self.current_plan()

@@ -29,7 +29,8 @@ class OfflineAttack(ExtractionAttack):
         """A batch for the surrogate to learn from."""
 
     def finish(self, client_half: nn.Module) -> None:
-        self._learner.fit(client_half, self.next_lesson, falling(self.options.offline_lr, self.options.offline_steps))
+        lr = self.options.offline_lr_share * self.knowledge.train.lr
+        self._learner.fit(client_half, self.next_lesson, falling(lr, self.options.offline_steps))
 
     def surrogate(self) -> nn.Module | None:
         return self._learner.surrogate

@@ -58,8 +58,8 @@ class EmganPlusOptions(EmganOptions, MatchingOptions):
 class BaselineOptions(MatchingOptions):
     offline_steps: int = Field(200, ge=1, le=1_000_000)
     """Steps that the floor's surrogate takes after the run, and that of each baseline but `gm-me`."""
-    offline_lr: float = Field(0.01, gt=0)
-    """SGD's learning rate at the start of those steps. It falls to 0 along a cosine."""
+    offline_lr_share: float = Field(0.5, gt=0)
+    """SGD's learning rate at the start of those steps, as a share of `train.lr`. It falls to 0 along a cosine."""
     craft_batches: int = Field(20, ge=1)
     """`craft-me` learns from only this many of its last batches, and from at most 1 GiB."""
     craft_steps: int = Field(10, ge=1)

@@ -111,7 +111,8 @@ class ServerSettings(Section):
 
 class AttackSettings(EmganPlusOptions, BaselineOptions, OpenSection):
     name: Annotated[str, one_of(["none"], ATTACKS, or_plugin=True)] = "emgan"
-    """The [attack on the server half](attacks.md), a plug-in, or `none`, which is the default in federated mode."""
+    """The attack on the server half: `emgan`, `emgan-plus`, `mimic`, `linear-head`, `craft-me`, `gan-me`, `gm-me`,
+    `train-me`, `softtrain-me`, a plug-in, or `none`, which is the default in federated mode."""
     samples: int = Field(0, ge=0)
     """Real images that the attacker owns; 0 is data-free. Honest clients never get them, even with no attack."""
     classes: AutoCount = None
@@ -125,7 +126,7 @@ class AttackSettings(EmganPlusOptions, BaselineOptions, OpenSection):
     auxiliary: str = Field("shapes", min_length=1)
     """Unlabelled images for `gm-me`: `shapes` (random discs and boxes), or a source other than `data.source`."""
     floor_samples: int = Field(50, ge=0)
-    """With `attack.samples` = 0, the real images behind the verdict's floor: Train-ME, with no queries. 0 skips it."""
+    """Real images behind the verdict's floor, Train-ME with no queries, if the attacker has none. 0 is no floor."""
 
 
 class ReplyDefenceSettings(ReplyDefenceOptions, OpenSection):
@@ -135,7 +136,8 @@ class ReplyDefenceSettings(ReplyDefenceOptions, OpenSection):
 
 class ClientDefenceSettings(ClientDefenceOptions, OpenSection):
     client: Annotated[tuple[str, ...], *some_of(CLIENT_DEFENCES)] = ()
-    """Honest clients' defence: `none`, `local-heads`, `l1`, `soteria`, `outpost`, `noise`, `dp`, a plug-in, a list."""
+    """Honest clients' defence: `none`, `local-heads`, `l1`, `soteria`, `outpost`, `noise`, `dp`, a plug-in, or a
+    list of them."""
 
 
 class DefenceSettings(ClientDefenceSettings, ReplyDefenceSettings):
