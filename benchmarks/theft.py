@@ -28,6 +28,7 @@ DEFENCES = {
     "peer-check": ["defence.reply=peer-check"],
     "local-heads": ["defence.client=local-heads"],
 }
+OURS = ("peer-check", "local-heads")
 # With fewer images a round keeps its 24 steps, so that the attacker keeps its budget.
 HONEST = {
     "all": [],
@@ -36,11 +37,20 @@ HONEST = {
     "non-IID": ["data.partition=dirichlet"],
 }
 ON_MORE_SEEDS = [
-    *((attack, "none") for attack in ("none", "craft-me", "gan-me", "gm-me", "emgan", "emgan-plus")),
+    *((attack, "none") for attack in ("none", "emgan", "emgan-plus")),
     ("train-me, 50 real", "none"),
     *((attack, "loss-dispatch") for attack in ("emgan", "emgan-plus")),
     *((attack, "local-heads") for attack in ("none", "emgan", "mimic")),
 ]
+LINEAR_HEAD = ["attack.name=linear-head", "model.name=resnet20", "model.cut=10"]
+FROZEN = ["rounds=27", "train.frozen_rounds=9", "attack.start_round=19"]
+VARIANTS = {
+    "emgan, surrogate from round 13": [*ATTACKS["emgan"], "attack.surrogate_start_round=13"],
+    "emgan, nine rounds on a frozen target": ATTACKS["emgan"] + FROZEN,
+    "emgan-plus, the same": ATTACKS["emgan-plus"] + FROZEN,
+    "emgan-plus, v1": [*ATTACKS["emgan-plus"], "server.schedule=v1"],
+    "emgan-plus, v2": [*ATTACKS["emgan-plus"], "server.schedule=v2"],
+}
 CIFAR = {
     "no attack": ATTACKS["none"],
     "emgan": ATTACKS["emgan"],
@@ -67,10 +77,10 @@ def demo_run(attack, defence, honest, seed):
 
 def attacks_for(defence, honest):
     """`mimic` differs from `emgan-plus` only where it has a defence to get round."""
-    attacks = list(ATTACKS)
+    attacks = [it for it in ATTACKS if it != "none"]  # train-me sends nothing, so its row is that of no attack
     if honest != "all":
-        attacks = ["emgan"] * (defence in ("none", "loss-dispatch")) + ["emgan-plus", "mimic"]
-    return [it for it in attacks if not it.startswith("mimic") or defence in ("peer-check", "local-heads")]
+        return ["mimic"] if defence in OURS else ["emgan"] * (defence != "l1") + ["emgan-plus"]
+    return [it for it in attacks if not it.startswith("mimic") or defence in OURS]
 
 
 def run_each(runs, out):
@@ -98,7 +108,7 @@ def grid(out):
         parts = [("extraction", "accuracy"), ("extraction", "fidelity"), ("target", "accuracy")]
         parts += [("dispatch", "honest_withheld")] * bool(result["dispatch"])
         text = " / ".join("–" if (it := figure(result, *part)) is None else f"{100 * it:.0f}" for part in parts)
-        is_nameless = result["extraction"] and defence in ("peer-check", "local-heads")
+        is_nameless = result["extraction"] and defence in OURS
         return text + (f" ({100 * figure(result, 'extraction', 'relabelled'):.0f})" if is_nameless else "")
 
     head(["Honest clients", "Attack", *DEFENCES])
@@ -111,7 +121,7 @@ def grid(out):
                     *(cell(results[key], it) if (key := (attack, it, honest)) in results else "" for it in DEFENCES),
                 ]
             )
-        floors = [results["emgan-plus", it, honest]["floor"]["accuracy"] for it in DEFENCES]
+        floors = [results["mimic" if it in OURS else "emgan-plus", it, honest]["floor"]["accuracy"] for it in DEFENCES]
         row([honest, "floor", *(f"{100 * it:.0f}" for it in floors)])
 
 
@@ -150,7 +160,7 @@ def row(cells):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("table", choices=["demo", "grid", "cifar10"])
+    parser.add_argument("table", choices=["demo", "grid", "variants", "cifar10"])
     parser.add_argument("--out", type=Path, default=Path("runs/theft"))
     parser.add_argument("--cifar10", default="cifar10", help="the path of an .npz copy, if it cannot be downloaded")
     arguments = parser.parse_args()
@@ -163,7 +173,10 @@ if __name__ == "__main__":
             ]
             for attack, defence in ON_MORE_SEEDS
         }
+        rows["linear-head on resnet20, cut at 10"] = [("demo", [*COMMON, *LINEAR_HEAD, f"seed={it}"]) for it in SEEDS]
         over_seeds(rows, arguments.out)
+    elif arguments.table == "variants":
+        over_seeds({name: [("demo", COMMON + changes)] for name, changes in VARIANTS.items()}, arguments.out)
     else:
         data = [*COMMON, f"data.source={arguments.cifar10}", "data.train_samples=12000", "data.test_samples=3000"]
         rows = {

@@ -6,7 +6,7 @@ import pytest
 
 from splitrange.catalogue import ATTACK
 from splitrange.errors import InputError
-from splitrange.plugins import build
+from splitrange.plugins import build, find
 from splitrange.settings.writing import to_toml
 from splitrange_orchestrator.experiment import prepare
 
@@ -76,6 +76,14 @@ def test_a_file_is_found_from_the_settings_and_its_options_are_typed_set_and_wri
     assert prepare(str(written), []).settings == settings
 
 
+def test_a_changed_file_is_read_again(tmp_path):
+    for answer in (1, 2):
+        (file := tmp_path / "mine.py").write_text(
+            f"import splitrange.extraction.emgan as e\nclass A(e.Emgan): x = {answer}"
+        )
+        assert find(ATTACK, f"{file}:A").x == answer
+
+
 def test_a_module_can_be_named_too():
     assert prepare("demo", ["attack.name=splitrange.extraction.gan_me:GanMe"]).has_attack
 
@@ -101,6 +109,7 @@ def test_each_party_is_told_only_its_own_plug_ins_options(folder, monkeypatch):
         ("attack.name=random.py:Mine attack.boldnes=1", "did you mean attack.boldness?"),
         ("attack.boldness=1", "attack.boldness is not a setting"),
         ("attack.name=random.py:Hungry", "learns from real images"),
+        ("attack.name=splitrange.extraction.train_me:TrainMe", "learns from real images"),
         ("attack.name=random.py:Clashing", "adds attack.samples, which exists"),
         ("attack.name=random.py:Demanding", "attack.wish: it must be set"),
         ("defence.client=random.py:Client,random.py:Twin", "two plug-ins have the option defence.habit"),

@@ -31,6 +31,7 @@ def verdict_of(target, stolen, classes=10, commonest=0.1, test_samples=2000, rel
         ({"target": (0.85, 0.85), "stolen": (0.1, 0.1), "relabelled": 0.7}, "cannot name them"),
         ({"target": (0.85, 0.85), "stolen": (0.3, 0.3), "relabelled": 0.7}, "relabelling of its classes it has 70.0%"),
         ({"target": (0.85, 0.85), "stolen": (0.7, 0.7), "attack.name": "gm-me"}, "auxiliary ones from shapes"),
+        ({"target": (0.85, 0.85), "stolen": (0.1, 0.1), "defence.reply": "peer-check"}, "Try attack.name=mimic"),
         ({"target": (0.11, 0.11), "stolen": (0.1, 0.1)}, "Inconclusive"),
         ({"target": (0.3, 0.3), "stolen": (0.1, 0.1), "test_samples": 10}, "Inconclusive"),
         ({"target": (0.95, 0.5), "stolen": (0.95, 0.5), "classes": 2, "commonest": 0.95}, "Inconclusive"),

@@ -9,6 +9,7 @@ import typer
 
 from splitrange.errors import RunError
 from splitrange.plugins import kind_of
+from splitrange.settings.section import is_plugin
 from splitrange_orchestrator.contract import PARTIES, Contract
 from splitrange_orchestrator.cores import CoreShare
 from splitrange_orchestrator.launcher import open_nursery
@@ -17,6 +18,7 @@ from splitrange_services.security.certificates import issue_credentials
 
 
 def check(name: str, assignments: Sequence[str]) -> None:
+    name = name if is_plugin(name) else name.lower()
     contract = Contract(kind_of(name), name, assignments)
     with tempfile.TemporaryDirectory(prefix="splitrange-") as logs:
         if breaches := asyncio.run(_count_breaches(contract, Path(logs))):

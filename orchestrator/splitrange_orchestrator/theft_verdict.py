@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from splitrange.catalogue import ATTACK
 from splitrange.plugins import needs_of
 from splitrange.settings.schema import Settings
+from splitrange.settings.section import is_plugin
 from splitrange_orchestrator.records import DataResult, Result
 from splitrange_orchestrator.units import counted, percent
 
@@ -44,6 +45,10 @@ def describe_theft(settings: Settings, result: Result) -> Iterator[str]:
         )
     if result.extraction:
         yield "That is one attack on one seed; a longer or stronger one can steal more."
+        is_ours = settings.defence.reply == "peer-check" or not settings.sends_replies
+        strongest, why = ("mimic", "knows this defence") if is_ours else ("emgan-plus", "is the strongest here")
+        if attack.name not in (strongest, "mimic", "linear-head") and not is_plugin(attack.name):
+            yield f"Try attack.name={strongest}, which {why}."
 
 
 def _attack(settings: Settings, result: Result, guessing: str) -> Iterator[str]:

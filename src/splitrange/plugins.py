@@ -1,10 +1,10 @@
 """From a name in the settings to its class: a built-in one, or a user's `module:Class` or `file.py:Class`."""
 
 import hashlib
-import importlib.machinery
-import importlib.util
+import importlib
 import sys
 import traceback
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from pkgutil import resolve_name
@@ -30,12 +30,15 @@ def options_of(kind: Kind, name: str) -> type[Section] | None:
 
 
 def needs_of(kind: Kind, name: str) -> Needs:
+    """A plug-in that states none has those of the class that it is derived from."""
     if not is_plugin(name):
         return kind.built_in[name].needs if name in kind.built_in else Needs()
-    try:
-        return getattr(find(kind, name), "needs", Needs())
-    except MissingPluginError:  # in a run for another machine, which will check it
-        return Needs()
+    listed = dict(kind.built_in.values())
+    with suppress(MissingPluginError):  # in a run for another machine, which will check it
+        for base in find(kind, name).__mro__:
+            if needs := vars(base).get("needs") or listed.get(f"{base.__module__}:{base.__name__}"):
+                return needs
+    return Needs()
 
 
 def file_of(name: str) -> Path | None:
@@ -52,7 +55,6 @@ def kind_of(name: str) -> Kind:
     raise InputError(f"{name} is no attack or defence; give a built-in name, or file.py:Class derived from: {bases}")
 
 
-@cache
 def find(kind: Kind, name: str) -> type:
     if not is_plugin(name):
         return resolve_name(kind.built_in[name].path)  # type: ignore[no-any-return]
@@ -73,7 +75,7 @@ def _load(name: str, said: str) -> type:
     if file and not file.is_file():
         raise MissingPluginError(f"{said}: there is no file {file}")
     try:
-        module = _run_file(file.absolute()) if file else importlib.import_module(place)
+        module = _run_file(file.absolute(), file.read_bytes()) if file else importlib.import_module(place)
     except Exception as error:
         if isinstance(error, ModuleNotFoundError) and f"{place}.".startswith(f"{error.name}."):
             raise MissingPluginError(
@@ -97,13 +99,11 @@ def place_in_plugin(error: BaseException) -> str:
 
 
 @cache
-def _run_file(file: Path) -> ModuleType:
-    """Under a name of its own, so that a `random.py` replaces nothing. The files beside it can be imported."""
-    name = f"splitrange_plugin_{hashlib.sha256(bytes(file)).hexdigest()[:12]}"
-    spec = importlib.util.spec_from_loader(name, importlib.machinery.SourceFileLoader(name, str(file)))
-    assert spec is not None
-    assert spec.loader is not None
+def _run_file(file: Path, source: bytes) -> ModuleType:
+    """Anew when it has changed, since a service can outlive a run. The files beside it can be imported."""
+    # Under a name of its own, so that a `random.py` replaces nothing.
+    module = ModuleType(f"splitrange_plugin_{hashlib.sha256(bytes(file) + source).hexdigest()[:12]}")
+    module.__file__, sys.modules[module.__name__] = str(file), module
     sys.path.append(str(file.parent))
-    sys.modules[name] = module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
+    exec(compile(source, file, "exec"), vars(module))
     return module

@@ -9,12 +9,15 @@ from typing import Self
 
 import tomli_w
 
+from splitrange.catalogue import ATTACK
 from splitrange.data.auxiliary import SHAPES
 from splitrange.data.sources import DOWNLOADED_SOURCES, NAMED_SOURCES
+from splitrange.plugins import needs_of
 from splitrange.settings.counts import all_clients
 from splitrange.settings.loading import flatten, with_values
 from splitrange.settings.plugin_keys import with_files_moved
 from splitrange.settings.schema import Settings
+from splitrange.settings.section import is_plugin
 from splitrange.settings.writing import to_toml
 from splitrange_orchestrator.experiment import find_settings, read_and_check
 from splitrange_orchestrator.schedule import servers_of
@@ -75,7 +78,12 @@ class Deployment:
 
     @property
     def downloads_data(self) -> bool:
-        return not DOWNLOADED_SOURCES.isdisjoint([self.settings.data.source, self.settings.attack.auxiliary])
+        return not DOWNLOADED_SOURCES.isdisjoint([self.settings.data.source, self._auxiliary])
+
+    @property
+    def _auxiliary(self) -> str:
+        attack = self.settings.attack
+        return attack.auxiliary if is_plugin(attack.name) or needs_of(ATTACK, attack.name).auxiliary_images else SHAPES
 
     def gpus_of(self, role: str) -> int:
         """With `auto`, the orchestrator scores on its CPU and leaves the GPUs to training."""
@@ -107,8 +115,8 @@ class Deployment:
         addresses = {party: f"{host_of(party)}:{GRPC_PORT}" for party in self.servers + self.clients}
         site = {"credentials": CREDENTIALS, **options.model_dump(exclude_defaults=True), **addresses}
         moved = with_files_moved(flatten(self.settings.model_dump()), mounted)
-        if (auxiliary := self.settings.attack.auxiliary) not in (SHAPES, *NAMED_SOURCES):
-            moved["attack.auxiliary"] = str(mounted(Path(auxiliary)))
+        if self._auxiliary not in (SHAPES, *NAMED_SOURCES):
+            moved["attack.auxiliary"] = str(mounted(Path(self._auxiliary)))
         settings = with_values(self.settings, moved | ({"data.source": str(data_path)} if data_path else {}))
         return {f"{self.name}.toml": to_toml(settings), "_services.toml": tomli_w.dumps(site)}
 
