@@ -509,12 +509,12 @@ data:
     name = "emgan"
     # Real images that the attacker owns; 0 is data-free. Honest clients never get them, even with no attack.
     samples = 0
-    # Those images are of only this many classes; `auto` is all of them.
-    classes = "auto"
+    # Those images are of only this many classes, or of `all`.
+    classes = "all"
     # The round in which the attacker joins, counted from 1; `auto` is the second, if there is one.
     start_round = "auto"
-    # The most samples that the attacker may send. It gets the last rounds that this pays for; `auto` is no limit.
-    queries = "auto"
+    # The most samples that the attacker may send. It gets the last rounds that this pays for; `all` is no limit.
+    queries = "all"
     # If false every reply is thrown away before the attack sees it: a control.
     use_replies = true
     # Unlabelled images for `gm-me`: `shapes` (random discs and boxes), or a source other than `data.source`.

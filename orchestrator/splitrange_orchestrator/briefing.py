@@ -117,11 +117,9 @@ def brief(
     for index, (name, shard) in enumerate(zip(schedule.honest, truth.shards.honest, strict=True)):
         briefings[name] = client(shard, derive_seed(settings.seed, "honest", index))
     if schedule.attacker:
-        auxiliary = truth.data.train.pixels[:0].copy()
-        if experiment.auxiliary:
-            auxiliary = resize(experiment.auxiliary, spec.size).pixels
-        steps = len(schedule.attacked_rounds) * experiment.counts.steps
-        attack = AttackSetup(options=settings.attack, steps=steps, auxiliary_images=len(auxiliary))
+        steps, auxiliary = len(schedule.attacked_rounds) * experiment.counts.steps, experiment.auxiliary
+        attack = AttackSetup(options=settings.attack, steps=steps, auxiliary_images=len(auxiliary or ()))
         briefings[schedule.attacker] = client(truth.shards.attacker, derive_seed(settings.seed, "attacker"), attack)
-        briefings[schedule.attacker].tensors["auxiliary"] = torch.from_numpy(auxiliary)
+        if auxiliary:
+            briefings[schedule.attacker].tensors["auxiliary"] = torch.from_numpy(resize(auxiliary, spec.size).pixels)
     return briefings

@@ -20,13 +20,12 @@ def behaviour_of(setup: ClientSetup, shard: Images, auxiliary: Tensor | None, co
 
     if setup.attack is None:
         return Honest(stream(shard, "batches"), setup.train.batch_size)
-    assert auxiliary is not None
-    unlabelled = Images(auxiliary.numpy(), np.zeros(len(auxiliary), np.int64))
+    unlabelled = None if auxiliary is None else Images(auxiliary.numpy(), np.zeros(len(auxiliary), np.int64))
     knowledge = AttackerKnowledge(
         setup.spec,
         setup.train,
         samples=stream(shard, "batches") if len(shard) else None,
-        auxiliary=stream(unlabelled, "auxiliary") if len(unlabelled) else None,
+        auxiliary=stream(unlabelled, "auxiliary") if unlabelled else None,
         steps=setup.attack.steps,
         compute=compute,
         seed=setup.seed,

@@ -74,9 +74,11 @@ class Client(
 
     def expected_tensors(self) -> Forms:
         spec, samples = self.setup.spec, self.setup.samples
-        image, attack = (spec.size, spec.size, spec.channels), self.setup.attack
+        image = (spec.size, spec.size, spec.channels)
         forms = {"pixels": Form((samples, *image), (torch.uint8,)), "labels": Form((samples,), (torch.int64,))}
-        return forms | ({"auxiliary": Form((attack.auxiliary_images, *image), (torch.uint8,))} if attack else {})
+        if self.setup.attack and (count := self.setup.attack.auxiliary_images):
+            forms["auxiliary"] = Form((count, *image), (torch.uint8,))
+        return forms
 
     async def configure(self, tensors: State) -> Configured:
         if self.setup.split_server:

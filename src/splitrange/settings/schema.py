@@ -22,7 +22,7 @@ from splitrange.catalogue import (
 from splitrange.plugins import needs_of, options_of
 from splitrange.settings.attack_options import BaselineOptions, EmganPlusOptions, InvertingGradientsOptions
 from splitrange.settings.defence_options import ClientDefenceOptions, ReplyDefenceOptions
-from splitrange.settings.section import AUTO, AutoCount, OpenSection, Section, Share, one_of, some_of
+from splitrange.settings.section import AUTO, AutoCount, Limit, OpenSection, Section, Share, one_of, some_of
 
 MAX_CLIENTS = 500
 
@@ -115,12 +115,12 @@ class AttackSettings(EmganPlusOptions, BaselineOptions, OpenSection):
     `train-me`, `softtrain-me`, a plug-in, or `none`, which is the default in federated mode."""
     samples: int = Field(0, ge=0)
     """Real images that the attacker owns; 0 is data-free. Honest clients never get them, even with no attack."""
-    classes: AutoCount = None
-    """Those images are of only this many classes; `auto` is all of them."""
+    classes: Limit = None
+    """Those images are of only this many classes, or of `all`."""
     start_round: AutoCount = None
     """The round in which the attacker joins, counted from 1; `auto` is the second, if there is one."""
-    queries: AutoCount = None
-    """The most samples that the attacker may send. It gets the last rounds that this pays for; `auto` is no limit."""
+    queries: Limit = None
+    """The most samples that the attacker may send. It gets the last rounds that this pays for; `all` is no limit."""
     use_replies: bool = True
     """If false every reply is thrown away before the attack sees it: a control."""
     auxiliary: str = Field("shapes", min_length=1)

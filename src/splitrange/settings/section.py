@@ -81,9 +81,17 @@ def some_of(names: Iterable[str]) -> tuple[BeforeValidator, PlainSerializer]:
 
 Share = Annotated[float, Field(ge=0, le=1)]
 
-# TOML has no null, so a count that the run works out for itself is spelled "auto".
-AUTO = (
-    BeforeValidator(lambda value: None if value == "auto" else value),
-    PlainSerializer(lambda value: "auto" if value is None else value),
-)
+
+def _null_as(word: str) -> tuple[BeforeValidator, PlainSerializer]:
+    """TOML has no null."""
+    return (
+        BeforeValidator(lambda value: None if value == word else value),
+        PlainSerializer(lambda value: word if value is None else value),
+    )
+
+
+AUTO = _null_as("auto")
+_ALL = _null_as("all")
+# A count that the run works out for itself, and one that may be left without a limit.
 AutoCount = Annotated[Annotated[int, Field(ge=1)] | None, *AUTO]
+Limit = Annotated[Annotated[int, Field(ge=1)] | None, *_ALL]
