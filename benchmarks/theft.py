@@ -146,7 +146,7 @@ def over_seeds(rows, out):
 def spread(shares):
     if None in shares:
         return ""
-    return f"{100 * fmean(shares):.1f}" + f" ({100 * min(shares):.0f}–{100 * max(shares):.0f})" * (len(shares) > 1)
+    return f"{100 * fmean(shares):.1f}" + f" ({100 * min(shares):.1f}–{100 * max(shares):.1f})" * (len(shares) > 1)
 
 
 def head(titles):

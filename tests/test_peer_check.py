@@ -44,15 +44,15 @@ def admissions(means_by_step, labels_of=lambda client: torch.arange(30) % 5):
     [MEANS.roll(1, 0), MEANS + 3, MEANS.mean(0).expand_as(MEANS), MEANS * 1e30],
     ids=["other names", "shifted", "no classes", "huge"],
 )
-def test_a_client_whose_classes_differ_is_shut_out_after_one_batch_and_no_other_is(wrong):
+def test_a_client_whose_classes_differ_is_never_admitted_and_the_others_are_after_one_batch(wrong):
     *honest, odd = admissions([[MEANS] * 4 + [wrong]] * 20)
-    assert odd == [True] + [False] * 19
-    assert honest == [[True] * 20] * 4
+    assert odd == [False] * 20
+    assert honest == [[False] + [True] * 19] * 4
 
 
 def test_two_alike_do_not_outvote_five():
     admitted = admissions([[MEANS] * 5 + [MEANS.roll(1, 0)] * 2] * 10)
-    assert [sum(it) for it in admitted] == [10] * 5 + [1] * 2
+    assert [sum(it) for it in admitted] == [9] * 5 + [0] * 2
 
 
 def test_a_client_is_let_back_in_when_it_looks_like_the_others():
@@ -61,7 +61,7 @@ def test_a_client_is_let_back_in_when_it_looks_like_the_others():
 
 
 def test_clients_with_no_class_in_common_are_not_judged():
-    assert admissions([[MEANS] * 5] * 5, lambda client: torch.full((8,), client)) == [[True] * 5] * 5
+    assert admissions([[MEANS] * 5] * 5, lambda client: torch.full((8,), client)) == [[False] + [True] * 4] * 5
 
 
 @pytest.fixture(scope="module")

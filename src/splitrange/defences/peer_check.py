@@ -40,6 +40,7 @@ class PeerCheck(ReplyDefence):
     def __init__(self, options: ReplyDefenceSettings, spec: ModelSpec) -> None:
         super().__init__(options, spec)
         self._standings: dict[str, Tensor] = {}
+        self._met: set[str] = set()
 
     def begin_round(self, roster: Sequence[str]) -> None:
         self._latest: dict[str, ClassSums] = {}
@@ -49,10 +50,12 @@ class PeerCheck(ReplyDefence):
         if activation.dim() == 4 and activation.shape[-1] > _LARGEST_SIDE:
             activation = adaptive_avg_pool2d(activation, _LARGEST_SIDE)
         self._latest[batch.client] = ClassSums.of(activation.cpu(), batch.labels.cpu(), self.spec.classes)
-        return not self._is_suspect(batch.client)
+        # No benefit of the doubt for a newcomer: one reply from a trained server half gives much of it away.
+        return batch.client in self._met and not self._is_suspect(batch.client)
 
     def end_step(self) -> None:
         latest = dict(sorted(self._latest.items()))
+        self._met.update(latest)
         trusted = {client: own for client, own in latest.items() if not self._is_suspect(client)} or latest
         everyone = ClassSums(*(torch.stack(part).sum(0) for part in zip(*trusted.values(), strict=True)))
         gaps = {}
