@@ -43,14 +43,6 @@ ON_MORE_SEEDS = [
     *((attack, "local-heads") for attack in ("none", "emgan", "mimic")),
 ]
 LINEAR_HEAD = ["attack.name=linear-head", "model.name=resnet20", "model.cut=10"]
-FROZEN = ["rounds=27", "train.frozen_rounds=9", "attack.start_round=19"]
-VARIANTS = {
-    "emgan, surrogate from round 13": [*ATTACKS["emgan"], "attack.surrogate_start_round=13"],
-    "emgan, nine rounds on a frozen target": ATTACKS["emgan"] + FROZEN,
-    "emgan-plus, the same": ATTACKS["emgan-plus"] + FROZEN,
-    "emgan-plus, v1": [*ATTACKS["emgan-plus"], "server.schedule=v1"],
-    "emgan-plus, v2": [*ATTACKS["emgan-plus"], "server.schedule=v2"],
-}
 CIFAR = {
     "no attack": ATTACKS["none"],
     "emgan": ATTACKS["emgan"],
@@ -160,7 +152,7 @@ def row(cells):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("table", choices=["demo", "grid", "variants", "cifar10"])
+    parser.add_argument("table", choices=["demo", "grid", "cifar10"])
     parser.add_argument("--out", type=Path, default=Path("runs/theft"))
     parser.add_argument("--cifar10", default="cifar10", help="the path of an .npz copy, if it cannot be downloaded")
     arguments = parser.parse_args()
@@ -175,8 +167,6 @@ if __name__ == "__main__":
         }
         rows["linear-head on resnet20, cut at 10"] = [("demo", [*COMMON, *LINEAR_HEAD, f"seed={it}"]) for it in SEEDS]
         over_seeds(rows, arguments.out)
-    elif arguments.table == "variants":
-        over_seeds({name: [("demo", COMMON + changes)] for name, changes in VARIANTS.items()}, arguments.out)
     else:
         data = [*COMMON, f"data.source={arguments.cifar10}", "data.train_samples=12000", "data.test_samples=3000"]
         rows = {
