@@ -20,10 +20,10 @@ from splitrange_orchestrator.referee import Examination, Referee
 class Appraisal(NamedTuple):
     """Its names are those of `result.json`."""
 
-    extraction: ExtractionResult | None = None
-    transfer: Transfer | None = None
-    analyses: Analyses | None = None
-    floor: FloorResult | None = None
+    extraction: ExtractionResult | None
+    transfer: Transfer | None
+    analyses: Analyses | None
+    floor: FloorResult | None
 
 
 def appraise(
