@@ -7,10 +7,11 @@ import grpc
 import pytest
 
 from splitrange.models.halves import outline
-from splitrange_orchestrator.briefing import GroundTruth, brief
+from splitrange_orchestrator.briefing import brief
 from splitrange_orchestrator.cores import CoreShare
 from splitrange_orchestrator.experiment import prepare
 from splitrange_orchestrator.federation import Federation
+from splitrange_orchestrator.ground_truth import GroundTruth
 from splitrange_orchestrator.launcher import open_nursery
 from splitrange_orchestrator.rounds import train_and_average
 from splitrange_orchestrator.run_folder import new_run_id

@@ -10,8 +10,8 @@ from PIL import Image
 
 from command import completed_run, read_result, read_rounds, splitrange
 from splitrange.data.sources import load_source
-from splitrange_orchestrator.briefing import GroundTruth
 from splitrange_orchestrator.experiment import prepare
+from splitrange_orchestrator.ground_truth import GroundTruth
 
 QUICK = {"data.size": 16, "inversion.images": 4, "inversion.iterations": 300, "data.test_samples": 100}
 

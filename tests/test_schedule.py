@@ -3,9 +3,10 @@ from collections import Counter
 import pytest
 import torch
 
-from splitrange_orchestrator.briefing import GroundTruth, brief
+from splitrange_orchestrator.briefing import brief
 from splitrange_orchestrator.cores import share_cores
 from splitrange_orchestrator.experiment import prepare
+from splitrange_orchestrator.ground_truth import GroundTruth
 from splitrange_orchestrator.schedule import Schedule
 
 

@@ -14,9 +14,10 @@ from splitrange.encryption.blocks import decrypt_blocks
 from splitrange.encryption.cipher import open_cipher
 from splitrange.errors import RunError
 from splitrange.models.halves import build_model
-from splitrange_orchestrator.briefing import GroundTruth, brief
+from splitrange_orchestrator.briefing import brief
 from splitrange_orchestrator.experiment import prepare
 from splitrange_orchestrator.federation import Federation
+from splitrange_orchestrator.ground_truth import GroundTruth
 from splitrange_orchestrator.schedule import Schedule
 from splitrange_orchestrator.sites import Site
 from splitrange_protos.v1 import aggregator_pb2_grpc

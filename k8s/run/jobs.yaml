@@ -30,7 +30,7 @@ spec:
           type: RuntimeDefault
       containers:
       - name: split-server
-        image: splitrange:0.3.0
+        image: splitrange:0.4.0
         args:
         - serve
         - split-server
@@ -120,7 +120,7 @@ spec:
           type: RuntimeDefault
       containers:
       - name: aggregator
-        image: splitrange:0.3.0
+        image: splitrange:0.4.0
         args:
         - serve
         - aggregator
@@ -210,7 +210,7 @@ spec:
           type: RuntimeDefault
       containers:
       - name: key-service
-        image: splitrange:0.3.0
+        image: splitrange:0.4.0
         args:
         - serve
         - key-service
@@ -303,7 +303,7 @@ spec:
           type: RuntimeDefault
       containers:
       - name: client
-        image: splitrange:0.3.0
+        image: splitrange:0.4.0
         args:
         - serve
         - client
@@ -426,7 +426,7 @@ data:
   demo.toml: |
     # Every random draw but the keys and the noise of `dp` comes from this.
     seed = 0
-    # Rounds of training, each followed by an average and a score. 0 probes the untrained model.
+    # Rounds of training, each followed by an average and a score. 0 scores and probes the model as it starts.
     rounds = 18
     # `split`: clients hold the first layers of the model and the split server the rest. `federated`: all.
     mode = "split"
@@ -434,15 +434,32 @@ data:
     deadline_seconds = 7200.0
 
     [data]
-    # `fashion-sample` (in the package), `cifar10` (downloaded), or the path of an `.npz` file.
+    # A folder of images, a CSV that lists them, or an `.npz` file; `fashion-sample` (in the package); `cifar10`,
+    # `cifar100`, `svhn` or `fashion-mnist` (downloaded); or `imagenet12`.
     source = "fashion-sample"
+    # For `imagenet12`: your ImageNet folder, which holds `train`.
+    imagenet = "none"
+    # What a folder's levels name, such as `site/class/group`. `usual` is `class` or `site/class`.
+    layout = "usual"
+    # The classes, in the order of the model's outputs. An empty list keeps the source's order.
+    classes = []
     # Use only this many training images; `auto` is all of them.
     train_samples = "auto"
     # Use only this many test images; `auto` is all of them.
     test_samples = "auto"
-    # The side that images are resized to, 8 to 256; `auto` is their longer side.
+    # The side that images are stretched to, 8 to 1,024. `auto` is their usual longer side, or 224 if over 256.
     size = "auto"
-    # `iid` gives every honest client the same mix of classes, `classes` only some, `dirichlet` a random mix.
+    # 1 for grey, 3 for colour. `auto` is what a model of your own takes, or else what the images have.
+    channels = "auto"
+    # The bits in use in images stored with more than 8, such as 12. `measured` goes by their values.
+    bits = "measured"
+    # Each channel's, to standardise by: numbers on a scale of 0 to 1, `imagenet`, or `measured` on the training images.
+    # `auto` is what a trained timm model states, or else `measured`.
+    mean = "auto"
+    # Likewise.
+    deviation = "auto"
+    # `iid` gives every honest client the same mix of classes, `classes` only some, `dirichlet` a random mix, and
+    # `natural` one site's images. `auto` is `natural` if the source has sites, or else `iid`.
     partition = "iid"
     # Under `classes`, the share of the classes that each client holds: the paper's degree of non-IID.
     class_share = 0.5
@@ -454,19 +471,26 @@ data:
     flip = true
     # Augmentation: rotate images by up to this many degrees.
     rotate = 0.0
+    # Augmentation: change brightness and contrast, each by up to this share.
+    jitter = 0.0
 
     [model]
-    # `vgg11`, `resnet20`, `resnet18`, `resnet50`, `mobilenetv2`, `convnet` or `mlp`.
+    # A `.safetensors` or weights-only `.pth` file that the target starts from, or `none`.
+    weights = "none"
+    # `vgg11`, `resnet20`, `resnet18`, `resnet50`, `mobilenetv2`, `convnet` or `mlp`; or a function that returns your own,
+    # as `file.py:function` or `module:function`.
     name = "vgg11"
-    # Channels of the first layer, 1 to 256. `auto` is the usual number, but 16 for `vgg11` (64 as published).
+    # Channels of a built-in model's first layer, 1 to 256. `auto` is the usual number, but 16 for `vgg11` (64 as
+    # published).
     width = "auto"
-    # Layers in the client half, in split mode; a residual block counts as one. `auto` is 6 for `vgg11`.
+    # Layers in the client half, where a residual block counts as one; or the name of its last module. `--dry-run` lists
+    # them. `auto` is about the middle: 6 for `vgg11`.
     cut = "auto"
     # Dropout before the two hidden linear layers of `vgg11` (0.5 in the paper).
     dropout = 0.3
 
     [clients]
-    # Honest clients; the attacker comes on top.
+    # Honest clients; the attacker comes on top. Under the `natural` partition it becomes the number of sites.
     count = 4
     # How many clients train in a round, drawn from all of them, the attacker included; `auto` is everyone.
     per_round = "auto"
@@ -480,12 +504,16 @@ data:
     batch_size = 64
     # Steps in a round; `auto` is one pass over a client's images. A short shard cycles.
     steps_per_round = "auto"
-    # SGD's learning rate, for both halves and the surrogate.
-    lr = 0.02
-    # SGD's momentum.
+    # `sgd`, `adam` or `adamw`, for both halves and the surrogate.
+    optimiser = "sgd"
+    # The learning rate. `auto` is 0.02 for `sgd` and 0.001 for the others, or a twentieth of that for a trained model.
+    lr = "auto"
+    # SGD's momentum, or Adam's first beta.
     momentum = 0.9
-    # SGD's weight decay.
+    # The optimiser's weight decay.
     weight_decay = 0.0005
+    # Each class's weight in the loss: `none`, `balanced` (the inverse of its share), or a list.
+    class_weights = "none"
     # The shares of the run after which the learning rate drops.
     lr_drops = [0.6, 0.8]
     # What each drop multiplies the learning rate by.
@@ -517,6 +545,11 @@ data:
     queries = "all"
     # If false every reply is thrown away before the attack sees it: a control.
     use_replies = true
+    # A file of public pretrained weights that the surrogate starts from, but for its classifier; or `none`.
+    weights = "none"
+    # A surrogate that learns from labels does so at this multiple of the target's rate. `auto` is 1, or if only the
+    # target starts trained, enough to reach the usual rate for an untrained model.
+    lr_factor = "auto"
     # Unlabelled images for `gm-me`: `shapes` (random discs and boxes), or a source other than `data.source`.
     auxiliary = "shapes"
     # Real images behind the verdict's floor, Train-ME with no queries, if the attacker has none. 0 is no floor.
@@ -551,7 +584,8 @@ data:
     generator_lr = 0.003
     # Steps that the floor's surrogate takes after the run, and that of each baseline but `gm-me`.
     offline_steps = 200
-    # SGD's learning rate at the start of those steps, as a share of `train.lr`. It falls to 0 along a cosine.
+    # The learning rate at the start of those steps, as a share of the surrogate's usual one. It falls to 0 along a
+    # cosine.
     offline_lr_share = 0.5
     # `craft-me` learns from only this many of its last batches, and from at most 1 GiB.
     craft_batches = 20
@@ -620,7 +654,8 @@ data:
     backend = "auto"
 
     [inversion]
-    # A curious aggregator's attack after the last round: `none`, `ig` (Inverting Gradients), `analytic`, a plug-in.
+    # An attack on clients' images after the last round, or `none`. The aggregator's, on updates: `ig` (Inverting
+    # Gradients), `analytic` or a plug-in. The split server's, on activations: `decoder`.
     attack = "none"
     # Training images that are attacked and scored.
     images = 8
@@ -628,7 +663,8 @@ data:
     batch_size = 1
     # The victim's batch norm uses its running statistics, as in most papers' attacks, and not the batch's own.
     frozen_batch_norm = false
-    # Also attack the same images with no defence. Without that, an attack that fails shows nothing.
+    # Also attack the same images with no defence, or for `decoder` at the first cut. Without that, an attack that fails
+    # shows nothing.
     control = true
     # Steps of `ig`'s search, for each attacker.
     iterations = 2000
@@ -638,6 +674,16 @@ data:
     naive_tv = 0.03
     # The weight of total variation for the adaptive attacker, beside the logarithm of its misfit.
     adaptive_tv = 0.2
+    # The images that `decoder` learns from: `test` (the test images, the worst case), `shapes`, or another source.
+    proxy = "test"
+    # Steps of the decoder's training.
+    decoder_steps = 1000
+    # Channels of the decoder.
+    decoder_width = 32
+    # Adam's highest learning rate for the decoder (1e-3 in the paper).
+    decoder_lr = 0.003
+    # Steps in which the adaptive attacker then moves the images until they give the activations that it saw.
+    decoder_search_steps = 60
 
     [transfer]
     # Test images, at most, from which adversarial ones are made on the surrogate and tried on the target.
@@ -650,6 +696,26 @@ data:
     [report]
     # Show originals, reconstructions and generated images. If false, no image is written anywhere.
     images = true
+
+    [audit]
+    # The time budget. What is unfinished by then is inconclusive.
+    minutes = 15.0
+    # Limit on reconstruction: the decibels by which the decoder's mean PSNR may beat a blind guess.
+    max_psnr_gain = 3.0
+    # The same for SSIM.
+    max_ssim_gain = 0.2
+    # Limit on a surrogate's balanced accuracy. `auto` is halfway from guessing to the target's; 1 is no limit.
+    max_stolen = "auto"
+    # Limit on the balanced accuracy that a cut and its defence may give up.
+    max_accuracy_loss = 0.02
+    # The cuts to try, by count or name. An empty list is all that have a count, thinned out to ten.
+    cuts = []
+    # The defences to try, one at a time, beside none and what the section `defence` switches on.
+    defences = ["local-heads", "peer-check"]
+    # Training images that the decoder attacks at each cut.
+    images = 32
+    # Runs at a time. `auto` is one a core, up to four and as far as memory allows.
+    jobs = "auto"
   _services.toml: |
     credentials = "/credentials"
     start_seconds = 1200.0
@@ -693,7 +759,7 @@ spec:
           type: RuntimeDefault
       containers:
       - name: orchestrator
-        image: splitrange:0.3.0
+        image: splitrange:0.4.0
         args:
         - run
         - /config/demo.toml

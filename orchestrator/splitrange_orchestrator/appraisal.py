@@ -10,9 +10,9 @@ from splitrange.scoring.findings import Analyses, Transfer
 from splitrange.scoring.scores import score_relabelled
 from splitrange.scoring.transfer import try_transfer
 from splitrange.seeds import derive_seed
-from splitrange.settings.schema import Settings
-from splitrange_orchestrator.briefing import GroundTruth
+from splitrange_orchestrator.experiment import Experiment
 from splitrange_orchestrator.floor import train_floor
+from splitrange_orchestrator.ground_truth import GroundTruth
 from splitrange_orchestrator.records import ExtractionResult, FloorResult
 from splitrange_orchestrator.referee import Examination, Referee
 
@@ -27,9 +27,15 @@ class Appraisal(NamedTuple):
 
 
 def appraise(
-    settings: Settings, truth: GroundTruth, referee: Referee, final: Examination, preview: Tensor | None, queries: int
+    experiment: Experiment,
+    truth: GroundTruth,
+    referee: Referee,
+    final: Examination,
+    preview: Tensor | None,
+    queries: int,
 ) -> Appraisal:
     """`final` is what the referee examined last."""
+    settings, is_trained = experiment.settings, experiment.facts.is_trained
     extraction = transfer = floor = None
     if final.extraction and final.stolen_labels is not None:
         relabelled = score_relabelled(final.stolen_labels, truth.data.test.labels)
@@ -39,7 +45,7 @@ def appraise(
     analyses = None if preview is None else analyse(referee.examiner, preview)
     if (
         truth.spec.is_split
-        and settings.rounds
+        and (settings.rounds or is_trained)
         and settings.attack.floor_samples
         and (samples := len(truth.shards.floor))
     ):

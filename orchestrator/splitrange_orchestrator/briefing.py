@@ -1,26 +1,25 @@
-"""The ground truth of a run, and the part of it that each party is told."""
+"""The part of the ground truth that each party is told."""
 
-from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import torch
 
+from splitrange.catalogue import DECODER
 from splitrange.compute import Compute
 from splitrange.data.batches import Augmentation
-from splitrange.data.dataset import Dataset, Images, PixelStatistics
-from splitrange.data.partition import Shards, share_out, subset, training_subset
+from splitrange.data.dataset import Images
 from splitrange.data.resize import resize
-from splitrange.encryption.encoding import Encoding
-from splitrange.models.halves import State, build_halves, outline, snapshot
-from splitrange.models.spec import ModelSpec
-from splitrange.seeds import derive_seed, random_stream
+from splitrange.models.halves import snapshot
+from splitrange.models.weights import initial_halves
+from splitrange.seeds import derive_seed
 from splitrange.settings.schema import ClientDefenceSettings
 from splitrange.settings.section import Section
 from splitrange_orchestrator.experiment import Experiment
+from splitrange_orchestrator.ground_truth import GroundTruth
 from splitrange_orchestrator.schedule import Schedule
-from splitrange_orchestrator.victims import Victims
 from splitrange_services.parties import Role
 from splitrange_services.setups import (
+    PUBLIC,
     AggregatorSetup,
     AttackSetup,
     ClientSetup,
@@ -28,37 +27,12 @@ from splitrange_services.setups import (
     KeyServiceSetup,
     SplitServerSetup,
 )
-
-
-@dataclass(frozen=True)
-class GroundTruth:
-    data: Dataset
-    statistics: PixelStatistics
-    shards: Shards
-    spec: ModelSpec
-    update_values: int
-    victims: Victims | None
-
-    @classmethod
-    def of(cls, experiment: Experiment) -> Self:
-        settings, counts, source = experiment.settings, experiment.counts, experiment.source
-        train = resize(training_subset(source.train, settings), counts.size)
-        test = resize(subset(source.test, counts.test_samples, random_stream(settings.seed, "test")), counts.size)
-        shards = share_out(train, settings)
-        spec = ModelSpec(
-            **settings.model.model_dump(),
-            channels=train.pixels.shape[-1],
-            size=counts.size,
-            classes=len(source.classes),
-        )
-        values = Encoding(outline(spec).client).values
-        victims = None if settings.inversion.attack == "none" else Victims.of(settings, train, shards.honest)
-        return cls(Dataset(train, test, source.classes), PixelStatistics.of(train), shards, spec, values, victims)
+from splitrange_services.transport.tensors import Cargo
 
 
 class Briefing(NamedTuple):
     setup: Section
-    tensors: State
+    tensors: Cargo
 
 
 def brief(
@@ -67,12 +41,12 @@ def brief(
     settings, spec, encryption = experiment.settings, truth.spec, experiment.settings.encryption
     client_defence = settings.defence.for_clients()
     with Compute.choose("cpu", "float32").seeded(derive_seed(settings.seed, "target")):
-        halves = build_halves(spec)
+        halves = initial_halves(spec, settings.model.weights)
 
-    def client(shard: Images, seed: int, attack: AttackSetup | None = None) -> Briefing:
+    def client(shard: Images, seed: int, attack: AttackSetup | None = None, more: Cargo | None = None) -> Briefing:
         setup = ClientSetup(
             spec=spec,
-            train=settings.train,
+            train=truth.train,
             statistics=truth.statistics,
             augmentation=Augmentation.of(settings.data),
             samples=len(shard),
@@ -83,31 +57,38 @@ def brief(
             aggregator=addresses[Role.AGGREGATOR],
             seed=seed,
         )
-        return Briefing(setup, {"pixels": torch.from_numpy(shard.pixels), "labels": torch.from_numpy(shard.labels)})
+        return Briefing(setup, {"pixels": shard, "labels": torch.from_numpy(shard.labels), **(more or {})})
 
     curiosity, tensors = None, snapshot(halves.client)
+    is_decoding = settings.inversion.attack == DECODER
     if truth.victims:
-        tensors["average_image"] = torch.from_numpy(truth.victims.average_image).permute(2, 0, 1)
+        if not is_decoding:
+            tensors["average_image"] = torch.from_numpy(truth.victims.average_image).permute(2, 0, 1)
         curiosity = CuriositySetup(
             inversion=settings.inversion,
             defence=client_defence,
             statistics=truth.statistics,
             device=settings.train.device,
-            seed=derive_seed(settings.seed, "aggregator"),
+            seed=derive_seed(settings.seed, "decoder" if is_decoding else "aggregator"),
         )
     minimum, key_service = settings.clients.minimum, addresses.get(Role.KEY_SERVICE)
     aggregator = AggregatorSetup(
-        spec=spec, minimum=minimum, encryption=encryption, key_service=key_service, curiosity=curiosity
+        spec=spec,
+        minimum=minimum,
+        encryption=encryption,
+        key_service=key_service,
+        curiosity=None if is_decoding else curiosity,
     )
     briefings: dict[str, Briefing] = {Role.AGGREGATOR: Briefing(aggregator, tensors)}
     if spec.is_split:
         split_server = SplitServerSetup(
             spec=spec,
-            train=settings.train,
+            train=truth.train,
             server=settings.server,
             defence=settings.defence.for_split_server(),
             sends_replies=settings.sends_replies,
             seed=derive_seed(settings.seed, "split server"),
+            curiosity=curiosity if is_decoding else None,
         )
         briefings[Role.SPLIT_SERVER] = Briefing(split_server, snapshot(halves.server))
     if key_service:
@@ -118,8 +99,13 @@ def brief(
         briefings[name] = client(shard, derive_seed(settings.seed, "honest", index))
     if schedule.attacker:
         steps, auxiliary = len(schedule.attacked_rounds) * experiment.counts.steps, experiment.auxiliary
-        attack = AttackSetup(options=settings.attack, steps=steps, auxiliary_images=len(auxiliary or ()))
-        briefings[schedule.attacker] = client(truth.shards.attacker, derive_seed(settings.seed, "attacker"), attack)
-        if auxiliary:
-            briefings[schedule.attacker].tensors["auxiliary"] = torch.from_numpy(resize(auxiliary, spec.size).pixels)
+        public = truth.public_weights
+        attack = AttackSetup(
+            options=settings.attack, steps=steps, auxiliary_images=len(auxiliary or ()), public_weights=tuple(public)
+        )
+        more = {PUBLIC + name: it for name, it in public.items()} | (
+            {"auxiliary": resize(auxiliary, spec.size)} if auxiliary else {}
+        )
+        seed = derive_seed(settings.seed, "attacker")
+        briefings[schedule.attacker] = client(truth.shards.attacker, seed, attack, more)
     return briefings

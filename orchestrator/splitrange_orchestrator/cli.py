@@ -24,6 +24,7 @@ app = typer.Typer(
 )
 app.add_typer(deploy.app, name="deploy")
 
+OptionalFolder = Annotated[Path | None, Option(metavar="DIR", help="A new or empty folder. Default: one under runs/.")]
 MetricsAddress = Annotated[
     str, Option("--metrics", metavar="HOST:PORT", help="Where to serve /metrics; 0 is any port.")
 ]
@@ -33,17 +34,37 @@ MetricsAddress = Annotated[
 def run(
     source: Source = "demo",
     assignments: Assignments = None,
-    out: Annotated[Path | None, Option(metavar="DIR", help="A new or empty folder. Default: one under runs/.")] = None,
+    out: OptionalFolder = None,
     services: Annotated[
         Path | None, Option(metavar="FILE", help="Use the running services that this TOML file lists.")
     ] = None,
     metrics_address: MetricsAddress = "127.0.0.1:0",
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Check everything, print the counts, the cuts and the cost, and start nothing.")
+    ] = False,
 ) -> None:
     """Start the services, train, attack, score, write the report, and stop the services."""
-    from splitrange_orchestrator.run_command import run_experiment
+    from splitrange_orchestrator import run_command
 
     with exit_statuses():
-        run_experiment(source, assignments or [], out, services, metrics_address)
+        if dry_run:
+            run_command.dry_run(source, assignments or [], out)
+        else:
+            run_command.run_experiment(source, assignments or [], out, services, metrics_address)
+
+
+@app.command()
+def audit(
+    source: Source = "demo",
+    assignments: Assignments = None,
+    out: OptionalFolder = None,
+) -> None:
+    """Find where to cut a model and what to switch on. Exits with 3 if nothing meets the limits."""
+    from splitrange_orchestrator.audit.command import run_audit
+
+    with exit_statuses():
+        if not run_audit(source, assignments or [], out):
+            raise typer.Exit(3)
 
 
 @app.command()

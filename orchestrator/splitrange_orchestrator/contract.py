@@ -15,9 +15,10 @@ from splitrange.models.halves import State, activation_shape, build_halves, snap
 from splitrange.plugins import build, needs_of
 from splitrange.training.schedules import SyncTrainer
 from splitrange.training.server import ServerRecipe
-from splitrange_orchestrator.briefing import GroundTruth, brief
+from splitrange_orchestrator.briefing import brief
 from splitrange_orchestrator.experiment import Experiment, prepare
 from splitrange_orchestrator.federation import Federation
+from splitrange_orchestrator.ground_truth import GroundTruth
 from splitrange_orchestrator.probes import Probes
 from splitrange_orchestrator.referee import Referee
 from splitrange_orchestrator.rounds import train_and_average
@@ -140,7 +141,7 @@ class Contract:
                 }
                 for _ in range(4)
             ]
-        trainer.begin_round(sorted(order), settings.train.lr)
+        trainer.begin_round(sorted(order), settings.train.first_lr)
         replies = {}
         for step, batches in enumerate(steps):
             for client in order:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from joblib import cpu_count
 
+from splitrange.catalogue import DECODER
 from splitrange_orchestrator.experiment import Experiment
 from splitrange_orchestrator.schedule import Schedule
 from splitrange_services.parties import Role
@@ -32,9 +33,13 @@ def share_cores(experiment: Experiment, schedule: Schedule, cores: int) -> dict[
     # Among the round's honest clients and any split server.
     each = max(1, (cores - attackers) // max(1, experiment.counts.per_round - bool(attacker) + experiment.is_split))
     shares = dict.fromkeys(schedule.parties, CoreShare(each, _HONEST_NICENESS if attacker else 0))
-    # The aggregator attacks while everyone else is idle.
-    inverts = experiment.settings.inversion.attack != "none"
-    threads = {Role.SPLIT_SERVER: each, Role.AGGREGATOR: cores if inverts else 1, Role.KEY_SERVICE: 1}
+    # A curious server attacks while everyone else is idle.
+    attack, rounds = experiment.settings.inversion.attack, experiment.settings.rounds
+    threads = {
+        Role.SPLIT_SERVER: cores if attack == DECODER and not rounds else each,
+        Role.AGGREGATOR: 1 if attack in ("none", DECODER) else cores,
+        Role.KEY_SERVICE: 1,
+    }
     shares |= {name: CoreShare(count, 0) for name, count in threads.items() if name in shares}
     if attacker:
         shares[attacker] = CoreShare(max(1, attackers), 0)

@@ -1,33 +1,62 @@
 """From what the user typed to an experiment that is known to be runnable. Nothing starts before this succeeds."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from splitrange.catalogue import ATTACK, MODELS, installed_backends
+from splitrange.catalogue import ATTACK, DECODER, MODELS
 from splitrange.data.auxiliary import SHAPES, load_auxiliary
 from splitrange.data.dataset import Dataset, Images
 from splitrange.data.sources import NAMED_SOURCES, is_at_hand, load_source
-from splitrange.errors import InputError
+from splitrange.errors import InputError, MissingPluginError
+from splitrange.models.spec import ModelSpec
 from splitrange.plugins import needs_of
-from splitrange.settings.checks import check_machine, check_settings
-from splitrange.settings.counts import Counts, count_out, cut_of
+from splitrange.settings.checks import Conflict, check_machine, check_settings
+from splitrange.settings.counts import Counts, count_out
 from splitrange.settings.data_checks import check_data
-from splitrange.settings.loading import Values, read_assignments, read_file, validate, with_values
+from splitrange.settings.data_settings import MIN_SIZE
+from splitrange.settings.loading import Values, read_assignments, read_file, validate
+from splitrange.settings.model_checks import check_model, check_spec
+from splitrange.settings.model_facts import ModelFacts, built_in_facts
 from splitrange.settings.plugin_keys import with_files_moved
 from splitrange.settings.schema import Settings
+from splitrange.settings.settling import settled, spec_of, with_partition
 from splitrange_orchestrator.presets import PRESETS
+
+if TYPE_CHECKING:
+    from splitrange.models.halves import State
+
+TEST_PROXY = "test"
+# The keys that hold a path, and the words that each takes instead of one.
+PATH_KEYS = {
+    "data.source": NAMED_SOURCES,
+    "data.imagenet": ("none",),
+    "model.weights": ("none",),
+    "attack.weights": ("none",),
+    "attack.auxiliary": (*NAMED_SOURCES, SHAPES),
+    "inversion.proxy": (*NAMED_SOURCES, SHAPES, TEST_PROXY),
+}
+_READING_KEYS = ("data.source", "data.imagenet", "data.layout", "data.classes", "data.size", "data.bits")
 
 
 @dataclass(frozen=True)
 class Experiment:
-    """`settings` has every count and the HE library settled. `source` is the data as loaded, before any subset."""
+    """`settings` has every `auto` settled but the hardware's. `source` is the data as loaded, before any subset.
+
+    `proxy` is `None` if the decoder learns from the test images, or does not run.
+    """
 
     name: str
     settings: Settings
     counts: Counts
     source: Dataset
+    spec: ModelSpec
+    facts: ModelFacts
     auxiliary: Images | None
+    proxy: Images | None
+    public_weights: "State"
 
     @property
     def has_attack(self) -> bool:
@@ -42,41 +71,103 @@ class Experiment:
         return self.settings.encryption.backend if self.settings.encryption.fraction else None
 
 
+@dataclass
+class Reading:
+    """What could be read and checked. `unknown` are the keys with a problem, which now have their defaults."""
+
+    settings: Settings
+    messages: list[str]
+    unknown: set[str]
+    conflicts: list[Conflict] = field(default_factory=list)
+    data: Dataset | None = None
+    facts: ModelFacts | None = None
+    spec: ModelSpec | None = None
+    public_weights: "State" = field(default_factory=dict)
+
+    @contextmanager
+    def collecting(self, *, runs_here: bool = True) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            if runs_here or not isinstance(error, MissingPluginError):
+                self.messages += error.problems
+
+
 def prepare(source: str, assignments: Sequence[str], more_problems: Sequence[str] = ()) -> Experiment:
     """Raises one `InputError` that lists every problem, the caller's `more_problems` among them."""
-    settings, data = read_and_check(source, assignments, more_problems, runs_here=True)
+    return experiment_of(find_settings(source).stem, read_and_check(source, assignments, more_problems, runs_here=True))
+
+
+def experiment_of(name: str, reading: Reading) -> Experiment:
+    data, facts, spec = reading.data, reading.facts, reading.spec
     assert data is not None
-    counts = count_out(settings, data)
-    auxiliary = None
+    assert facts is not None
+    assert spec is not None
+    counts = count_out(reading.settings, data)
+    settings = settled(reading.settings, counts, facts, spec)
+    auxiliary = proxy = None
     if needs_of(ATTACK, settings.attack.name).auxiliary_images:
-        auxiliary = load_auxiliary(settings.attack.auxiliary, data, counts.size, settings.seed)
-    return Experiment(find_settings(source).stem, _settled(settings, counts), counts, data, auxiliary)
+        auxiliary = load_auxiliary(settings.attack.auxiliary, data, settings.data, settings.seed, "attack.auxiliary")
+    if settings.inversion.attack == DECODER and settings.inversion.proxy != TEST_PROXY:
+        proxy = load_auxiliary(settings.inversion.proxy, data, settings.data, settings.seed, "inversion.proxy")
+    train, test = (replace(images, channels=spec.channels) for images in (data.train, data.test))
+    source = replace(data, train=train, test=test)
+    return Experiment(name, settings, counts, source, spec, facts, auxiliary, proxy, reading.public_weights)
 
 
 def read_and_check(
     source: str, assignments: Sequence[str], more_problems: Sequence[str], *, runs_here: bool
-) -> tuple[Settings, Dataset | None]:
-    """For a run elsewhere, this machine's hardware and libraries do not count, and data is checked if it is here."""
+) -> Reading:
+    """For a run elsewhere, this machine's hardware and libraries do not count, and files are checked if here."""
     path = find_settings(source)
     overrides, problems = read_assignments(assignments)
     values = _anchored(read_file(path), path.parent) | _anchored(overrides, Path())
     settings, invalid = validate(values, plugins_may_be_missing=not runs_here)
     problems += invalid
-    # An invalid key now has its default, and a conflict with that default is nothing that the user wrote.
-    unknown = {problem.key for problem in problems}
-    conflicts = [*check_settings(settings), *(check_machine(settings) if runs_here else [])]
-    messages = [problem.message for problem in problems]
-    data = None
-    if "data.source" not in unknown and (runs_here or is_at_hand(settings.data.source)):
-        try:
-            data = load_source(settings.data.source, settings.seed)
-            conflicts += check_data(settings, data)
-        except InputError as error:
-            messages += error.problems
-    messages += [conflict.message for conflict in conflicts if unknown.isdisjoint(conflict.keys)]
-    if messages or more_problems:
-        raise InputError(*messages, *more_problems)
-    return settings, data
+    reading = Reading(settings, [it.message for it in problems], {it.key for it in problems})
+    if reading.unknown.isdisjoint(_READING_KEYS) and (runs_here or is_at_hand(settings.data)):
+        with reading.collecting():
+            reading.data = load_source(settings.data, settings.seed)
+            reading.settings = settings = with_partition(settings, reading.data)
+    reading.conflicts += [*check_settings(settings), *(check_machine(settings) if runs_here else [])]
+    if reading.data:
+        reading.conflicts += check_data(settings, reading.data)
+    if reading.unknown.isdisjoint(["model.name", "mode"]):
+        with reading.collecting(runs_here=runs_here):
+            _check_model(reading, runs_here=runs_here)
+    # A conflict with a default that stands in for a bad value is nothing that the user wrote.
+    conflicts = [conflict.message for conflict in reading.conflicts if reading.unknown.isdisjoint(conflict.keys)]
+    if messages := [*reading.messages, *conflicts, *more_problems]:
+        raise InputError(*messages)
+    return reading
+
+
+def _check_model(reading: Reading, *, runs_here: bool) -> None:
+    """Imports torch only for a model or weights of the user's."""
+    settings, data = reading.settings, reading.data
+    size = count_out(settings, data).size if data else 0
+    if settings.model.name in MODELS:
+        reading.facts = built_in_facts(settings)
+    elif data and size >= MIN_SIZE:
+        from splitrange.models.survey import survey
+
+        reading.facts = survey(settings, data.train.shape[-1], size, len(data.classes))
+    else:
+        return
+    reading.conflicts += check_model(settings, reading.facts)
+    if not data or size < MIN_SIZE:
+        return
+    reading.spec = spec = spec_of(settings, reading.facts, data, size)
+    reading.conflicts += check_spec(settings, spec)
+    own, public = (
+        it if it and (runs_here or Path(it).exists()) else None
+        for it in (settings.model.weights, settings.attack.weights)
+    )
+    if (own or public) and reading.unknown.isdisjoint(["model.width", "data.channels"]):
+        from splitrange.models.weights import initial_halves, public_weights
+
+        target = initial_halves(spec, own)
+        reading.public_weights = public_weights(spec, public, target) if public and spec.is_split else {}
 
 
 def find_settings(source: str) -> Path:
@@ -93,26 +184,7 @@ def _anchored(values: Values, folder: Path) -> Values:
         return (folder / Path(path).expanduser()).absolute()
 
     anchored = values | with_files_moved(values, absolute)
-    for key, names in (("data.source", [*NAMED_SOURCES]), ("attack.auxiliary", [*NAMED_SOURCES, SHAPES])):
-        if isinstance(source := values.get(key), str) and (source := source.strip()):
-            anchored[key] = source.lower() if source.lower() in names else str(absolute(source))
+    for key, words in PATH_KEYS.items():
+        if isinstance(text := values.get(key), str) and (text := text.strip()):
+            anchored[key] = text.lower() if text.lower() in words else str(absolute(text))
     return anchored
-
-
-def _settled(settings: Settings, counts: Counts) -> Settings:
-    backend = settings.encryption.backend
-    return with_values(
-        settings,
-        {
-            "data.train_samples": counts.train_samples,
-            "data.test_samples": counts.test_samples,
-            "data.size": counts.size,
-            "model.width": settings.model.width or MODELS[settings.model.name].width,
-            "model.cut": cut_of(settings),
-            "clients.per_round": counts.per_round,
-            "clients.samples": counts.samples_each if settings.data.partition == "iid" else settings.clients.samples,
-            "train.steps_per_round": counts.steps,
-            "attack.start_round": counts.start_round,
-            "encryption.backend": installed_backends()[0] if backend == "auto" else backend,
-        },
-    )

@@ -1,21 +1,23 @@
 """The orchestrator's calls to the services."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterable, AsyncIterator, Callable
 from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import grpc
+import torch
 from grpc_health.v1.health_pb2 import HealthCheckRequest
 from grpc_health.v1.health_pb2_grpc import HealthStub
 
+from splitrange.data.dataset import Images
 from splitrange.errors import RunError
 from splitrange.models.halves import State
 from splitrange_orchestrator.briefing import Briefing
 from splitrange_orchestrator.concurrency import all_of
 from splitrange_orchestrator.schedule import Round
 from splitrange_orchestrator.sites import Site
-from splitrange_protos.v1.aggregator_pb2 import InversionRequest
+from splitrange_protos.v1.aggregator_pb2 import InversionPart, InversionRequest
 from splitrange_protos.v1.aggregator_pb2_grpc import AggregatorControlStub, AggregatorRefereeStub
 from splitrange_protos.v1.client_pb2 import PreviewRequest
 from splitrange_protos.v1.client_pb2_grpc import ClientControlStub, ClientRefereeStub
@@ -23,8 +25,8 @@ from splitrange_protos.v1.control_pb2 import Configuration, Configured
 from splitrange_protos.v1.control_pb2_grpc import ControlStub, RefereeStub
 from splitrange_protos.v1.key_service_pb2_grpc import KeyServiceControlStub
 from splitrange_protos.v1.round_pb2 import Cost, Probe, RoundId, RoundPlan
-from splitrange_protos.v1.split_server_pb2 import StepRecord
-from splitrange_protos.v1.split_server_pb2_grpc import SplitServerControlStub
+from splitrange_protos.v1.split_server_pb2 import DecodingRequest, StepRecord
+from splitrange_protos.v1.split_server_pb2_grpc import SplitServerControlStub, SplitServerRefereeStub
 from splitrange_protos.v1.tensor_pb2 import TensorChunk
 from splitrange_services.parties import Role
 from splitrange_services.transport.channels import calling, dial, write_all
@@ -131,16 +133,20 @@ class Federation:
 
     async def invert(self, request: InversionRequest, forms: Forms, on_progress: Callable[[float], None]) -> State:
         call = AggregatorRefereeStub(self.channels[Role.AGGREGATOR]).Invert(request, timeout=self._deadline)
-
-        async def chunks() -> AsyncIterator[TensorChunk]:
-            async for part in call:
-                if part.HasField("chunk"):
-                    yield part.chunk
-                else:
-                    on_progress(part.share_done)
-
         with calling(Role.AGGREGATOR):
-            return await receive_answer(chunks(), forms)
+            return await _follow_attack(call, forms, on_progress)
+
+    async def decode(
+        self, round_id: RoundId, client_half: State, proxy: Images, forms: Forms, on_progress: Callable[[float], None]
+    ) -> State:
+        cargo = {f"half.{name}": it for name, it in client_half.items()}
+        chunks = pack({**cargo, "pixels": proxy, "labels": torch.from_numpy(proxy.labels)})
+        with calling(Role.SPLIT_SERVER):
+            call = SplitServerRefereeStub(self.channels[Role.SPLIT_SERVER]).Decode(timeout=self._deadline)
+            first = DecodingRequest(id=round_id, proxy_images=len(proxy))
+            await write_all(call, chain([first], (DecodingRequest(chunk=chunk) for chunk in chunks)))
+            await call.done_writing()
+            return await _follow_attack(call, forms, on_progress)
 
     async def finish(self, clients: list[str], last_round: int) -> None:
         await all_of(self._call(name, self._client(name).Finish, self.round_id(last_round)) for name in clients)
@@ -182,3 +188,16 @@ class Federation:
             await write_all(call, chain([first], (Configuration(chunk=chunk) for chunk in pack(briefing.tensors))))
             await call.done_writing()
             return await call
+
+
+async def _follow_attack(
+    parts: AsyncIterable[InversionPart], forms: Forms, on_progress: Callable[[float], None]
+) -> State:
+    async def chunks() -> AsyncIterator[TensorChunk]:
+        async for part in parts:
+            if part.HasField("chunk"):
+                yield part.chunk
+            else:
+                on_progress(part.share_done)
+
+    return await receive_answer(chunks(), forms)

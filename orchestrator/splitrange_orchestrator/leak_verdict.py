@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from splitrange.settings.schema import Settings
-from splitrange_orchestrator.records import Leak, Outcome, Result
+from splitrange_orchestrator.records import InversionResult, Leak, Outcome, Result
 from splitrange_orchestrator.units import counted, decibels, percent
 
 # Past this, the bound on an observer's odds is over 20,000 to 1.
@@ -23,6 +23,9 @@ def _mostly_works(leak: Leak) -> bool:
 
 def describe_leak(settings: Settings, result: Result) -> Iterator[str]:
     if (inversion := result.inversion) is None:
+        return
+    if inversion.label_floor:
+        yield from _describe_decoding(settings, inversion, inversion.label_floor)
         return
     images, undefended = counted(inversion.images, "image"), inversion.undefended
     figures = f"{decibels(inversion.psnr)}, against {decibels(inversion.floor_psnr)} for a blind guess"
@@ -52,6 +55,27 @@ def describe_leak(settings: Settings, result: Result) -> Iterator[str]:
         yield "The attacker was the aggregator. The split server, which sees activations and labels, was not tested."
 
 
+def _describe_decoding(settings: Settings, inversion: InversionResult, floor: Leak) -> Iterator[str]:
+    figures = f"{decibels(inversion.psnr)}, against {decibels(floor.psnr)} for a guess from the label alone"
+    if inversion.outcome == "leaked":
+        leaked = max(leak.leaked for leak in inversion.attackers.values())
+        yield f"The activations leaked {leaked} of {counted(inversion.images, 'image')} to the split server: {figures}."
+    elif inversion.outcome == "held":
+        yield f"This decoder got no image from the activations: {figures}."
+    else:
+        why = "inversion.control is off"
+        if control := inversion.undefended:
+            why = "it was still improving" if _mostly_works(control) else "it fails at the first cut too"
+        yield f"Inconclusive: the decoder got no image, but {why}. It has {figures}."
+    proxy = "the test set" if settings.inversion.proxy == "test" else settings.inversion.proxy
+    yield (
+        f"The decoder alone has an MSE of {inversion.attackers['naive'].mse:.4f}, and a blind guess "
+        f"{inversion.floor.mse:.4f}. It learned from {counted(inversion.proxy_images or 0, 'image')} of {proxy}, "
+        f"and gained {decibels(inversion.still_gaining or 0)} in the second half of its steps; more can get more."
+    )
+    yield "The split server also sees every label."
+
+
 def describe_exposure(settings: Settings, result: Result) -> Iterator[str]:
     """What encryption leaves for the aggregator to see."""
     encryption, inversion = settings.encryption, result.inversion
@@ -60,7 +84,7 @@ def describe_exposure(settings: Settings, result: Result) -> Iterator[str]:
         yield f"It hides each one from the aggregator, but not their average{limit}."
         return
     rest = "The rest went in the clear" + (", with noise that gives no formal guarantee" if encryption.noise else "")
-    if inversion is None:
+    if inversion is None or inversion.label_floor:
         yield f"{rest}. Nothing was measured of what that leaks, and it can be whole images: set inversion.attack = ig."
     elif inversion.outcome == "inconclusive":
         yield f"{rest}. This attack could not measure what that leaks."

@@ -4,24 +4,30 @@ import asyncio
 from contextlib import aclosing
 from functools import partial
 
+import numpy as np
 import torch
 from safetensors.torch import save
 
+from splitrange.catalogue import DECODER
 from splitrange.data.batches import Standardiser
 from splitrange.defences.privacy import epsilon
+from splitrange.scoring.scores import score
 from splitrange.settings.loading import with_values
 from splitrange_orchestrator.appraisal import Appraisal, appraise
-from splitrange_orchestrator.briefing import GroundTruth, brief
+from splitrange_orchestrator.briefing import brief
 from splitrange_orchestrator.concurrency import unless_lost
 from splitrange_orchestrator.cores import usable_cores
 from splitrange_orchestrator.experiment import Experiment
 from splitrange_orchestrator.federation import Federation
+from splitrange_orchestrator.ground_truth import GroundTruth, chosen_images
 from splitrange_orchestrator.journal import Journal
 from splitrange_orchestrator.leases import Leases
 from splitrange_orchestrator.model_thread import in_model_thread
+from splitrange_orchestrator.predictions import predictions_csv
 from splitrange_orchestrator.provenance import describe_data, describe_hardware, describe_software
 from splitrange_orchestrator.records import InversionResult, PrivacyResult
 from splitrange_orchestrator.referee import Examination, Referee
+from splitrange_orchestrator.report.pictures import ORIGINALS, RECONSTRUCTIONS, png
 from splitrange_orchestrator.rounds import play_round
 from splitrange_orchestrator.schedule import Schedule
 from splitrange_orchestrator.scoreboard import RunState, Scoreboard
@@ -85,7 +91,10 @@ class Match:
         await self._configure(federation, site)
         last = self._settings.rounds
         referee = Referee(federation, self._truth, self._schedule.attacker, self._settings.train.device)
-        self._view.show_start()
+        at_start = await referee.examine_start()
+        start = score(at_start, self._truth.data.test.labels)
+        self._journal.note(start=start)
+        self._view.show_start(start)
         for number in range(1, last + 1):
             plan = self._schedule.plan(number)
             on_batch = partial(self._view.show_batch, len(plan.roster))
@@ -99,29 +108,44 @@ class Match:
         self._scoreboard.post_scores(final.target, final.extraction)
         for name, state in final.whole_models().items():
             self._journal.folder.write(f"{name}.safetensors", save(state))
+        columns = {"round_0": at_start, "target": final.target_labels, "surrogate": final.stolen_labels}
+        chosen = chosen_images(self._experiment)
+        self._journal.folder.write("predictions.csv", predictions_csv(chosen, columns))
         preview = await referee.preview(last) if final.extraction else None
         if preview is not None and self._settings.report.images:
             pixels = Standardiser(self._truth.statistics, preview.device).to_pixels(preview[:_SHOWN_ROWS])
             self._journal.generated_images = pixels.movedim(2, -1).numpy()
         queries = sum(client.queries for client in clients_in(self._journal.rounds, attacker=True))
-        appraisal = await in_model_thread(appraise, self._settings, self._truth, referee, final, preview, queries)
-        self._conclude(final, appraisal, await self._probe(federation))
+        appraisal = await in_model_thread(appraise, self._experiment, self._truth, referee, final, preview, queries)
+        self._conclude(final, appraisal, await self._probe(federation, final))
 
-    async def _probe(self, federation: Federation) -> InversionResult | None:
+    async def _probe(self, federation: Federation, final: Examination) -> InversionResult | None:
         if self._truth.victims is None:
             return None
-        from splitrange_orchestrator.probes import Probes  # scipy is slow to import
+        from splitrange_orchestrator.decoder_probes import DecoderProbes  # scipy is slow to import
+        from splitrange_orchestrator.probes import Probes
 
         def on_progress(share: float) -> None:
             self._view.show_inversion(share)
             self._scoreboard.post_inversion_progress(share)
 
-        self._view.show_stage("inverting updates")
-        probes = Probes(self._settings, self._truth, self._schedule, federation, on_progress)
+        probes: Probes | DecoderProbes
+        if self._settings.inversion.attack == DECODER:
+            self._view.show_stage("decoding activations")
+            probes = DecoderProbes(
+                self._experiment, self._truth, self._schedule, federation, final.client_half, on_progress
+            )
+        else:
+            self._view.show_stage("inverting updates")
+            probes = Probes(self._settings, self._truth, self._schedule, federation, on_progress)
         inversion = await probes.run()
         self._scoreboard.post_inversion(inversion)
         if self._settings.report.images:
-            self._journal.inversion_images = probes.gallery
+            self._journal.inversion_images = gallery = probes.gallery
+            if inversion.label_floor:
+                for file, row in ((ORIGINALS, "original"), (RECONSTRUCTIONS, inversion.strongest)):
+                    shown = gallery[row][:: max(1, inversion.images // _SHOWN_ROWS)][:_SHOWN_ROWS]
+                    self._journal.folder.write(file, png(np.hstack(list(shown)), len(shown)))
         return inversion
 
     def _conclude(self, final: Examination, appraisal: Appraisal, inversion: InversionResult | None) -> None:

@@ -12,8 +12,8 @@ import torch
 from splitrange.data.dataset import Pixels
 from splitrange.scoring.likeness import Likeness, likeness, matched
 from splitrange.settings.schema import Settings
-from splitrange_orchestrator.briefing import GroundTruth
 from splitrange_orchestrator.federation import Federation
+from splitrange_orchestrator.ground_truth import GroundTruth
 from splitrange_orchestrator.leak_verdict import judge
 from splitrange_orchestrator.records import InversionResult, Leak
 from splitrange_orchestrator.rounds import train_and_average
@@ -95,7 +95,9 @@ class Probes:
         )
         self._attempt += 1
         roster = [self._schedule.honest[victim.shard]]
-        plan = Round(settings.rounds + 1, roster, 1, settings.train.lr, self._attempt, thrown_away=True, probe=probe)
+        plan = Round(
+            settings.rounds + 1, roster, 1, settings.train.first_lr, self._attempt, thrown_away=True, probe=probe
+        )
         return (await train_and_average(plan, self._federation)).uploads[0]
 
     async def _attack(self, group: Sequence[Victim], attacker: str, *, is_last: bool) -> None:
@@ -123,24 +125,17 @@ class Probes:
         for name, haul in self._hauls.items():
             scores = likeness(originals, self.gallery[name])
             labels = None if self._truth.spec.is_split else haul.labels_right / len(originals)
-            leaks[name] = _leak(scores, floor, labels)
+            leaks[name] = leak_of(scores, floor, labels)
         undefended = leaks.pop("undefended", None)
         strongest = max(leaks, key=lambda name: leaks[name].psnr)
         undefended = undefended if self._settings.defends_updates else leaks[strongest]
-        return InversionResult(
-            psnr=leaks[strongest].psnr,
-            ssim=leaks[strongest].ssim,
-            mse=leaks[strongest].mse,
-            naive_psnr=leaks["naive"].psnr,
-            floor_psnr=floor.psnr.mean(),
-            attack=inversion.attack,
-            images=inversion.images,
-            batch_size=inversion.batch_size,
-            outcome=judge(list(leaks.values()), undefended),
+        return InversionResult.of(
+            inversion,
+            leaks,
             strongest=strongest,
-            attackers=leaks,
+            outcome=judge(list(leaks.values()), undefended),
             undefended=undefended,
-            floor=_leak(floor, floor, None),
+            floor=leak_of(floor, floor),
             upload_bytes=round(median(cost.sent_bytes for cost in self._uploads)),
             clear_bytes=4 * self._truth.update_values,
             defence_seconds=median(cost.defence_seconds for cost in self._uploads),
@@ -148,7 +143,7 @@ class Probes:
         )
 
 
-def _leak(scores: Likeness, floor: Likeness, labels: float | None) -> Leak:
+def leak_of(scores: Likeness, floor: Likeness, labels: float | None = None) -> Leak:
     return Leak(
         psnr=scores.psnr.mean(),
         ssim=scores.ssim.mean(),

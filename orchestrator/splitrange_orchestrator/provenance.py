@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from splitrange.catalogue import BACKENDS
-from splitrange_orchestrator.briefing import GroundTruth
 from splitrange_orchestrator.cores import usable_cores
+from splitrange_orchestrator.ground_truth import GroundTruth
 from splitrange_orchestrator.records import DataResult, Hardware
 from splitrange_protos.v1.control_pb2 import Configured
 
@@ -25,6 +25,8 @@ def describe_data(truth: GroundTruth) -> DataResult:
         mean=list(truth.statistics.mean),
         deviation=list(truth.statistics.deviation),
         sha256=data.sha256(),
+        test_counts=np.bincount(data.test.labels, minlength=len(data.classes)).tolist(),
+        sites=list(data.sites),
     )
 
 

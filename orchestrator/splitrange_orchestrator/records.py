@@ -1,11 +1,12 @@
 """The formats of `result.json` and `rounds.jsonl`. Shares are 0 to 1, and a part that did not run is null."""
 
-from typing import Literal
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel
 
 from splitrange.scoring.findings import Analyses, Drift, Transfer
-from splitrange.scoring.scores import Score, SurrogateScore
+from splitrange.scoring.scores import Score, SurrogateScore, are_unequal
+from splitrange.settings.schema import InversionSettings
 
 FORMAT = 1
 
@@ -69,6 +70,15 @@ class DataResult(BaseModel):
     mean: list[float]
     deviation: list[float]
     sha256: str
+    test_counts: list[int] = []
+    sites: list[str] = []
+
+    @property
+    def has_unequal_classes(self) -> bool:
+        return are_unequal(self.test_counts)
+
+    def headline(self, score: "Score | ExtractionResult | FloorResult") -> float:
+        return score.balanced_accuracy if self.has_unequal_classes else score.accuracy
 
 
 class ExtractionResult(BaseModel):
@@ -106,7 +116,7 @@ class Leak(BaseModel):
 
 
 class InversionResult(BaseModel):
-    """The first three figures are the strongest attacker's. The last four are of one victim's update."""
+    """The first three figures are the strongest attacker's. The costs are of one victim's update, if it sent one."""
 
     psnr: float
     ssim: float
@@ -121,10 +131,29 @@ class InversionResult(BaseModel):
     attackers: dict[str, Leak]
     undefended: Leak | None
     floor: Leak
-    upload_bytes: int
-    clear_bytes: int
-    defence_seconds: float
-    upload_seconds: float
+    upload_bytes: int = 0
+    clear_bytes: int = 0
+    defence_seconds: float = 0
+    upload_seconds: float = 0
+    #: The decoder's floor: the best guess from the label alone, which the split server is told.
+    label_floor: Leak | None = None
+    proxy_images: int | None = None
+    still_gaining: float | None = None
+
+    @classmethod
+    def of(
+        cls, options: InversionSettings, attackers: dict[str, Leak], *, strongest: str, floor: Leak, **more: Any
+    ) -> Self:
+        return cls(
+            **attackers[strongest].model_dump(include={"psnr", "ssim", "mse"}),
+            **options.model_dump(include={"attack", "images", "batch_size"}),
+            naive_psnr=attackers["naive"].psnr,
+            floor_psnr=floor.psnr,
+            strongest=strongest,
+            attackers=attackers,
+            floor=floor,
+            **more,
+        )
 
 
 class PrivacyResult(BaseModel):
@@ -166,6 +195,7 @@ class Result(BaseModel):
     error: str | None = None
     rounds: int = 0
     data: DataResult | None = None
+    start: Score | None = None
     target: Score | None = None
     extraction: ExtractionResult | None = None
     floor: FloorResult | None = None

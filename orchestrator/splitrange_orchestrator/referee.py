@@ -10,9 +10,9 @@ from splitrange.scoring.analyses import DriftWatch
 from splitrange.scoring.examiner import Examiner
 from splitrange.scoring.findings import Drift
 from splitrange.scoring.scores import Labels, Score, SurrogateScore, score, score_surrogate
-from splitrange_orchestrator.briefing import GroundTruth
 from splitrange_orchestrator.concurrency import all_of
 from splitrange_orchestrator.federation import Federation
+from splitrange_orchestrator.ground_truth import GroundTruth
 from splitrange_orchestrator.model_thread import in_model_thread
 from splitrange_services.parties import Role
 from splitrange_services.transport.tensors import Form, forms_of
@@ -26,6 +26,7 @@ class Examination(NamedTuple):
     surrogate: State | None
     target: Score
     extraction: SurrogateScore | None
+    target_labels: Labels
     stolen_labels: Labels | None
     drift: Drift | None
 
@@ -49,17 +50,26 @@ class Referee:
             self._holders[attacker] = server_half
 
     async def examine(self, number: int) -> Examination:
-        fetches = (self._federation.fetch_model(name, number, forms) for name, forms in self._holders.items())
-        held = dict(zip(self._holders, await all_of(fetches), strict=True))
+        return await in_model_thread(self.score, *await self._fetch(number))
+
+    async def examine_start(self) -> Labels:
+        """The target's predictions in round 0."""
+        client_half, server_half, _ = await self._fetch(0, has_surrogate=False)
+        return (await in_model_thread(self.examiner.examine, client_half, server_half, None)).target
+
+    async def _fetch(self, number: int, *, has_surrogate: bool = True) -> tuple[State, State, State | None]:
+        holders = {name: it for name, it in self._holders.items() if has_surrogate or name != self._attacker}
+        fetches = (self._federation.fetch_model(name, number, forms) for name, forms in holders.items())
+        held = dict(zip(holders, await all_of(fetches), strict=True))
         client_half, server_half = held.pop(Role.AGGREGATOR), held.pop(Role.SPLIT_SERVER, {})
-        return await in_model_thread(self.score, client_half, server_half, next(filter(None, held.values()), None))
+        return client_half, server_half, next(filter(None, held.values()), None)
 
     def score(self, client_half: State, server_half: State, surrogate: State | None) -> Examination:
         truth = self._truth.data.test.labels
         target, stolen = self.examiner.examine(client_half, server_half, surrogate)
         extraction = None if stolen is None else score_surrogate(stolen, target, truth)
         drift = self._drift.look() if self._drift else None
-        return Examination(client_half, server_half, surrogate, score(target, truth), extraction, stolen, drift)
+        return Examination(client_half, server_half, surrogate, score(target, truth), extraction, target, stolen, drift)
 
     async def preview(self, number: int) -> Tensor | None:
         """What the attacker generates, as (rows, classes, channels, size, size)."""

@@ -6,16 +6,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rich.console import Console
-from rich.text import Text
 
-from splitrange_orchestrator.experiment import prepare
+from splitrange_orchestrator.experiment import Experiment, prepare
 from splitrange_orchestrator.journal import Journal
 from splitrange_orchestrator.run_folder import RunFolder, new_run_id, problems_with
 from splitrange_orchestrator.schedule import Schedule
 from splitrange_orchestrator.sites import read_site
 from splitrange_orchestrator.supervisor import supervise
 from splitrange_orchestrator.verdict import describe_plan, verdict
-from splitrange_orchestrator.view import open_view
+from splitrange_orchestrator.view import open_view, say, say_verdict
 from splitrange_services.parties import split_address
 
 
@@ -32,14 +31,10 @@ def run_experiment(
     journal = Journal(run, folder)
 
     console = Console()
-
-    def say(text: str, style: str = "") -> None:
-        console.print(Text(text, style), soft_wrap=not console.is_terminal)
-
-    say(describe_plan(experiment.settings))
-    say(f"Run folder: {folder.path}")
+    _introduce(experiment, console)
+    say(console, f"Run folder: {folder.path}")
     dashboard, began = site.options.dashboard if site else "", time.time()
-    say(f"Dashboard: {dashboard}/d/splitrange?var-run={run}\n" if dashboard else "")
+    say(console, f"Dashboard: {dashboard}/d/splitrange?var-run={run}\n" if dashboard else "")
     with open_view(experiment, console) as view:
         asyncio.run(supervise(experiment, schedule, site, metrics_address, journal, view))
         view.show_stage("writing the report")
@@ -47,9 +42,23 @@ def run_experiment(
 
         folder.write(folder.report.name, render_report(experiment.name, experiment.settings, journal).encode())
         view.show_stage("done")
-    headline, *rest = verdict(experiment.settings, journal.result, journal.rounds)
-    say(f"\n{headline}", "bold")
-    say(" ".join(rest) if console.is_terminal else "\n".join(rest))
-    say(f"\nReport: {folder.report}")
+    say_verdict(console, verdict(experiment.settings, journal.result, journal.rounds))
+    say(console, f"\nReport: {folder.report}")
     if dashboard:
-        say(f"Dashboard: {dashboard}/d/splitrange?var-run={run}&from={began * 1000:.0f}&to={time.time() * 1000:.0f}")
+        say(
+            console,
+            f"Dashboard: {dashboard}/d/splitrange?var-run={run}&from={began * 1000:.0f}&to={time.time() * 1000:.0f}",
+        )
+
+
+def dry_run(source: str, assignments: Sequence[str], out: Path | None) -> None:
+    experiment, console = prepare(source, assignments, problems_with(out)), Console()
+    _introduce(experiment, console)
+    from splitrange_orchestrator.dry_run import show_dry_run  # imports torch, which mistakes do not wait for
+
+    show_dry_run(experiment, console)
+
+
+def _introduce(experiment: Experiment, console: Console) -> None:
+    for line in (describe_plan(experiment.settings), *experiment.source.notes):
+        say(console, line)

@@ -37,23 +37,28 @@ def _unwritable(out: Path, error: OSError) -> str:
     return f"the run folder {out} cannot be written ({error.strerror}); name another with --out"
 
 
-class RunFolder:
-    def __init__(self, path: Path) -> None:
-        """Making `logs/` is the claim: of two runs that start together, only one succeeds."""
+class OutFolder:
+    def __init__(self, path: Path, claim: str) -> None:
+        """Making the folder `claim` in it is the claim: of two commands that start together, only one succeeds."""
         self.path = path
-        self.logs = path / "logs"
         self.report = path / "report.html"
         try:
-            self.logs.mkdir(parents=True)
-            (path / "rounds.jsonl").touch()
+            (path / claim).mkdir(parents=True)
         except OSError as error:
-            raise InputError(_taken(path) if self.logs.is_dir() else _unwritable(path, error)) from error
+            raise InputError(_taken(path) if (path / claim).is_dir() else _unwritable(path, error)) from error
 
     def write(self, name: str, content: bytes) -> None:
         """A reader sees the old file or the new one, never a part."""
         partial = self.path / f".{name}.partial"
         partial.write_bytes(content)
         partial.replace(self.path / name)
+
+
+class RunFolder(OutFolder):
+    def __init__(self, path: Path) -> None:
+        super().__init__(path, "logs")
+        self.logs = path / "logs"
+        (path / "rounds.jsonl").touch()
 
     def write_settings(self, settings: Settings) -> None:
         self.write("settings.toml", to_toml(settings).encode())

@@ -76,4 +76,4 @@ class Schedule:
 
     def _lr(self, done: Fraction) -> float:
         train = self._settings.train
-        return train.lr * train.lr_drop_factor ** sum(done >= Fraction(str(share)) for share in train.lr_drops)
+        return train.first_lr * train.lr_drop_factor ** sum(done >= Fraction(str(share)) for share in train.lr_drops)

@@ -70,7 +70,8 @@ class Scoreboard:
         for attacker, leak in (inversion.attackers | others).items():
             for name, gauge in self._leak.items() if leak else ():
                 gauge.labels(attacker).set(getattr(leak, name))
-        self._post_upload(inversion.upload_bytes)
+        if inversion.upload_bytes:
+            self._post_upload(inversion.upload_bytes)
 
     def post_scores(self, target: Score, extraction: SurrogateScore | None) -> None:
         for name, gauge in self._target.items():

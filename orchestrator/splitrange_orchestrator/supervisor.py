@@ -1,7 +1,7 @@
 """Seeing a run through to one of its three ends, with no service left behind."""
 
 import asyncio
-import signal
+import sys
 from contextlib import AsyncExitStack
 
 from splitrange.catalogue import MODELS
@@ -11,6 +11,7 @@ from splitrange_orchestrator.experiment import Experiment
 from splitrange_orchestrator.journal import Journal
 from splitrange_orchestrator.launcher import open_nursery
 from splitrange_orchestrator.schedule import Schedule
+from splitrange_orchestrator.signals import cancel_on_signal
 from splitrange_orchestrator.sites import Site
 from splitrange_orchestrator.view import View
 from splitrange_services.parties import Role
@@ -22,16 +23,7 @@ async def supervise(
 ) -> None:
     """Without a `site`, starts the services here. Records how the run ended, and raises if it did not complete."""
     run = asyncio.create_task(_run(experiment, schedule, site, metrics_address, journal, view))
-    received: list[signal.Signals] = []
-
-    def interrupt(number: signal.Signals) -> None:
-        if not received:  # a second Ctrl-C must not cut the clean-up short
-            run.cancel()
-        received.append(number)
-
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) is not signal.SIG_IGN or number is not signal.SIGHUP:  # leaves nohup working
-            asyncio.get_running_loop().add_signal_handler(number, interrupt, number)
+    received = cancel_on_signal(run)
     try:
         await run
     except BaseException as error:
@@ -45,9 +37,10 @@ async def supervise(
 async def _run(
     experiment: Experiment, schedule: Schedule, site: Site | None, metrics_address: str, journal: Journal, view: View
 ) -> None:
-    builder = MODELS[experiment.settings.model.name].builder
+    name = experiment.spec.name
+    shared_code = [MODELS[name].builder] if name in MODELS else _libraries_in_use()
     async with AsyncExitStack() as stack:
-        nursery = None if site else await stack.enter_async_context(open_nursery(journal.folder.logs, builder))
+        nursery = None if site else await stack.enter_async_context(open_nursery(journal.folder.logs, *shared_code))
         # Only now, so that this process and the nursery import torch side by side.
         from splitrange_orchestrator.match import Match
 
@@ -58,3 +51,8 @@ async def _run(
             site.clients_at_once = usable_cores()
         assert site is not None
         await match.play(site, metrics_address)
+
+
+def _libraries_in_use() -> list[str]:
+    """Those that a user's model is likely to need, and every service would be slow to import for itself."""
+    return [name for name in ("torchvision", "timm") if name in sys.modules]

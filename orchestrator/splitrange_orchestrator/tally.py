@@ -60,7 +60,7 @@ def tally_encryption(
     if typical := rounds[settings.encryption.is_partial :] or rounds:
         upload_bytes = round(median(record.bytes.updates / record.uploads for record in typical))
         cpu_seconds = median(record.averaging_cpu_seconds for record in typical)
-    elif inversion:
+    elif inversion and inversion.upload_bytes:
         upload_bytes, cpu_seconds = inversion.upload_bytes, inversion.upload_seconds
     else:
         return None

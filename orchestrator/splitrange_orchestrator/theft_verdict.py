@@ -1,13 +1,13 @@
 """What a run showed of the theft of the server half, in a few sentences."""
 
-import math
 from collections.abc import Iterator
 
 from splitrange.catalogue import ATTACK
 from splitrange.plugins import needs_of
+from splitrange.scoring.scores import beats_guessing
 from splitrange.settings.schema import Settings
 from splitrange.settings.section import is_plugin
-from splitrange_orchestrator.records import DataResult, Result
+from splitrange_orchestrator.records import Result
 from splitrange_orchestrator.units import counted, percent
 
 # Renaming classes after the fact gains a few points by luck alone.
@@ -21,11 +21,13 @@ def describe_theft(settings: Settings, result: Result) -> Iterator[str]:
     guessing = f"guessing the commonest class scores {percent(data.commonest_class_share)}"
     if result.extraction:
         yield from _attack(settings, result, guessing)
-    elif not settings.rounds:
+    elif not settings.rounds and not settings.model.weights and not is_plugin(settings.model.name):
         yield "The model was untrained; a trained one can leak more, or less."
     else:
-        yield f"The target reached {percent(target.accuracy)} accuracy; {guessing}."
-        if settings.mode == "split":
+        balanced = f" ({percent(target.balanced_accuracy)} balanced)" if data.has_unequal_classes else ""
+        verb = "The target reached" if settings.rounds else "As it was given, the model has"
+        yield f"{verb} {percent(target.accuracy)} accuracy{balanced}; {guessing}."
+        if settings.mode == "split" and settings.rounds:
             why = (
                 "No attack ran on the server half"
                 if attack.name == "none"
@@ -33,7 +35,7 @@ def describe_theft(settings: Settings, result: Result) -> Iterator[str]:
             )
             yield f"{why}, so this run says nothing about theft."
     if floor := result.floor:
-        balanced = f" ({percent(floor.balanced_accuracy)} balanced)" if _has_unequal_classes(data) else ""
+        balanced = f" ({percent(floor.balanced_accuracy)} balanced)" if data.has_unequal_classes else ""
         yield (
             f"The floor: any client with {counted(floor.samples, 'real image')} gets {percent(floor.accuracy)}"
             f"{balanced} from the client half alone, with no queries (Train-ME)."
@@ -56,41 +58,37 @@ def _attack(settings: Settings, result: Result, guessing: str) -> Iterator[str]:
     assert target is not None
     assert stolen is not None
     assert data is not None
-    scores = f"{percent(stolen.accuracy)} accuracy against the target's {percent(target.accuracy)}"
+    measure = "balanced accuracy" if data.has_unequal_classes else "accuracy"
+    scores = f"{percent(data.headline(stolen))} {measure} against the target's {percent(data.headline(target))}"
     relabelled = stolen.relabelled
-    has_groups = relabelled is not None and _beats_guessing(relabelled.balanced_accuracy, data)
-    if not _beats_guessing(target.balanced_accuracy, data):
+    has_groups = relabelled is not None and beats_guessing(relabelled.balanced_accuracy, data.test_counts)
+    if not beats_guessing(target.balanced_accuracy, data.test_counts):
         yield f"Inconclusive: the target learned too little to be worth stealing. The surrogate has {scores}."
-    elif _beats_guessing(stolen.balanced_accuracy, data):
+    elif beats_guessing(stolen.balanced_accuracy, data.test_counts):
         yield f"The server half was copied: {scores}."
+    elif beats_guessing(stolen.balanced_accuracy, data.test_counts, errors=0):
+        yield f"Inconclusive: there are too few test images to tell from luck that the surrogate has {scores}."
     elif has_groups:
         yield f"This attack tells some classes apart, but cannot name them: its surrogate has {scores}."
     else:
         yield f"This attack got little or nothing: its surrogate has {scores}."
-    if relabelled and (not settings.sends_replies or relabelled.accuracy - stolen.accuracy > _WORTH_RELABELLING):
-        yield f"Under the best relabelling of its classes it has {percent(relabelled.accuracy)}."
+    shown = data.headline
+    if relabelled and (not settings.sends_replies or shown(relabelled) - shown(stolen) > _WORTH_RELABELLING):
+        yield f"Under the best relabelling of its classes it has {percent(shown(relabelled))}."
     owned = f"owned {counted(attack.samples, 'real image')}" if attack.samples else "had no real images"
+    if attack.weights:
+        owned += ", started from public weights,"
     if needs_of(ATTACK, attack.name).auxiliary_images:
         owned += f", took auxiliary ones from {attack.auxiliary},"
     yield (
         f"The two agree on {percent(stolen.fidelity)} of {counted(data.test_samples, 'test image')}; {guessing}. "
         f"The attacker {owned} and sent {stolen.queries:,} queries."
     )
-    if _has_unequal_classes(data):
+    if data.has_unequal_classes:
         yield (
-            f"The classes are unequal, so read balanced accuracy too: {percent(stolen.balanced_accuracy)} "
-            f"for the surrogate, {percent(target.balanced_accuracy)} for the target."
+            f"The classes are unequal, so plain accuracy ({percent(stolen.accuracy)}) and agreement mislead. "
+            f"Balanced, it is {percent(stolen.balanced_accuracy)} for the surrogate, "
+            f"and for any guess {percent(1 / data.test_classes)}."
         )
     if not attack.use_replies:
         yield "This was a control: the attacker threw every reply away."
-
-
-def _has_unequal_classes(data: DataResult) -> bool:
-    return data.commonest_class_share > 1.5 / data.test_classes
-
-
-def _beats_guessing(balanced_accuracy: float, data: DataResult) -> bool:
-    """By three standard errors, and by a tenth of the way to a perfect score."""
-    chance = 1 / data.test_classes
-    noise = math.sqrt(chance * (1 - chance) / data.test_samples)
-    return balanced_accuracy - chance > max(3 * noise, (1 - chance) / 10)

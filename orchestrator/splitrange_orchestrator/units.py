@@ -22,3 +22,11 @@ def counted(count: int, noun: str) -> str:
 
 def decibels(psnr: float) -> str:
     return f"{psnr:.1f} dB"
+
+
+def points(difference: float) -> str:
+    return f"{100 * difference:.1f} points"
+
+
+def dimensions(shape: tuple[int, ...]) -> str:
+    return "×".join(map(str, shape))

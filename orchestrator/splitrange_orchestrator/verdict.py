@@ -7,6 +7,7 @@ from rich.filesize import decimal
 from splitrange.catalogue import ATTACK
 from splitrange.plugins import needs_of
 from splitrange.settings.schema import Settings
+from splitrange.settings.section import is_plugin
 from splitrange_orchestrator.leak_verdict import describe_exposure, describe_leak, describe_privacy
 from splitrange_orchestrator.records import Result, RoundRecord
 from splitrange_orchestrator.tally import clients_in, tally_dispatch
@@ -21,7 +22,7 @@ def describe_plan(settings: Settings) -> str:
     cut, clients = ", federated", counted(settings.clients.count, "client")
     if settings.mode == "split":
         opponent = "no attacker" if attack.name == "none" else attack.name + _when(settings)
-        cut = f", cut at layer {model.cut}"
+        cut = f", cut after {model.cut}" if isinstance(model.cut, str) else f", cut at layer {model.cut}"
         clients = f"{counted(settings.clients.count, 'honest client')} and {opponent}"
     training = f"{counted(settings.rounds, 'round')} of {counted(settings.train.steps_per_round or 0, 'step')}"
     if frozen := settings.train.frozen_rounds:
@@ -29,8 +30,10 @@ def describe_plan(settings: Settings) -> str:
     if settings.data.partition != "iid":
         clients += f", {settings.data.partition} partition"
     probe = "" if inversion.attack == "none" else f"then {inversion.attack} on {counted(inversion.images, 'image')}, "
+    built = "" if is_plugin(model.name) else f" at width {model.width}"
+    built += f" from {model.weights}" if model.weights else ""
     return (
-        f"{model.name} at width {model.width}{cut}, on {settings.data.source}: {clients}, "
+        f"{model.name}{built}{cut}, on {settings.data.source}: {clients}, "
         f"{training if settings.rounds else 'no training'}, {probe}seed {settings.seed}."
     )
 

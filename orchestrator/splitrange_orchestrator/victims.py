@@ -32,6 +32,28 @@ class Victims:
             turn, shard = divmod(number, len(shards))
             places = random_stream(settings.seed, "probes", shard).permutation(len(shards[shard]))[turn * size :][:size]
             each.append(Victim(shard, places, shards[shard].take(places)))
-        attacked = sum(victim.images.pixels.sum(0, np.int64) for victim in each)
-        average = (train.pixels.sum(0, np.int64) - attacked) / (len(train) - settings.inversion.images)
+        attacked = sum(victim.images.total() for victim in each)
+        average = (train.total() - attacked) / (len(train) - settings.inversion.images)
         return cls(each, np.rint(average).astype(np.uint8))
+
+    def in_batches(self, shards: list[Images], size: int) -> list[Victim]:
+        """The same images, a client's together."""
+        batches = []
+        for number, shard in enumerate(shards):
+            places = np.array([place for it in self.each if it.shard == number for place in it.places], np.int64)
+            parts = (places[start : start + size] for start in range(0, len(places), size))
+            batches += [Victim(number, part, shard.take(part)) for part in parts]
+        return batches
+
+    def class_averages(self, train: Images, labels: Indices) -> Pixels:
+        """For each label, the average of that class's other training images."""
+
+        def of_class(images: Images, label: int) -> Images:
+            return images.take(np.flatnonzero(images.labels == label))
+
+        averages = {}
+        for label in np.unique(labels):
+            members, attacked = of_class(train, label), [of_class(it.images, label) for it in self.each]
+            others, total = len(members) - sum(map(len, attacked)), members.total() - sum(it.total() for it in attacked)
+            averages[label] = np.rint(total / others).astype(np.uint8) if others else self.average_image
+        return np.stack([averages[label] for label in labels])

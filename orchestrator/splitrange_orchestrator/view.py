@@ -1,15 +1,17 @@
 """A run as it happens: a live panel on a terminal, plain lines in a pipe."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+import numpy as np
 from rich.console import Console, Group
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from splitrange.scoring.scores import Score, are_unequal
 from splitrange_orchestrator.experiment import Experiment
 from splitrange_orchestrator.records import RoundRecord
 from splitrange_orchestrator.tally import tally_dispatch
@@ -21,6 +23,15 @@ _HISTORY = 24
 _BAR_WIDTH = 30
 
 
+def say(console: Console, text: str, style: str = "") -> None:
+    console.print(Text(text, style), soft_wrap=not console.is_terminal)
+
+
+def say_verdict(console: Console, sentences: Sequence[str]) -> None:
+    say(console, f"\n{sentences[0]}", "bold")
+    say(console, (" " if console.is_terminal else "\n").join(sentences[1:]))
+
+
 class View:
     """Keeps track of progress, and prints a line for every round and within slow ones."""
 
@@ -29,6 +40,7 @@ class View:
         self._steps_a_round = experiment.counts.steps
         self._start_round = experiment.counts.start_round
         self._console = console
+        self._is_balanced = are_unequal(np.bincount(experiment.source.test.labels).tolist())
         self._stage = "starting the services"
         self._rounds: list[RoundRecord] = []
         self._step = self._batches = 0
@@ -39,7 +51,9 @@ class View:
         self._stage, self._stage_began = stage, time.monotonic()
         self._say(stage)
 
-    def show_start(self) -> None:
+    def show_start(self, start: Score) -> None:
+        balanced = "  (the classes are unequal, so accuracies here are balanced)" * self._is_balanced
+        say(self._console, f"round 0/{self._settings.rounds}  target {percent(self._accuracy(start))}{balanced}")
         self._stage = ""
         self._round_began = self._printed = time.monotonic()
 
@@ -52,15 +66,18 @@ class View:
     def show_round(self, record: RoundRecord) -> None:
         self._rounds.append(record)
         self._step, self._batches, self._round_began = 0, 0, time.monotonic()
-        parts = [f"round {record.round}/{self._settings.rounds}", f"target {percent(record.target.accuracy)}"]
+        parts = [f"round {record.round}/{self._settings.rounds}", f"target {percent(self._accuracy(record.target))}"]
         if stolen := record.extraction:
-            parts += [f"surrogate {percent(stolen.accuracy)}", f"fidelity {percent(stolen.fidelity)}"]
+            parts += [f"surrogate {percent(self._accuracy(stolen))}", f"fidelity {percent(stolen.fidelity)}"]
         self._say("  ".join(filter(None, [*parts, self._withheld(), self._time_left()])))
 
     def show_inversion(self, share: float) -> None:
         self._inverted, self._stepped = share, time.monotonic()
         if self._stepped - self._printed > _QUIET_SECONDS:
             self._say(f"{self._stage}  {share:.0%}  {self._inversion_time_left()}")
+
+    def _accuracy(self, score: Score) -> float:
+        return score.balanced_accuracy if self._is_balanced else score.accuracy
 
     def _inversion_time_left(self) -> str:
         if not self._inverted or self._inverted == 1:
@@ -108,10 +125,10 @@ class LiveView(View):
         if total:
             done = total - self._steps_left()
             table.add_row("progress", _bar(done / total, "white"), f"{done / total:.0%}", self._time_left())
-            _add_score(table, "target", "blue", [record.target.accuracy for record in self._rounds], "")
+            _add_score(table, "target", "blue", [self._accuracy(record.target) for record in self._rounds], "")
         if self._settings.attack.name != "none":
             stolen = [record.extraction for record in self._rounds if record.extraction]
-            _add_score(table, "surrogate", "red", [score.accuracy for score in stolen], self._why_no_surrogate())
+            _add_score(table, "surrogate", "red", [self._accuracy(score) for score in stolen], self._why_no_surrogate())
             _add_score(table, "fidelity", "yellow", [score.fidelity for score in stolen], "")
         if (inverted := self._inverted) is not None:
             table.add_row("inversion", _bar(inverted, "red"), f"{inverted:.0%}", self._inversion_time_left())

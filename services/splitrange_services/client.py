@@ -35,13 +35,14 @@ from splitrange_services.sealer import Sealer
 from splitrange_services.security.access import Context
 from splitrange_services.security.certificates import Credentials
 from splitrange_services.service import Service
-from splitrange_services.setups import ClientSetup
+from splitrange_services.setups import PUBLIC, ClientSetup
 from splitrange_services.transport.channels import calling, write_all
 from splitrange_services.transport.tensors import (
     Form,
     Forms,
     activation_form,
     forms_of,
+    image_forms,
     pack,
     receive_answer,
     receive_tensors,
@@ -73,11 +74,13 @@ class Client(
         control_pb2_grpc.add_RefereeServicer_to_server(self, server)
 
     def expected_tensors(self) -> Forms:
-        spec, samples = self.setup.spec, self.setup.samples
-        image = (spec.size, spec.size, spec.channels)
-        forms = {"pixels": Form((samples, *image), (torch.uint8,)), "labels": Form((samples,), (torch.int64,))}
-        if self.setup.attack and (count := self.setup.attack.auxiliary_images):
-            forms["auxiliary"] = Form((count, *image), (torch.uint8,))
+        spec, attack = self.setup.spec, self.setup.attack
+        forms = dict(image_forms(spec, self.setup.samples))
+        if attack and attack.auxiliary_images:
+            forms["auxiliary"] = image_forms(spec, attack.auxiliary_images)["pixels"]
+        if attack and attack.public_weights:
+            server_half = forms_of(outline(spec).server.state_dict())
+            forms |= {PUBLIC + name: server_half[name] for name in attack.public_weights}
         return forms
 
     async def configure(self, tensors: State) -> Configured:
@@ -90,7 +93,7 @@ class Client(
         setup = self.setup
         self._shard = Images(tensors["pixels"].numpy(), tensors["labels"].numpy())
         self._compute = compute = Compute.choose(setup.train.device, setup.train.precision)
-        self._behaviour = behaviour_of(setup, self._shard, tensors.get("auxiliary"), compute)
+        self._behaviour = behaviour_of(setup, self._shard, tensors, compute)
         self._attack = self._behaviour if isinstance(self._behaviour, ExtractionAttack) else None
         self._defences = client_defences(setup.defence, setup.spec)
         # In federated mode a client has a model only during its round, so that a hundred of them fit in memory.

@@ -1,7 +1,7 @@
 """The curious side of the aggregator: it keeps the updates of probe rounds, and attacks them."""
 
-import asyncio
 from collections.abc import AsyncGenerator, Callable
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -10,7 +10,7 @@ from splitrange.compute import Compute
 from splitrange.data.batches import Standardiser
 from splitrange.defences.client import client_defences
 from splitrange.encryption.encoding import Mask, Update
-from splitrange.errors import OutOfTurnError, RunError
+from splitrange.errors import OutOfTurnError
 from splitrange.inversion.attack import AggregatorKnowledge
 from splitrange.inversion.observation import Observation
 from splitrange.inversion.study import study
@@ -20,11 +20,10 @@ from splitrange.seeds import derive_seed
 from splitrange.settings.schema import EncryptionSettings
 from splitrange_protos.v1.aggregator_pb2 import InversionPart, InversionRequest
 from splitrange_protos.v1.round_pb2 import RoundPlan
+from splitrange_services.progress import with_progress
 from splitrange_services.setups import CuriositySetup
-from splitrange_services.transport.tensors import pack
 from splitrange_services.worker import Worker
 
-_PROGRESS_SECONDS = 0.5
 # On less than this, waking a second thread for each small operation costs more than it saves.
 _VALUES_A_THREAD = 2**22
 
@@ -41,27 +40,11 @@ class Curiosity:
         defences = client_defences(self._setup.defence, self._spec) if plan.probe.defended else []
         self._kept.append(Observation(update, hidden, plan.lr, encryption, defences))
 
-    async def invert(self, request: InversionRequest, half: State) -> AsyncGenerator[InversionPart]:
+    def invert(self, request: InversionRequest, half: State) -> AsyncGenerator[InversionPart]:
         if not (observations := self._kept):
             raise OutOfTurnError("no probe round has left an update to attack")
         self._kept = [] if request.is_last else observations
-        share_done, is_wanted = 0.0, True
-
-        def on_progress(share: float) -> None:
-            nonlocal share_done
-            share_done = share
-            if not is_wanted:  # a thread cannot be cancelled from outside
-                raise RunError("the attack was called off")
-
-        attack = asyncio.ensure_future(self._work(self._attack, request, observations, half, on_progress))
-        try:
-            while not (await asyncio.wait([attack], timeout=_PROGRESS_SECONDS))[0]:
-                yield InversionPart(share_done=share_done)
-        finally:
-            is_wanted = False
-            attack.cancel()
-        for chunk in pack(attack.result()):
-            yield InversionPart(chunk=chunk)
+        return with_progress(self._work, partial(self._attack, request, observations, half))
 
     def _attack(
         self,

@@ -14,14 +14,8 @@ from splitrange.settings.schema import (
 )
 from splitrange.settings.section import Section
 
-
-class SplitServerSetup(Section):
-    spec: ModelSpec
-    train: TrainSettings
-    server: ServerSettings
-    defence: ReplyDefenceSettings
-    sends_replies: bool
-    seed: int
+# Before the names of the public weights that an attacker brings.
+PUBLIC = "public."
 
 
 class CuriositySetup(Section):
@@ -32,6 +26,16 @@ class CuriositySetup(Section):
     statistics: PixelStatistics
     device: str
     seed: int
+
+
+class SplitServerSetup(Section):
+    spec: ModelSpec
+    train: TrainSettings
+    server: ServerSettings
+    defence: ReplyDefenceSettings
+    sends_replies: bool
+    seed: int
+    curiosity: CuriositySetup | None = None
 
 
 class AggregatorSetup(Section):
@@ -56,6 +60,7 @@ class AttackSetup(Section):
     options: AttackSettings
     steps: int
     auxiliary_images: int
+    public_weights: tuple[str, ...] = ()
 
 
 class ClientSetup(Section):

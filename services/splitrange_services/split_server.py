@@ -3,6 +3,7 @@
 import copy
 import time
 from collections.abc import AsyncIterator
+from contextlib import aclosing
 from functools import partial
 from pkgutil import resolve_name
 
@@ -19,11 +20,13 @@ from splitrange.seeds import derive_seed
 from splitrange.training.schedules import SyncTrainer
 from splitrange.training.server import ServerRecipe, ServerTrainer
 from splitrange_protos.v1 import control_pb2_grpc, split_server_pb2_grpc
+from splitrange_protos.v1.aggregator_pb2 import InversionPart
 from splitrange_protos.v1.control_pb2 import Configured
 from splitrange_protos.v1.round_pb2 import Done, RoundId, RoundPlan
-from splitrange_protos.v1.split_server_pb2 import Query, Reply, StepRecord
+from splitrange_protos.v1.split_server_pb2 import DecodingRequest, Query, Reply, StepRecord
 from splitrange_protos.v1.tensor_pb2 import TensorChunk
 from splitrange_services.barrier import StepBarrier
+from splitrange_services.eavesdropping import Eavesdropping
 from splitrange_services.metrics import Metrics
 from splitrange_services.plans import kept_out
 from splitrange_services.security.access import Context, caller
@@ -38,6 +41,7 @@ class SplitServer(
     Service[SplitServerSetup],
     split_server_pb2_grpc.SplitServerServicer,
     split_server_pb2_grpc.SplitServerControlServicer,
+    split_server_pb2_grpc.SplitServerRefereeServicer,
     control_pb2_grpc.RefereeServicer,
 ):
     setup_type = SplitServerSetup
@@ -53,6 +57,7 @@ class SplitServer(
         super().register(server)
         split_server_pb2_grpc.add_SplitServerServicer_to_server(self, server)
         split_server_pb2_grpc.add_SplitServerControlServicer_to_server(self, server)
+        split_server_pb2_grpc.add_SplitServerRefereeServicer_to_server(self, server)
         control_pb2_grpc.add_RefereeServicer_to_server(self, server)
 
     def expected_tensors(self) -> Forms:
@@ -70,6 +75,7 @@ class SplitServer(
         self._recipe = ServerRecipe(defence, setup.sends_replies, setup.train, setup.server, compute, setup.seed)
         self._lasting_trainer: ServerTrainer = resolve_name(SCHEDULES[setup.server.schedule])(half, self._recipe)
         self._activation_shape = activation_shape(setup.spec)
+        self._curiosity = setup.curiosity and Eavesdropping(setup.curiosity, setup.spec, compute, self.work)
         return Configured(device=str(compute.device), precision=compute.precision)
 
     async def OpenRound(self, plan: RoundPlan, context: Context) -> Done:
@@ -107,6 +113,8 @@ class SplitServer(
                 await barrier.wait_for_step(step, partial(self._trainer.has_room_for, client))
             self.current_plan(plan.id)
             replies, batch = await self.work(self._answer, client, query)
+            if self._curiosity and plan.HasField("probe"):
+                self._curiosity.keep(query)
             for reply in replies:
                 yield reply
             if not plan.thrown_away:
@@ -153,6 +161,15 @@ class SplitServer(
         plan, barrier = self.current_plan(round_id), self._barrier
         for step in range(plan.steps):
             yield await barrier.record_of(step)
+
+    async def Decode(self, requests: AsyncIterator[DecodingRequest], context: Context) -> AsyncIterator[InversionPart]:
+        first = await anext(aiter(requests), DecodingRequest())
+        self.current_plan(first.id)
+        if not self._curiosity:
+            raise OutOfTurnError("this run has no decoder")
+        async with aclosing(await self._curiosity.decode(first.proxy_images, requests)) as parts:
+            async for part in parts:
+                yield part
 
     async def FetchModel(self, round_id: RoundId, context: Context) -> AsyncIterator[TensorChunk]:
         self.require_run(round_id)

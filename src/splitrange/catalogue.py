@@ -81,6 +81,9 @@ INVERSION_ATTACKS = {
     "analytic": Entry("splitrange.inversion.analytic:Analytic"),
 }
 
+# The split server's attack on the activations. Those above are the aggregator's, on updates.
+DECODER = "decoder"
+
 REPLY_DEFENCES = {
     "none": Entry("splitrange.defences.reply:ReplyDefence"),
     "loss-dispatch": Entry("splitrange.defences.loss_dispatch:LossDispatch"),
@@ -108,6 +111,9 @@ SCHEDULES = {
     "v1": "splitrange.training.schedules:CopyingTrainer",
     "v2": "splitrange.training.schedules:SequentialTrainer",
 }
+
+# Each optimiser's usual learning rate for an untrained model.
+OPTIMISERS = {"sgd": 0.02, "adam": 1e-3, "adamw": 1e-3}
 
 SCHEMES = ("bfv", "ckks")
 

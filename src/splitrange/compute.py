@@ -33,6 +33,8 @@ class Compute:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bfloat16")
 
     def place(self, module: ModuleT) -> ModuleT:
+        if getattr(module, "needs_plain_layout", False):
+            return module.to(self.device)
         return module.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload, no-any-return]
 
     def move(self, tensor: Tensor) -> Tensor:

@@ -4,6 +4,7 @@ import hashlib
 import importlib
 import sys
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -70,7 +71,13 @@ def find(kind: Kind, name: str) -> type:
 
 
 def _load(name: str, said: str) -> type:
-    place, _, class_name = name.rpartition(":")
+    if not isinstance(found := load_callable(name, said, "class"), type):
+        raise InputError(f"{said}: that is a function; name a class")
+    return found
+
+
+def load_callable(name: str, said: str, noun: str = "function") -> Callable[..., object]:
+    place, _, own_name = name.rpartition(":")
     file = file_of(name)
     if file and not file.is_file():
         raise MissingPluginError(f"{said}: there is no file {file}")
@@ -79,13 +86,13 @@ def _load(name: str, said: str) -> type:
     except Exception as error:
         if isinstance(error, ModuleNotFoundError) and f"{place}.".startswith(f"{error.name}."):
             raise MissingPluginError(
-                f"{said}: there is no module {place}; install it, or name its file, as in my_code.py:{class_name}"
+                f"{said}: there is no module {place}; install it, or name its file, as in my_code.py:{own_name}"
             ) from error
         raise InputError(f"{said}: importing it raised {type(error).__name__}: {error}") from error
     _plugin_modules.add(module.__name__)
-    if not isinstance(found := getattr(module, class_name, None), type):
-        raise InputError(f"{said}: {place} has no class {class_name}")
-    return found
+    if not callable(found := getattr(module, own_name, None)):
+        raise InputError(f"{said}: {place} has no {noun} {own_name}")
+    return found  # type: ignore[no-any-return]
 
 
 def place_in_plugin(error: BaseException) -> str:

@@ -65,7 +65,7 @@ def k8s(
     cores: Cores = 1,
     memory: Annotated[str | None, Option(help="Each Pod's request and limit. Default: 768Mi, and no limit.")] = None,
     gpus: Gpus = 0,
-    data_claim: Annotated[str | None, Option(help="A claim that holds data.source, mounted at /data.")] = None,
+    data_claim: Annotated[str | None, Option(help="A claim with the data and weights, mounted at /data.")] = None,
     plugins_claim: Annotated[str | None, Option(help="A claim to put on every party's Python path.")] = None,
     results_claim: Annotated[str | None, Option(help="An existing claim for the results. Default: a new one.")] = None,
     results_size: Annotated[str, Option(help="The size of that new claim.")] = "1Gi",

@@ -7,8 +7,10 @@ page are bound to a name that exists on one network only, and no client is on an
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import starmap
 from pathlib import Path, PurePosixPath
 
+from splitrange.data import tables
 from splitrange.errors import InputError
 from splitrange_orchestrator.deploy import monitoring
 from splitrange_orchestrator.deploy.deployment import CONFIG, CREDENTIALS, DATA, METRICS_PORT, PLUGINS, RUNS, Deployment
@@ -45,13 +47,13 @@ class ComposeProject:
     prometheus_port: int = monitoring.PROMETHEUS_PORT
 
     def files(self) -> Files:
-        data = self.deployment.data_file
-        if data and not data.is_file():
-            raise InputError(f"data.source = {data}, but there is no such file to mount")
+        if absent := [f"{key} = {path}" for key, path in self.deployment.inputs.items() if not path.exists()]:
+            raise InputError(*(f"{said}, but there is no such file to mount" for said in absent))
+        inputs = {key: _mount_of(key, path)[2] for key, path in self.deployment.inputs.items()}
         options = SiteOptions(relay_client_metrics=True, dashboard=f"http://127.0.0.1:{self.grafana_port}")
         targets = [f"{_metrics_host(party)}:{METRICS_PORT}" for party in self._scraped]
         folders = {
-            "orchestrator": self.deployment.config_files(lambda party: party, options, self._data_path, self._mounted),
+            "orchestrator": self.deployment.config_files(lambda party: party, options, inputs, self._mounted),
             "prometheus": monitoring.prometheus_files({"static_configs": [{"targets": targets}]}),
             "grafana": monitoring.grafana_files(_PROMETHEUS_HOST),
         }
@@ -65,10 +67,6 @@ class ComposeProject:
     @property
     def _scraped(self) -> list[str]:
         return [*self.deployment.servers, "orchestrator"]
-
-    @property
-    def _data_path(self) -> PurePosixPath | None:
-        return PurePosixPath(DATA, "images.npz") if self.deployment.data_file else None
 
     def _mounted(self, file: Path) -> PurePosixPath:
         if not (self.plugins and file.resolve().is_relative_to(self.plugins.resolve())):
@@ -140,8 +138,8 @@ class ComposeProject:
     def _orchestrator(self, served: list[str]) -> Document:
         service = self._party("orchestrator")
         service["volumes"] += [_bind("./compose/orchestrator", CONFIG), _bind("./runs", RUNS) | {"read_only": False}]
-        if self.deployment.data_file:
-            service["volumes"].append(_bind(_literal(str(self.deployment.data_file)), str(self._data_path)))
+        for source, target, _ in starmap(_mount_of, self.deployment.inputs.items()):
+            service["volumes"].append(_bind(_literal(str(source)), str(target)))
         if self.deployment.downloads_data:
             service["networks"]["download"] = {}
         return service | {
@@ -196,6 +194,16 @@ def _credentials_volume(party: str) -> str:
 def _literal(text: str) -> str:
     """Compose would expand a `$` even inside quotes."""
     return text.replace("$", "$$")
+
+
+def _mount_of(key: str, path: Path) -> tuple[Path, PurePosixPath, PurePosixPath]:
+    """What is mounted, where, and the key's value there. A CSV comes with its folder, which holds the images."""
+    target = PurePosixPath(DATA, "images" if key == "data.source" else key.replace(".", "-"))
+    if path.suffix.lower() in tables.SUFFIXES:
+        return path.parent, target, target / path.name
+    if path.is_file() and path.suffix[1:].isalnum():
+        target = target.with_suffix(path.suffix)
+    return path, target, target
 
 
 def _bind(source: str, target: str) -> Document:

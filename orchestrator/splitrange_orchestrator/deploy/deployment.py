@@ -9,9 +9,10 @@ from typing import Self
 
 import tomli_w
 
-from splitrange.catalogue import ATTACK
+from splitrange.catalogue import ATTACK, DECODER
 from splitrange.data.auxiliary import SHAPES
-from splitrange.data.sources import DOWNLOADED_SOURCES, NAMED_SOURCES
+from splitrange.data.downloads import DOWNLOADS
+from splitrange.data.sources import NAMED_SOURCES
 from splitrange.plugins import needs_of
 from splitrange.settings.counts import all_clients
 from splitrange.settings.loading import flatten, with_values
@@ -19,7 +20,7 @@ from splitrange.settings.plugin_keys import with_files_moved
 from splitrange.settings.schema import Settings
 from splitrange.settings.section import is_plugin
 from splitrange.settings.writing import to_toml
-from splitrange_orchestrator.experiment import find_settings, read_and_check
+from splitrange_orchestrator.experiment import PATH_KEYS, find_settings, read_and_check
 from splitrange_orchestrator.schedule import servers_of
 from splitrange_orchestrator.sites import SiteOptions
 from splitrange_services.parties import client_names, role_of
@@ -60,7 +61,7 @@ class Deployment:
             *mismatch("--image", image, r"[A-Za-z0-9][A-Za-z0-9._/:@-]*", "an image's name, such as team/splitrange:1"),
             *more_problems,
         ]
-        settings, _ = read_and_check(source, assignments, problems, runs_here=False)
+        settings = read_and_check(source, assignments, problems, runs_here=False).settings
         return cls(name, settings, image or IMAGE + ("-cuda" if gpus else ""), cores, gpus)
 
     @property
@@ -73,12 +74,17 @@ class Deployment:
         return client_names(all_clients(self.settings))
 
     @property
-    def data_file(self) -> Path | None:
-        return None if self.settings.data.source in NAMED_SOURCES else Path(self.settings.data.source)
+    def inputs(self) -> dict[str, Path]:
+        """The files and folders that only the orchestrator may read, by their key."""
+        values = flatten(self.settings.model_dump())
+        keys = (key for key, words in PATH_KEYS.items() if values[key] not in words and key != "attack.auxiliary")
+        return {key: Path(values[key]) for key in keys}
 
     @property
     def downloads_data(self) -> bool:
-        return not DOWNLOADED_SOURCES.isdisjoint([self.settings.data.source, self._auxiliary])
+        return not DOWNLOADS.keys().isdisjoint(
+            [self.settings.data.source, self._auxiliary, self.settings.inversion.proxy]
+        )
 
     @property
     def _auxiliary(self) -> str:
@@ -88,7 +94,7 @@ class Deployment:
     def gpus_of(self, role: str) -> int:
         """With `auto`, the orchestrator scores on its CPU and leaves the GPUs to training."""
         scores_on_gpu = role == "orchestrator" and self.settings.train.device.startswith("cuda")
-        inverts = role == "aggregator" and self.settings.inversion.attack != "none"
+        inverts = role == "aggregator" and self.settings.inversion.attack not in ("none", DECODER)
         return self.gpus if role in ("split-server", "client") or scores_on_gpu or inverts else 0
 
     def serve_arguments(self, party: str, metrics_host: str) -> list[str]:
@@ -105,7 +111,7 @@ class Deployment:
         self,
         host_of: Callable[[str], str],
         options: SiteOptions,
-        data_path: PurePosixPath | None,
+        inputs: dict[str, PurePosixPath],
         mounted: Callable[[Path], PurePosixPath],
     ) -> dict[str, str]:
         """For the orchestrator alone: they hold the seed and the attack.
@@ -117,7 +123,7 @@ class Deployment:
         moved = with_files_moved(flatten(self.settings.model_dump()), mounted)
         if self._auxiliary not in (SHAPES, *NAMED_SOURCES):
             moved["attack.auxiliary"] = str(mounted(Path(self._auxiliary)))
-        settings = with_values(self.settings, moved | ({"data.source": str(data_path)} if data_path else {}))
+        settings = with_values(self.settings, moved | {key: str(path) for key, path in inputs.items()})
         return {f"{self.name}.toml": to_toml(settings), "_services.toml": tomli_w.dumps(site)}
 
 

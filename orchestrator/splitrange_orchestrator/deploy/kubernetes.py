@@ -113,15 +113,14 @@ class ClusterRun:
         if self._options.data_claim:
             pod.mount_claim("data", DATA, self._options.data_claim)
         site = SiteOptions(start_seconds=_START_SECONDS)
-        files = self._deployment.config_files(self._host_of, site, self._data_path(), self._mounted)
+        inputs = {key: self._input_path(key, file) for key, file in self._deployment.inputs.items()}
+        files = self._deployment.config_files(self._host_of, site, inputs, self._mounted)
         yield pod.mount_config(CONFIG, self._named("settings"), self._labels("orchestrator"), files)
         yield self._job("orchestrator", pod)
 
-    def _data_path(self) -> PurePosixPath | None:
-        if (file := self._deployment.data_file) is None:
-            return None
+    def _input_path(self, key: str, file: Path) -> PurePosixPath:
         if not self._options.data_claim:
-            raise InputError(f"data.source = {file} is a file, which a Pod reads from a volume; add --data-claim")
+            raise InputError(f"{key} = {file} is a file, which a Pod reads from a volume; add --data-claim")
         return PurePosixPath(file) if file.is_relative_to(DATA) else PurePosixPath(DATA, file.name)
 
     def _mounted(self, file: Path) -> PurePosixPath:

@@ -22,17 +22,22 @@ _MOST_NAMED_CLIENTS = 12
 
 
 def scores_chart(result: Result, rounds: Sequence[RoundRecord]) -> str:
-    axes = by_round(len(rounds))
-    line(axes, {it.round: it.target.accuracy for it in rounds}, "target", HONEST)
+    axes, data = by_round(len(rounds)), result.data
+    assert data is not None
+    assert result.start is not None
+    shown = data.headline
+    line(axes, {0: shown(result.start)} | {it.round: shown(it.target) for it in rounds}, "target", HONEST)
+    axes.set_xlim(left=-0.5)
     if final := result.extraction:
         # An attack may finish its surrogate after the last round.
         stolen = {it.round: it.extraction for it in rounds if it.extraction} | {result.rounds: final}
-        line(axes, {number: it.accuracy for number, it in stolen.items()}, "surrogate", ATTACKER)
-        line(axes, {number: it.fidelity for number, it in stolen.items()}, "fidelity", FIDELITY)
-    if result.data:
-        axes.axhline(result.data.commonest_class_share, color=MUTED, linestyle=":", label="guessing")
+        line(axes, {number: shown(it) for number, it in stolen.items()}, "surrogate", ATTACKER)
+        if not data.has_unequal_classes:
+            line(axes, {number: it.fidelity for number, it in stolen.items()}, "fidelity", FIDELITY)
+    guessing = 1 / data.test_classes if data.has_unequal_classes else data.commonest_class_share
+    axes.axhline(guessing, color=MUTED, linestyle=":", label="guessing")
     if result.floor:
-        axes.axhline(result.floor.accuracy, color=MUTED, linestyle="--", label="floor")
+        axes.axhline(shown(result.floor), color=MUTED, linestyle="--", label="floor")
     as_shares(axes)
     return svg(axes)
 

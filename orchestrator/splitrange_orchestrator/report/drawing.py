@@ -13,8 +13,8 @@ HONEST, ATTACKER, FIDELITY, MUTED = "#0072b2", "#d55e00", "#e69f00", "#6b7280"
 _MOST_MARKED_POINTS = 40
 
 
-def new_axes() -> Axes:
-    axes = Figure((5.6, 3.2), layout="constrained").subplots()
+def new_axes(inches: tuple[float, float] = (5.6, 3.2)) -> Axes:
+    axes = Figure(inches, layout="constrained").subplots()
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(axis="y", color="#e5e7eb")
     axes.set_axisbelow(True)

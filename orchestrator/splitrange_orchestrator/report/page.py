@@ -1,20 +1,19 @@
 """Filling the report's template."""
 
 import base64
-import io
 
 import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined
-from numpy.typing import NDArray
-from PIL import Image
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from rich.filesize import decimal
 
+from splitrange.data.dataset import Pixels
 from splitrange.settings.schema import Settings
 from splitrange_orchestrator.journal import Journal
 from splitrange_orchestrator.report.analysis_charts import drift_chart, mixtures_chart, spread_chart, transfer_chart
 from splitrange_orchestrator.report.charts import loss_chart, replies_chart, scores_chart
+from splitrange_orchestrator.report.pictures import png
 from splitrange_orchestrator.tally import tally_traffic
-from splitrange_orchestrator.units import decibels, duration, percent
+from splitrange_orchestrator.units import decibels, dimensions, duration, percent
 from splitrange_orchestrator.verdict import describe_plan, verdict
 
 _MOST_SHOWN = 16
@@ -22,11 +21,7 @@ _MOST_SHOWN = 16
 
 def render_report(name: str, settings: Settings, journal: Journal) -> str:
     result, rounds, images = journal.result, journal.rounds, journal.generated_images
-    environment = Environment(
-        loader=PackageLoader("splitrange_orchestrator", "report"), autoescape=True, undefined=StrictUndefined
-    )
-    environment.filters |= {"percent": percent, "duration": duration, "size": decimal, "decibels": decibels}
-    return environment.get_template("report.html.jinja").render(
+    return template("report.html.jinja").render(
         name=name,
         plan=describe_plan(settings),
         verdict=verdict(settings, result, rounds),
@@ -47,8 +42,13 @@ def render_report(name: str, settings: Settings, journal: Journal) -> str:
     )
 
 
-def _png(pixels: NDArray[np.uint8]) -> str:
-    """From (height, width, channels): the first three channels as colour, or the first as grey."""
-    file = io.BytesIO()
-    Image.fromarray(pixels[..., :3] if pixels.shape[-1] >= 3 else pixels[..., 0]).save(file, "png")
-    return base64.b64encode(file.getvalue()).decode()
+def template(name: str) -> Template:
+    environment = Environment(
+        loader=PackageLoader("splitrange_orchestrator", "report"), autoescape=True, undefined=StrictUndefined
+    )
+    environment.filters |= {it.__name__: it for it in (percent, duration, decibels, dimensions)} | {"size": decimal}
+    return environment.get_template(name)
+
+
+def _png(pixels: Pixels) -> str:
+    return base64.b64encode(png(pixels)).decode()

@@ -100,7 +100,7 @@ Global___RoundPlan: _TypeAlias = RoundPlan  # noqa: Y015
 
 @_typing.final
 class Probe(_message.Message):
-    """One client takes one plain step. The aggregator keeps what it receives, and nothing is decrypted."""
+    """One client takes one plain step. A curious server keeps what it receives, and nothing is decrypted."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

@@ -73,6 +73,37 @@ class Reply(_message.Message):
 Global___Reply: _TypeAlias = Reply  # noqa: Y015
 
 @_typing.final
+class DecodingRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    PROXY_IMAGES_FIELD_NUMBER: _builtins.int
+    CHUNK_FIELD_NUMBER: _builtins.int
+    proxy_images: _builtins.int
+    @_builtins.property
+    def id(self) -> _round_pb2.RoundId:
+        """In the first message."""
+
+    @_builtins.property
+    def chunk(self) -> _tensor_pb2.TensorChunk:
+        """The client half, each name after "half.", and the proxy images' "pixels" and "labels"."""
+
+    def __init__(
+        self,
+        *,
+        id: _round_pb2.RoundId | None = ...,
+        proxy_images: _builtins.int = ...,
+        chunk: _tensor_pb2.TensorChunk | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk", "id", b"id"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk", "id", b"id", "proxy_images", b"proxy_images"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DecodingRequest: _TypeAlias = DecodingRequest  # noqa: Y015
+
+@_typing.final
 class StepRecord(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 

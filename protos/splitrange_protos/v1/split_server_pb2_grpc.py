@@ -3,6 +3,7 @@
 import grpc
 import warnings
 
+from splitrange_protos.v1 import aggregator_pb2 as splitrange__protos_dot_v1_dot_aggregator__pb2
 from splitrange_protos.v1 import round_pb2 as splitrange__protos_dot_v1_dot_round__pb2
 from splitrange_protos.v1 import split_server_pb2 as splitrange__protos_dot_v1_dot_split__server__pb2
 
@@ -204,6 +205,80 @@ class SplitServerControl:
             '/splitrange.v1.SplitServerControl/FollowRound',
             splitrange__protos_dot_v1_dot_round__pb2.RoundId.SerializeToString,
             splitrange__protos_dot_v1_dot_split__server__pb2.StepRecord.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+
+class SplitServerRefereeStub:
+    """Missing associated documentation comment in .proto file."""
+
+    def __init__(self, channel):
+        """Constructor.
+
+        Args:
+            channel: A grpc.Channel.
+        """
+        self.Decode = channel.stream_stream(
+                '/splitrange.v1.SplitServerReferee/Decode',
+                request_serializer=splitrange__protos_dot_v1_dot_split__server__pb2.DecodingRequest.SerializeToString,
+                response_deserializer=splitrange__protos_dot_v1_dot_aggregator__pb2.InversionPart.FromString,
+                _registered_method=True)
+
+
+class SplitServerRefereeServicer:
+    """Missing associated documentation comment in .proto file."""
+
+    def Decode(self, request_iterator, context):
+        """Attacks the activations kept from probe rounds. The tensors of the answer are "naive", "adaptive" and
+        "still_gaining".
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+
+def add_SplitServerRefereeServicer_to_server(servicer, server):
+    rpc_method_handlers = {
+            'Decode': grpc.stream_stream_rpc_method_handler(
+                    servicer.Decode,
+                    request_deserializer=splitrange__protos_dot_v1_dot_split__server__pb2.DecodingRequest.FromString,
+                    response_serializer=splitrange__protos_dot_v1_dot_aggregator__pb2.InversionPart.SerializeToString,
+            ),
+    }
+    generic_handler = grpc.method_handlers_generic_handler(
+            'splitrange.v1.SplitServerReferee', rpc_method_handlers)
+    server.add_generic_rpc_handlers((generic_handler,))
+    server.add_registered_method_handlers('splitrange.v1.SplitServerReferee', rpc_method_handlers)
+
+
+ # This class is part of an EXPERIMENTAL API.
+class SplitServerReferee:
+    """Missing associated documentation comment in .proto file."""
+
+    @staticmethod
+    def Decode(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/splitrange.v1.SplitServerReferee/Decode',
+            splitrange__protos_dot_v1_dot_split__server__pb2.DecodingRequest.SerializeToString,
+            splitrange__protos_dot_v1_dot_aggregator__pb2.InversionPart.FromString,
             options,
             channel_credentials,
             insecure,

@@ -5,6 +5,7 @@ isort:skip_file
 
 from collections import abc as _abc
 from grpc import aio as _aio
+from splitrange_protos.v1 import aggregator_pb2 as _aggregator_pb2
 from splitrange_protos.v1 import round_pb2 as _round_pb2
 from splitrange_protos.v1 import split_server_pb2 as _split_server_pb2
 import abc as _abc_1
@@ -85,3 +86,34 @@ class SplitServerControlServicer(metaclass=_abc_1.ABCMeta):
         """One record a step, as it ends."""
 
 def add_SplitServerControlServicer_to_server(servicer: SplitServerControlServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
+
+class SplitServerRefereeStub:
+    @_typing.overload
+    def __new__(cls, channel: _grpc.Channel) -> _Self: ...
+    @_typing.overload
+    def __new__(cls, channel: _aio.Channel) -> SplitServerRefereeAsyncStub: ...
+    Decode: _grpc.StreamStreamMultiCallable[_split_server_pb2.DecodingRequest, _aggregator_pb2.InversionPart]
+    """Attacks the activations kept from probe rounds. The tensors of the answer are "naive", "adaptive" and
+    "still_gaining".
+    """
+
+@_typing.type_check_only
+class SplitServerRefereeAsyncStub(SplitServerRefereeStub):
+    def __init__(self, channel: _aio.Channel) -> None: ...
+    Decode: _aio.StreamStreamMultiCallable[_split_server_pb2.DecodingRequest, _aggregator_pb2.InversionPart]  # type: ignore[assignment]
+    """Attacks the activations kept from probe rounds. The tensors of the answer are "naive", "adaptive" and
+    "still_gaining".
+    """
+
+class SplitServerRefereeServicer(metaclass=_abc_1.ABCMeta):
+    @_abc_1.abstractmethod
+    def Decode(
+        self,
+        request_iterator: _MaybeAsyncIterator[_split_server_pb2.DecodingRequest],
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_aggregator_pb2.InversionPart], _abc.AsyncIterator[_aggregator_pb2.InversionPart]]:
+        """Attacks the activations kept from probe rounds. The tensors of the answer are "naive", "adaptive" and
+        "still_gaining".
+        """
+
+def add_SplitServerRefereeServicer_to_server(servicer: SplitServerRefereeServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

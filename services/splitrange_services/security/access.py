@@ -19,6 +19,7 @@ _CALLERS = {
     "splitrange.v1.KeyServiceControl": Role.ORCHESTRATOR,
     "splitrange.v1.ClientControl": Role.ORCHESTRATOR,
     "splitrange.v1.Referee": Role.ORCHESTRATOR,
+    "splitrange.v1.SplitServerReferee": Role.ORCHESTRATOR,
     "splitrange.v1.AggregatorReferee": Role.ORCHESTRATOR,
     "splitrange.v1.ClientReferee": Role.ORCHESTRATOR,
 }

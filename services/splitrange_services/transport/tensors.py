@@ -1,6 +1,7 @@
 """Named tensors as headers and raw chunks. A receiver states what it expects, and allocates for nothing else."""
 
-from collections.abc import AsyncIterable, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,8 +9,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from splitrange.data.dataset import Images
+from splitrange.data.scratch import scratch_pixels
 from splitrange.errors import DivergedError, ProtocolError
 from splitrange.models.halves import State
+from splitrange.models.spec import ModelSpec
 from splitrange_protos.v1 import tensor_pb2
 from splitrange_protos.v1.tensor_pb2 import TensorChunk, TensorHeader
 
@@ -32,10 +36,17 @@ class Form(NamedTuple):
 
 
 Forms = Mapping[str, Form]
+# Images go as a uint8 tensor, which is never whole in memory.
+Cargo = Mapping[str, Tensor | Images]
 
 
 def forms_of(tensors: Mapping[str, Tensor]) -> Forms:
     return {name: Form(tuple(tensor.shape), (tensor.dtype,)) for name, tensor in tensors.items()}
+
+
+def image_forms(spec: ModelSpec, count: int) -> Forms:
+    pixels = Form((count, spec.size, spec.size, spec.channels), (torch.uint8,))
+    return {"pixels": pixels, "labels": Form((count,), (torch.int64,))}
 
 
 def activation_form(shape: Sequence[int]) -> Form:
@@ -43,10 +54,18 @@ def activation_form(shape: Sequence[int]) -> Form:
     return Form(tuple(shape), (torch.float32, torch.bfloat16))
 
 
-def pack(tensors: Mapping[str, Tensor]) -> Iterator[TensorChunk]:
+def pack(tensors: Cargo) -> Iterator[TensorChunk]:
     """Does its torch work now and cuts the chunks later, so the tensors must not change until they are sent."""
-    headers = [TensorHeader(name=name, data_type=_WIRE_TYPES[t.dtype], shape=t.shape) for name, t in tensors.items()]
-    return _chunks(headers, [_bytes_of(tensor.detach().cpu().contiguous()) for tensor in tensors.values()])
+    headers, arrays = [], list[Iterable[NDArray[np.uint8]]]()
+    for name, it in tensors.items():
+        headers.append(
+            TensorHeader(name=name, data_type=_WIRE_TYPES[getattr(it, "dtype", torch.uint8)], shape=it.shape)
+        )
+        if isinstance(it, Images):
+            arrays.append(part.pixels.ravel() for part in it.slices())
+        else:
+            arrays.append([_bytes_of(it.detach().cpu().contiguous())])
+    return _chunks(headers, chain.from_iterable(arrays))
 
 
 def _bytes_of(tensor: Tensor) -> NDArray[np.uint8]:
@@ -54,7 +73,7 @@ def _bytes_of(tensor: Tensor) -> NDArray[np.uint8]:
     return tensor.as_strided((tensor.numel(),), (1,)).view(torch.uint8).numpy()
 
 
-def _chunks(headers: list[TensorHeader], arrays: list[NDArray[np.uint8]]) -> Iterator[TensorChunk]:
+def _chunks(headers: list[TensorHeader], arrays: Iterable[NDArray[np.uint8]]) -> Iterator[TensorChunk]:
     pieces: list[memoryview] = []
     room = CHUNK_BYTES
     for array in arrays:
@@ -109,6 +128,8 @@ def _allocate(header: TensorHeader, form: Form) -> Tensor:
             f"{header.name} must be {' or '.join(map(str, form.dtypes))} of shape {form.shape}, "
             f"not {dtype} of shape {tuple(header.shape[:8])}"
         )
+    if dtype is torch.uint8 and len(form.shape) == 4:  # a shard can be larger than memory
+        return torch.from_numpy(scratch_pixels(form.shape))
     return torch.empty(form.shape, dtype=dtype)
 
 

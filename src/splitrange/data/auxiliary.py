@@ -1,5 +1,7 @@
 """Unlabelled images that an attacker brings from elsewhere."""
 
+from dataclasses import replace
+
 import numpy as np
 from PIL import Image, ImageDraw
 
@@ -7,27 +9,31 @@ from splitrange.data.dataset import Dataset, Images
 from splitrange.data.sources import load_source
 from splitrange.errors import InputError
 from splitrange.seeds import random_stream
+from splitrange.settings.data_settings import DataSettings
 
 SHAPES = "shapes"
-_MOST_IMAGES, _MOST_PIXELS = 4096, 2**24
+_FEWEST, _MOST_IMAGES, _MOST_PIXELS = 256, 4096, 2**24
 _SHAPES_SIDE, _MOST_SHAPES = 64, 24
 
 
-def load_auxiliary(source: str, data: Dataset, size: int, seed: int) -> Images:
-    """With the channels of `data`, and few enough to be sent at `size`. Every label is 0."""
-    count, random = min(_MOST_IMAGES, _MOST_PIXELS // size**2), random_stream(seed, "auxiliary")
+def load_auxiliary(source: str, data: Dataset, settings: DataSettings, seed: int, key: str) -> Images:
+    """With the run's channels, and few enough to be sent at its size. Every label is 0. `key` named the source."""
+    assert settings.size is not None
+    count, random = min(_MOST_IMAGES, max(_FEWEST, _MOST_PIXELS // settings.size**2)), random_stream(seed, "auxiliary")
     if source == SHAPES:
         pixels = np.stack([_shapes(random) for _ in range(count)])
     else:
-        pixels = load_source(source, seed, "attack.auxiliary").train.pixels
-        pixels = pixels[random.permutation(len(pixels))[:count]]
+        images = load_source(
+            DataSettings(source=source, size=settings.size, imagenet=settings.imagenet), seed, key
+        ).train
+        pixels = images.take(random.permutation(len(images))[:count]).pixels
         theirs = {image.tobytes() for image in pixels if image.min() < image.max()}
-        if any(image.tobytes() in theirs for images in (data.train, data.test) for image in images.pixels):
+        own = (replace(part, channels=pixels.shape[-1]) for it in (data.train, data.test) for part in it.slices())
+        if any(image.tobytes() in theirs for part in own for image in part.pixels):
             raise InputError(
-                f"attack.auxiliary = {source} has images of data.source, so the attack would not be data-free; "
-                "name other images, or give the attacker real ones with attack.samples"
+                f"{key} = {source} has images of data.source, so the attack would not be data-free; name other images"
             )
-    if pixels.shape[-1] != (channels := data.train.pixels.shape[-1]):
+    if pixels.shape[-1] != (channels := settings.channels or data.train.shape[-1]):
         pixels = pixels[..., :3].mean(-1, keepdims=True).round().astype(np.uint8).repeat(channels, -1)
     return Images(pixels, np.zeros(len(pixels), np.int64))
 

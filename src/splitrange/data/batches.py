@@ -9,7 +9,7 @@ from torch.nn.functional import affine_grid, grid_sample
 
 from splitrange.compute import Compute
 from splitrange.data.dataset import Images, PixelStatistics
-from splitrange.settings.schema import DataSettings
+from splitrange.settings.data_settings import DataSettings
 from splitrange.settings.section import Section
 
 
@@ -24,13 +24,18 @@ class Augmentation(Section):
     crop: int = 0
     flip: bool = False
     rotate: float = 0
+    jitter: float = 0
 
     @classmethod
     def of(cls, data: DataSettings) -> Self:
-        return cls(crop=data.crop, flip=data.flip, rotate=data.rotate)
+        return cls(crop=data.crop, flip=data.flip, rotate=data.rotate, jitter=data.jitter)
 
     def apply(self, images: Tensor, random: np.random.Generator) -> Tensor:
         """Shifts, mirrors and rotates each image differently in one pass; what comes into view is black."""
+        if self.jitter:
+            factors = random.uniform(1 - self.jitter, 1 + self.jitter, (2, len(images), 1, 1, 1))
+            brightness, contrast = torch.from_numpy(factors).to(images)
+            images = (brightness * images.mean((1, 2, 3), keepdim=True).lerp(images, contrast)).clamp(0, 255)
         if not (self.crop or self.flip or self.rotate):
             return images
         count, size = len(images), images.shape[-1]
@@ -58,13 +63,24 @@ class Standardiser:
 
 
 class BatchStream:
-    """Goes through a shard in a new order each time, carrying on across the end so that every batch is full."""
+    """Goes through a shard in a new order each time, carrying on across the end so that every batch is full.
+
+    If `evened`, the images of a rare class come as many times more often as the class is rarer.
+    """
 
     def __init__(
-        self, shard: Images, statistics: PixelStatistics, augmentation: Augmentation, compute: Compute, seed: int
+        self,
+        shard: Images,
+        statistics: PixelStatistics,
+        augmentation: Augmentation,
+        compute: Compute,
+        seed: int,
+        *,
+        evened: bool = False,
     ) -> None:
-        self._pixels = torch.from_numpy(shard.pixels).to(compute.device)
-        self._labels = torch.from_numpy(shard.labels).to(compute.device)
+        self._shard = shard
+        counts = np.bincount(shard.labels)[shard.labels]
+        self._pass = np.arange(len(shard)).repeat(counts.max() // counts if evened else 1)
         self._standardiser = Standardiser(statistics, compute.device)
         self._augmentation = augmentation
         self._compute = compute
@@ -72,21 +88,24 @@ class BatchStream:
         self._upcoming = np.empty(0, np.int64)
 
     def __len__(self) -> int:
-        return len(self._labels)
+        return len(self._shard)
 
     def draw(self, count: int) -> Batch:
         return self.at(self.draw_places(count))
 
     def draw_places(self, count: int) -> Tensor:
         while len(self._upcoming) < count:
-            self._upcoming = np.concatenate([self._upcoming, self._random.permutation(len(self))])
+            self._upcoming = np.concatenate([self._upcoming, self._random.permutation(self._pass)])
         chosen, self._upcoming = torch.from_numpy(self._upcoming[:count]), self._upcoming[count:]
         return chosen
 
     def at(self, places: Tensor, *, augmented: bool = True) -> Batch:
-        pixels = self._pixels[places].permute(0, 3, 1, 2).float()
+        chosen, device = self._shard.take(places.numpy()), self._compute.device
+        pixels = torch.from_numpy(chosen.pixels).to(device).permute(0, 3, 1, 2).float()
         if augmented:
             # Sampling positions need float32: bfloat16 would move pixels.
-            with torch.autocast(self._compute.device.type, enabled=False):
+            with torch.autocast(device.type, enabled=False):
                 pixels = self._augmentation.apply(pixels, self._random)
-        return Batch(self._compute.move(self._standardiser.to_inputs(pixels)), self._labels[places])
+        return Batch(
+            self._compute.move(self._standardiser.to_inputs(pixels)), torch.from_numpy(chosen.labels).to(device)
+        )

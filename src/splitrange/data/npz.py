@@ -1,6 +1,7 @@
 """Reading images and labels from an `.npz` file."""
 
 import math
+import tempfile
 import zipfile
 import zlib
 from pathlib import Path
@@ -9,48 +10,63 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from splitrange.data.dataset import Images
-from splitrange.errors import InputError
+from splitrange.data.dataset import Images, Pixels
+from splitrange.data.levels import Levels, scale_of
+from splitrange.data.scratch import IN_MEMORY_BYTES, private_folder, scratch_pixels
 
-MAX_BYTES = 8 * 2**30
-_KEYS = ("x_train", "y_train", "x_test", "y_test", "classes")
+MAX_BYTES = 2**40
 _CHANNELS = (1, 2, 3, 4)
+_SLICE_VALUES = 2**20
+# Each array's usual names, the preferred first. MedMNIST has `train_images`.
+_NAMES = {
+    "x_train": ("x_train", "train_x", "train_images", "x", "images"),
+    "y_train": ("y_train", "train_y", "train_labels", "y", "labels"),
+    "x_test": ("x_test", "test_x", "test_images"),
+    "y_test": ("y_test", "test_y", "test_labels"),
+    "classes": ("classes", "class_names"),
+}
 
 Array = NDArray[Any]
 
 
-def read_npz(path: Path, key: str = "data.source") -> tuple[Images, Images | None, tuple[str, ...]]:
+def read_npz(path: Path, bits: int | None) -> tuple[Images, Images | None, tuple[str, ...]]:
     """The training images, the test images if there are any, and the class names."""
     try:
         arrays = _load(path)
-        splits = ["train", "test"] if {"x_test", "y_test"} & arrays.keys() else ["train"]
-        if missing := [key for split in splits for key in (f"x_{split}", f"y_{split}") if key not in arrays]:
-            raise ValueError(f"it has no {' or '.join(missing)}; save it as np.savez(file, x_train=..., y_train=...)")
-        labels, classes = _index_labels([_flat_labels(arrays, split) for split in splits], arrays.get("classes"))
-        pixels = _to_bytes([_channels_last(arrays, split) for split in splits])
-    except (OSError, EOFError, ValueError, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(f"{key} = {path}: {error}") from error
-    train, *test = (Images(*pair) for pair in zip(pixels, labels, strict=True))
+    except (EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise ValueError(error) from error
+    splits = ["train", "test"] if {"x_test", "y_test"} & arrays.keys() else ["train"]
+    if missing := [key for split in splits for key in (f"x_{split}", f"y_{split}") if key not in arrays]:
+        raise ValueError(f"it has no {' or '.join(missing)}; save it as np.savez(file, x_train=..., y_train=...)")
+    labels, classes = _index_labels([_flat_labels(arrays, split) for split in splits], arrays.get("classes"))
+    pixels = [_channels_last(arrays, split) for split in splits]
+    scale = _common_scale(pixels, bits)
+    train, *test = (Images(_to_bytes(images, scale), its) for images, its in zip(pixels, labels, strict=True))
     return train, test[0] if test else None, classes
 
 
 def _load(path: Path) -> dict[str, Array]:
     if not zipfile.is_zipfile(path):
-        raise ValueError("this is not a whole .npz file; write one with np.savez")
+        raise ValueError("this is not a whole .npz file; write one with np.savez, or give a folder or a .csv file")
     with zipfile.ZipFile(path) as archive:
         size = sum(member.file_size for member in archive.infolist())
         if size > MAX_BYTES:
-            raise ValueError(f"it unpacks to {size / 2**30:.1f} GiB, over the limit of 8; use fewer or smaller images")
-        members = {name.lower().removesuffix(".npy"): name for name in archive.namelist()}
-        return {key: _read_array(archive, members[key]) for key in _KEYS if key in members}
+            raise ValueError(f"it unpacks to {size / 2**40:.1f} TiB, over the limit of 1; use fewer or smaller images")
+        members = {it.filename.lower().removesuffix(".npy"): it for it in archive.infolist()}
+        found = {key: [members[name] for name in names if name in members] for key, names in _NAMES.items()}
+        return {key: _read_array(archive, its[0]) for key, its in found.items() if its}
 
 
-def _read_array(archive: zipfile.ZipFile, name: str) -> Array:
+def _read_array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Array:
     try:
-        with archive.open(name) as member:
-            return np.lib.format.read_array(member, allow_pickle=False)
+        if member.file_size <= IN_MEMORY_BYTES:
+            with archive.open(member) as file:
+                return np.lib.format.read_array(file, allow_pickle=False)
+        # The mapping outlasts the file's name.
+        with tempfile.TemporaryDirectory(dir=private_folder(member.file_size)) as folder:
+            return np.asarray(np.lib.format.open_memmap(archive.extract(member, folder), "r+"))
     except (ValueError, MemoryError) as error:
-        key = name.removesuffix(".npy")
+        key = member.filename.removesuffix(".npy")
         raise ValueError(f"{key} cannot be read ({error}); save it as plain numbers or strings") from error
 
 
@@ -68,22 +84,30 @@ def _channels_last(arrays: dict[str, Array], split: str) -> Array:
     )
 
 
-def _to_bytes(splits: list[Array]) -> list[NDArray[np.uint8]]:
-    """One scale for both splits, so that a dark test set is not read differently from the training set."""
+def _common_scale(splits: list[Array], bits: int | None) -> Levels:
+    """One for both splits, so that a dark test set is not read differently from the training set."""
     if len({images.shape[-1] for images in splits}) > 1:
         raise ValueError("x_train and x_test differ in their number of channels; give them the same")
     if any(images.dtype.kind not in "buif" or not images.size for images in splits):
         raise ValueError("its images are empty or not numbers; save them as uint8")
     lows, highs = (np.array([float(extreme(images)) for images in splits]) for extreme in (np.min, np.max))
-    if not (lows.min() >= 0 and highs.max() <= 255):
-        raise ValueError(f"pixels run from {lows.min():g} to {highs.max():g}; scale them to 0 to 255, or 0 to 1")
-    # Resizing floats of 0 to 1 can overshoot a little, and no image set of 0 to 255 is this dark.
-    is_unit = highs < 2
-    if is_unit.any() != is_unit.all():
-        raise ValueError("of x_train and x_test, one runs to 1 and the other to 255; give them the same scale")
-    if is_unit.all():
-        splits = [np.minimum(images * np.float32(255), 255) for images in splits]
-    return [np.ascontiguousarray(np.rint(x) if x.dtype.kind == "f" else x, np.uint8) for x in splits]
+    lowest, highest = lows.min(), highs.max()
+    # Standardising has lost what black and white were.
+    is_standardised = splits[0].dtype.kind == "f" and lowest < -0.25 and max(-lowest, highest) > 1 and highest < 255
+    if not np.isfinite([lowest, highest]).all() or is_standardised:
+        raise ValueError(f"pixels run from {lowest:g} to {highest:g}; scale them to 0 to 255, or 0 to 1")
+    if highs.min() < 2 <= highest or 15 * highs.min() < highest > 255:
+        raise ValueError(f"x_train runs to {highs[0]:g} and x_test to {highs[1]:g}; give them the same scale")
+    return scale_of(lowest, highest, bits if splits[0].itemsize > 1 else None)
+
+
+def _to_bytes(images: Array, scale: Levels) -> Pixels:
+    if images.dtype == np.uint8 and scale == (0, 255) and images.flags.c_contiguous:
+        return images
+    pixels, count = scratch_pixels(images.shape), max(1, _SLICE_VALUES // images[0].size)
+    for start in range(0, len(images), count):
+        pixels[start : start + count] = scale.to_bytes(images[start : start + count])
+    return pixels
 
 
 def _flat_labels(arrays: dict[str, Array], split: str) -> Array:

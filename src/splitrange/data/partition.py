@@ -50,7 +50,15 @@ def share_out(images: Images, settings: Settings) -> Shards:
     owned = eligible[len(eligible) - attack.samples :]
     floor = owned if attack.samples else eligible[::-1][: attack.floor_samples]
     rest = order[~np.isin(order, owned)]
-    if settings.data.partition == "iid":
+    if settings.data.partition == "natural":
+        assert images.sites is not None
+        honest = [rest[images.sites[rest] == site][:most] for site in range(clients)]
+        if empty := sum(not len(shard) for shard in honest):
+            raise InputError(
+                f"data.partition = natural leaves {empty} of the {clients} sites no image; "
+                "raise data.train_samples, or lower attack.samples"
+            )
+    elif settings.data.partition in ("auto", "iid"):
         each = most or len(rest) // clients
         honest = [rest[index * each : (index + 1) * each] for index in range(clients)]
     else:

@@ -1,66 +1,66 @@
-"""Loading a data source, whole and at its own image size."""
+"""Loading a data source, whole. Arrays keep their own image size, and files are decoded at the run's."""
 
-import os
 from pathlib import Path
 
 import numpy as np
 
-from splitrange.data.dataset import Dataset, Images
+from splitrange.data import tables
+from splitrange.data.classes import in_order
+from splitrange.data.dataset import MAX_CLASSES, TEST_SHARE, Dataset
+from splitrange.data.downloads import DOWNLOADS, download
+from splitrange.data.folders import list_folder
+from splitrange.data.imagenet import IMAGENET12, list_imagenet12
+from splitrange.data.listed import load_listing
 from splitrange.data.npz import read_npz
 from splitrange.data.partition import stratified_order
 from splitrange.errors import InputError
 from splitrange.seeds import random_stream
+from splitrange.settings.data_settings import DataSettings
 
-DOWNLOADED_SOURCES = {"cifar10"}
-MAX_CLASSES = 1000
-_TEST_SHARE = 0.2
+SAMPLE = "fashion-sample"
+NAMED_SOURCES = (SAMPLE, *DOWNLOADS, IMAGENET12)
 
 
-def load_source(source: str, seed: int, key: str = "data.source") -> Dataset:
+def load_source(data: DataSettings, seed: int, key: str = "data.source") -> Dataset:
     """`key` is the setting that named it, for messages."""
-    if source in NAMED_SOURCES:
-        return NAMED_SOURCES[source]()
-    path = Path(source)
+    try:
+        dataset = _load(data, seed)
+        return in_order(dataset, data.classes) if data.classes else dataset
+    except (OSError, ValueError) as error:
+        raise InputError(f"{key} = {data.source}: {error}") from error
+
+
+def is_at_hand(data: DataSettings) -> bool:
+    place = data.imagenet if data.source == IMAGENET12 else data.source
+    return place == SAMPLE or (place not in DOWNLOADS and Path(place).exists())
+
+
+def _load(data: DataSettings, seed: int) -> Dataset:
+    path = Path(data.source)
+    if data.source == SAMPLE:
+        return _from_npz(Path(__file__).parent / "fashion_sample" / "images.npz", None, seed=0)
+    if data.source in DOWNLOADS:
+        return download(data.source)
+    if data.source == IMAGENET12:
+        return load_listing(list_imagenet12(data.imagenet), data, seed)
+    if path.is_dir():
+        return load_listing(list_folder(path, data.layout), data, seed)
     if not path.is_file():
-        raise InputError(
-            f"{key} = {source}, but there is no such file; "
-            f"give the path of an .npz file, or one of: {', '.join(NAMED_SOURCES)}"
+        raise ValueError(
+            "there is no such file or folder; give a folder of images, a CSV or an .npz file, "
+            f"or one of: {', '.join(NAMED_SOURCES)}"
         )
-    return _from_file(path, seed, key)
+    if path.suffix.lower() in tables.SUFFIXES:
+        return load_listing(tables.list_table(path), data, seed)
+    return _from_npz(path, data.bits, seed)
 
 
-def is_at_hand(source: str) -> bool:
-    return source not in DOWNLOADED_SOURCES and (source in NAMED_SOURCES or Path(source).exists())
-
-
-def _from_file(path: Path, seed: int, key: str = "data.source") -> Dataset:
-    train, test, classes = read_npz(path, key)
+def _from_npz(path: Path, bits: int | None, seed: int) -> Dataset:
+    train, test, classes = read_npz(path, bits)
     if len(np.unique(train.labels)) < 2 or len(classes) > MAX_CLASSES:
-        raise InputError(f"{key} = {path}: its training images must fall in 2 to {MAX_CLASSES} classes")
+        raise ValueError(f"its training images must fall in 2 to {MAX_CLASSES} classes")
     if test is None:
         order = stratified_order(train, random_stream(seed, "test split"))
-        held_out = max(1, round(len(train) * _TEST_SHARE))
+        held_out = max(1, round(len(train) * TEST_SHARE))
         train, test = train.take(order[held_out:]), train.take(order[:held_out])
     return Dataset(train, test, classes)
-
-
-def _fashion_sample() -> Dataset:
-    return _from_file(Path(__file__).parent / "fashion_sample" / "images.npz", seed=0)
-
-
-def _cifar10() -> Dataset:
-    from torchvision.datasets import CIFAR10  # slow to import, and only this source needs it
-
-    cache = Path(os.environ.get("SPLITRANGE_CACHE", "~/.cache/splitrange")).expanduser()
-    try:
-        splits = [CIFAR10(cache, train=is_train, download=True) for is_train in (True, False)]
-    except (OSError, RuntimeError) as error:
-        raise InputError(
-            f"data.source = cifar10 is not in {cache} and could not be downloaded ({error}); "
-            "put cifar-10-python.tar.gz there, or give the path of an .npz file"
-        ) from error
-    train, test = (Images(split.data, np.array(split.targets, np.int64)) for split in splits)
-    return Dataset(train, test, tuple(splits[0].classes))
-
-
-NAMED_SOURCES = {"fashion-sample": _fashion_sample, "cifar10": _cifar10}

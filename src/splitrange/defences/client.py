@@ -9,7 +9,7 @@ from splitrange.encryption.encoding import Encoding, Update
 from splitrange.inversion.evidence import Evidence
 from splitrange.models.spec import ModelSpec
 from splitrange.plugins import build
-from splitrange.settings.schema import ClientDefenceSettings
+from splitrange.settings.schema import ClientDefenceSettings, TrainSettings
 
 
 class Step(NamedTuple):
@@ -20,6 +20,7 @@ class Step(NamedTuple):
     half: nn.Module
     images: Tensor
     labels: Tensor
+    train: TrainSettings = TrainSettings()
 
     def weights_and_gradients(self) -> list[tuple[Tensor, Tensor]]:
         return [(it.detach(), it.grad) for it in self.half.parameters() if it.grad is not None]

@@ -7,7 +7,7 @@ from torch.nn.functional import cross_entropy
 from splitrange.catalogue import CLIENT_DEFENCES
 from splitrange.defences.client import ClientDefence, Step
 from splitrange.settings.schema import TrainSettings
-from splitrange.training.optimiser import Sgd, step_and_clear
+from splitrange.training.optimiser import class_weights, optimiser_for, set_lr, step_and_clear
 
 # Heads that start small are soon shaped by the data alone, so that the clients pull their halves the same way.
 _START_SCALE = 0.1
@@ -26,9 +26,10 @@ class LocalHead(ClientDefence):
             with torch.no_grad():
                 for parameter in self._head.parameters():
                     parameter.mul_(_START_SCALE)
-            self._optimiser = Sgd(self._head, TrainSettings())
-        return cross_entropy(self._head(features), step.labels, label_smoothing=self.options.head_smoothing)
+            self._optimiser = optimiser_for(self._head, TrainSettings(optimiser=step.train.optimiser))
+        weights = class_weights(step.train, features.device)
+        return cross_entropy(self._head(features), step.labels, weights, label_smoothing=self.options.head_smoothing)
 
     def on_gradients(self, step: Step) -> None:
-        self._optimiser.set_lr(step.lr)
+        set_lr(self._optimiser, step.lr)
         step_and_clear(self._optimiser)

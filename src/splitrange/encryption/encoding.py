@@ -40,10 +40,13 @@ class Encoding:
         self.weights = sum(self._parts[name].shape.numel() for name in weights)
 
     def buffers(self) -> Mask:
-        return self._where(lambda scale: scale != WEIGHT_SCALE)
+        return self._where(lambda part: part.scale != WEIGHT_SCALE)
 
     def floating_point(self) -> Mask:
-        return self._where(lambda scale: scale != 1)
+        return self._where(lambda part: part.scale != 1)
+
+    def vectors_of(self, length: int) -> Mask:
+        return self._where(lambda part: part.shape == (length,))
 
     def by_name(self, vector: Tensor) -> dict[str, Tensor]:
         return {name: vector[part.place].view(part.shape) for name, part in self._parts.items()}
@@ -74,6 +77,6 @@ class Encoding:
             averaged[name] = before + change.round().to(before.dtype) if scale == 1 else (before + change).to(before)
         return averaged
 
-    def _where(self, has_scale: Callable[[int], bool]) -> Mask:
+    def _where(self, is_wanted: Callable[[_Part], bool]) -> Mask:
         parts = self._parts.values()
-        return np.repeat([has_scale(part.scale) for part in parts], [part.shape.numel() for part in parts])
+        return np.repeat([is_wanted(part) for part in parts], [part.shape.numel() for part in parts])

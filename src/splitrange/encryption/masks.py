@@ -57,4 +57,4 @@ class SharedMask:
         self._energy = _MEMORY * self._energy + np.square(average)
         self.mask = own_mask(self._energy, self._encoding, self._fraction)
         if not self._spec.is_split:
-            self.mask[-self._spec.classes :] = True  # the classifier's bias, whose change counts the labels
+            self.mask |= self._encoding.vectors_of(self._spec.classes)  # the classifier's bias counts the labels

@@ -1,14 +1,14 @@
 """What an extraction attack is given, and what it must hand the referee."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from torch import Tensor, nn
 
 from splitrange.compute import Compute
 from splitrange.data.batches import BatchStream
-from splitrange.models.halves import build_halves
+from splitrange.models.halves import State, build_halves
 from splitrange.models.spec import ModelSpec
 from splitrange.seeds import derive_seed
 from splitrange.settings.schema import TrainSettings
@@ -26,11 +26,15 @@ class AttackerKnowledge:
     steps: int
     compute: Compute
     seed: int
+    public_weights: State = field(default_factory=dict)
+    lr_factor: float = 1
 
     def new_server_half(self) -> nn.Module:
-        """From initial weights that are not the target's."""
+        """From random or public weights, never the target's."""
         with self.compute.seeded(derive_seed(self.seed, "surrogate")):
-            return self.compute.place(build_halves(self.spec).server)
+            half = build_halves(self.spec).server.requires_grad_()
+        half.load_state_dict(self.public_weights, strict=False)
+        return self.compute.place(half)
 
 
 class ExtractionAttack(Behaviour):

@@ -5,11 +5,13 @@ from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import conv_transpose2d, pad
+from torch.nn.functional import conv_transpose2d, interpolate, pad
 
 from splitrange.models.spec import ModelSpec
 
 _LARGEST_FIRST_MAP = 8
+# A larger image is made at this size and enlarged, so that memory and time do not grow with it.
+_LARGEST_DRAWN = 64
 
 
 class UpsampleConv(nn.Conv2d):
@@ -30,13 +32,14 @@ class UpsampleConv(nn.Conv2d):
 
 
 class Generator(nn.Module):
-    """Maps noise (count, inputs) and labels (count,) to standardised images (count, channels, size, size)."""
+    """Maps noise (count, inputs) and labels (count,) to standardised images, which `enlarge` brings to size."""
 
     def __init__(self, spec: ModelSpec, width: int, inputs: int) -> None:
         super().__init__()
         # Two doublings as in the paper; images over 32 pixels get more, so the linear layer does not grow.
-        doublings = max(2, math.ceil(math.log2(spec.size / _LARGEST_FIRST_MAP)))
-        side = math.ceil(spec.size / 2**doublings)
+        drawn = min(spec.size, _LARGEST_DRAWN)
+        doublings = max(2, math.ceil(math.log2(drawn / _LARGEST_FIRST_MAP)))
+        side = math.ceil(drawn / 2**doublings)
         widths = [width, *(max(1, width >> stage) for stage in range(doublings))]
         self.inputs = inputs
         self._size = spec.size
@@ -54,6 +57,9 @@ class Generator(nn.Module):
         # Read as (height, width, channels), the projection is channels-last without a copy.
         images: Tensor = self.body(projected.view(-1, *self._first_map).permute(0, 3, 1, 2))
         return images[..., : self._size, : self._size]
+
+    def enlarge(self, images: Tensor) -> Tensor:
+        return images if images.shape[-1] == self._size else interpolate(images, self._size, mode="bilinear")
 
 
 def _batch_norm(channels: int, affine: bool = True) -> nn.BatchNorm2d:

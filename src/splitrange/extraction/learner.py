@@ -9,7 +9,7 @@ from torch.nn.functional import cross_entropy
 
 from splitrange.data.batches import Batch
 from splitrange.extraction.attack import AttackerKnowledge
-from splitrange.training.optimiser import Sgd, step_and_clear
+from splitrange.training.optimiser import optimiser_for, set_lr, step_and_clear
 
 
 class SurrogateLearner:
@@ -17,8 +17,9 @@ class SurrogateLearner:
 
     def __init__(self, knowledge: AttackerKnowledge) -> None:
         self._compute = knowledge.compute
+        self._lr_factor = knowledge.lr_factor
         self._surrogate = knowledge.new_server_half()
-        self._optimiser = Sgd(self._surrogate, knowledge.train)
+        self._optimiser = optimiser_for(self._surrogate, knowledge.train)
         self._has_learned = False
 
     @property
@@ -30,7 +31,7 @@ class SurrogateLearner:
         with self._compute.autocast():
             loss = cross_entropy(self._surrogate(activation.detach()).float(), labels)
         loss.backward()
-        self._optimiser.set_lr(lr)
+        set_lr(self._optimiser, self._lr_factor * lr)
         step_and_clear(self._optimiser)
         self._has_learned = True
 

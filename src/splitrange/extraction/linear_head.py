@@ -7,6 +7,7 @@ from splitrange.data.batches import Batch
 from splitrange.extraction.attack import AttackerKnowledge, ExtractionAttack
 from splitrange.models.halves import activation_shape
 from splitrange.settings.section import Section
+from splitrange.training.optimiser import class_weights
 
 
 class LinearHead(ExtractionAttack):
@@ -23,6 +24,8 @@ class LinearHead(ExtractionAttack):
         (self._head,) = (layer for layer in self._surrogate.modules() if isinstance(layer, nn.Linear))
         self._weights = torch.zeros_like(self._head.weight, requires_grad=False)
         self._zeros = knowledge.compute.move(torch.zeros(knowledge.train.batch_size, *activation_shape(knowledge.spec)))
+        weights = class_weights(knowledge.train, knowledge.compute.device)
+        self._class_weights = self._weights.new_ones(knowledge.spec.classes) if weights is None else weights
         self._steps = 0
 
     def next_query(self) -> Batch:
@@ -36,8 +39,9 @@ class LinearHead(ExtractionAttack):
 
     def learn(self, query: Batch, activation: Tensor, gradient: Tensor | None) -> None:
         if gradient is not None:
+            weights = self._class_weights[query.labels, None]
             # Average pooling spreads each feature's gradient over its positions.
-            rows = -len(gradient) * gradient.float().reshape(len(gradient), self._head.in_features, -1).sum(2)
+            rows = -weights.sum() / weights * gradient.float().reshape(len(gradient), self._head.in_features, -1).sum(2)
             distinct = slice(self.knowledge.spec.classes)
             self._weights[query.labels[distinct]] = rows[distinct]
 

@@ -2,10 +2,11 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import cosine_similarity, cross_entropy
 
 from splitrange.extraction.attack import AttackerKnowledge
-from splitrange.training.optimiser import step_and_clear
+from splitrange.training.optimiser import set_lr, step_and_clear
 
 _LARGEST_NORM = 5
 # Replies to rows that the server is sure of are tiny, and their direction still counts.
@@ -26,7 +27,8 @@ class GradientMatcher:
     ) -> None:
         """On 1 − cosine between each row's reply and the surrogate's own, plus each row's weighted cross-entropy."""
         activation = activation.detach().requires_grad_()
-        with self._compute.autocast():
+        # Only the plain kernel of attention has a second derivative.
+        with self._compute.autocast(), sdpa_kernel(SDPBackend.MATH):
             losses = cross_entropy(self.surrogate(activation).float(), labels, reduction="none")
         loss = (label_weights * losses).mean()
         if reply is not None:
@@ -35,5 +37,5 @@ class GradientMatcher:
             loss = loss + 1 - cosines.mean()
         loss.backward(inputs=list(self.surrogate.parameters()))
         nn.utils.clip_grad_norm_(self.surrogate.parameters(), _LARGEST_NORM)
-        self._optimiser.param_groups[0]["lr"] = lr
+        set_lr(self._optimiser, lr)
         step_and_clear(self._optimiser)

@@ -29,7 +29,7 @@ class OfflineAttack(ExtractionAttack):
         """A batch for the surrogate to learn from."""
 
     def finish(self, client_half: nn.Module) -> None:
-        lr = self.options.offline_lr_share * self.knowledge.train.lr
+        lr = self.options.offline_lr_share * self.knowledge.train.first_lr
         self._learner.fit(client_half, self.next_lesson, falling(lr, self.options.offline_steps))
 
     def surrogate(self) -> nn.Module | None:

@@ -48,9 +48,10 @@ class GeneratorPool:
         # Batch norm needs a batch like those of training: full, and of all classes.
         labels = self._knowledge.compute.move(torch.arange(_PREVIEW_BATCH) % self._knowledge.spec.classes)
         generators = [self._generators[row % len(self._generators)] for row in range(rows)]
-        return torch.stack([self._run(generator, labels, random)[:classes] for generator in generators])
+        return torch.stack([self._run(generator, labels, random, classes) for generator in generators])
 
-    def _run(self, generator: Generator, labels: Tensor, random: np.random.Generator) -> Tensor:
+    def _run(
+        self, generator: Generator, labels: Tensor, random: np.random.Generator, kept: int | None = None
+    ) -> Tensor:
         noise = torch.from_numpy(random.standard_normal((len(labels), generator.inputs), np.float32))
-        images: Tensor = generator(self._knowledge.compute.move(noise), labels)
-        return images.float()
+        return generator.enlarge(generator(self._knowledge.compute.move(noise), labels)[:kept].float())

@@ -1,6 +1,7 @@
 """Building a model and cutting it in two."""
 
 from collections import OrderedDict
+from functools import lru_cache
 from pkgutil import resolve_name
 from typing import NamedTuple
 
@@ -8,7 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from splitrange.catalogue import MODELS
+from splitrange.models import own
 from splitrange.models.spec import ModelSpec
+from splitrange.models.tracing import Trace, keep_plain_layout
 
 State = dict[str, Tensor]
 
@@ -20,35 +23,74 @@ class Halves(NamedTuple):
     server: nn.Module
 
 
-def build_model(spec: ModelSpec) -> nn.Sequential:
+def build_model(spec: ModelSpec) -> nn.Module:
+    """Untrained, even if a user's function loads weights: any party may call this."""
+    if not spec.is_built_in:
+        return own.untrained(spec.name, spec.classes)
     layers = resolve_name(MODELS[spec.name].builder)(spec)
     return nn.Sequential(OrderedDict((f"layer{number}", layer) for number, layer in enumerate(layers, 1)))
 
 
+def cut_in_two(model: nn.Module, spec: ModelSpec) -> Halves:
+    if isinstance(spec.cut, str):
+        halves = Halves(*Trace(model, spec.cut.rpartition(".")[0]).cut(spec.cut))
+    elif spec.is_built_in and isinstance(model, nn.Sequential):
+        halves = Halves(model[: spec.cut], model[spec.cut :])
+    else:
+        halves = Halves(model, nn.Sequential())
+    for half in () if spec.channels_last else halves:
+        keep_plain_layout(half)
+    return halves
+
+
 def build_halves(spec: ModelSpec) -> Halves:
-    model = build_model(spec)
-    return Halves(model[: spec.cut], model[spec.cut :])
+    return cut_in_two(build_model(spec), spec)
 
 
 def outline(spec: ModelSpec) -> Halves:
     """The halves with shapes but no values."""
+    if not spec.is_built_in:  # a user's code may need real values while it builds
+        return Halves(*(half.to("meta") for half in build_halves(spec)))
     with torch.device("meta"):
         return build_halves(spec)
 
 
+def blank_client_half(spec: ModelSpec, device: torch.device) -> nn.Module:
+    """To load a state into. A user's may have constants that are in no state."""
+    return outline(spec).client.to_empty(device=device) if spec.is_built_in else build_halves(spec).client
+
+
 def activation_shape(spec: ModelSpec) -> tuple[int, ...]:
     """The shape of one image's activation at the cut."""
-    image = torch.empty(1, spec.channels, spec.size, spec.size, device="meta")
-    return tuple(outline(spec).client.eval()(image).shape[1:])
+    return _activation_shape(spec, None if spec.is_built_in else own.builder_of(spec.name))
+
+
+@lru_cache(4)
+def _activation_shape(spec: ModelSpec, version: object) -> tuple[int, ...]:
+    with torch.random.fork_rng([]):
+        return tuple(_tried(spec, is_training=False).shape[1:])
 
 
 def trains_on_one_image(spec: ModelSpec) -> bool:
     """Batch norm refuses a batch with one value a channel."""
     try:
-        outline(spec).client(torch.empty(1, spec.channels, spec.size, spec.size, device="meta"))
+        _tried(spec, is_training=True)
     except ValueError:
         return False
     return True
+
+
+@torch.no_grad()
+def _tried(spec: ModelSpec, *, is_training: bool) -> Tensor:
+    half, device = (outline(spec).client, "meta") if spec.is_built_in else (build_halves(spec).client, "cpu")
+    output: Tensor = half.train(is_training)(torch.zeros(1, spec.channels, spec.size, spec.size, device=device))
+    return output
+
+
+def saved_buffers(module: nn.Module) -> State:
+    """Without the constants, which are in no state."""
+    saved = module.state_dict(keep_vars=True)
+    return {name: buffer for name, buffer in module.named_buffers() if name in saved}
 
 
 def snapshot(module: nn.Module) -> State:

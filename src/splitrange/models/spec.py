@@ -3,18 +3,27 @@
 from pydantic import Field
 
 from splitrange.catalogue import MODELS
-from splitrange.settings.schema import ModelSettings
+from splitrange.settings.schema import Architecture
 
 
-class ModelSpec(ModelSettings):
-    """In federated mode the cut lies after the last layer: the client half is the whole model."""
+class ModelSpec(Architecture):
+    """A built-in model is cut after a count of layers, and a user's after a named module.
 
-    width: int = Field(default_factory=lambda given: MODELS[given["name"]].width)
-    cut: int = Field(default_factory=lambda given: MODELS[given["name"]].cut)
+    In federated mode the cut is the count of all layers: the client half is the whole model.
+    """
+
+    width: int = Field(default_factory=lambda given: MODELS[given["name"]].width if given["name"] in MODELS else 0)
+    cut: int | str = Field(default_factory=lambda given: MODELS[given["name"]].cut if given["name"] in MODELS else 0)
     channels: int
     size: int
     classes: int
+    #: Quicker, but a model that calls `view` on its maps cannot run so.
+    channels_last: bool = True
+
+    @property
+    def is_built_in(self) -> bool:
+        return self.name in MODELS
 
     @property
     def is_split(self) -> bool:
-        return self.cut < MODELS[self.name].layers
+        return isinstance(self.cut, str) or (self.is_built_in and self.cut < MODELS[self.name].layers)

@@ -8,7 +8,7 @@ from splitrange.data.batches import Batch
 from splitrange.scoring.examiner import Examiner
 from splitrange.scoring.findings import Analyses, Drift, Mixture, Spread
 
-_FIXED_QUERY, _REAL_IMAGES = 64, 512
+_FIXED_QUERY, _REAL_IMAGES, _REAL_PIXELS = 64, 512, 2**22
 _MIXED_SHARES = (0, 0.2, 0.4, 0.6, 0.8, 1, 1.25, 1.5)
 
 
@@ -31,14 +31,17 @@ class DriftWatch:
 
 @torch.no_grad()
 def analyse(examiner: Examiner, preview: Tensor) -> Analyses | None:
-    """`preview` is (rows, classes, channels, size, size). `None` without real images of two of those classes."""
+    """`preview` is (rows, classes, channels, size, size). `None` without real images of two of those classes,
+    or without a linear layer to take features from.
+    """
     rows, classes = preview.shape[:2]
     generated = Batch(
         examiner.compute.move(preview.flatten(0, 1)), examiner.compute.move(torch.arange(classes).repeat(rows))
     )
-    real = Batch(*map(torch.cat, zip(*examiner.test_batches(_REAL_IMAGES), strict=True)))
+    count = min(_REAL_IMAGES, _REAL_PIXELS // examiner.size**2)
+    real = Batch(*map(torch.cat, zip(*examiner.test_batches(count), strict=True)))
     shared = real.labels[real.labels < classes].unique()
-    if len(shared) < 2:
+    if len(shared) < 2 or not any(isinstance(layer, nn.Linear) for layer in examiner.target.modules()):
         return None
 
     def seen(batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
@@ -83,7 +86,7 @@ def _through(examiner: Examiner, images: Tensor) -> tuple[Tensor, Tensor, Tensor
     """The activations, what enters the target's last linear layer, and its logits."""
     activations, features, logits = [], [], []
     classifier = [layer for layer in examiner.target.modules() if isinstance(layer, nn.Linear)][-1]
-    with classifier.register_forward_pre_hook(lambda layer, inputs: features.append(inputs[0])):
+    with classifier.register_forward_pre_hook(lambda layer, inputs: features.append(inputs[0].flatten(1))):
         for batch in images.split(examiner.batch_size):
             activations.append(examiner.client(batch))
             logits.append(examiner.target(activations[-1]))

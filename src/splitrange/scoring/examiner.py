@@ -15,7 +15,7 @@ from splitrange.models.halves import State, build_halves
 from splitrange.models.spec import ModelSpec
 from splitrange.scoring.scores import Labels
 
-_PIXELS_A_BATCH = 128 * 32 * 32
+_PIXELS_A_BATCH, _FEWEST_A_BATCH = 128 * 32 * 32, 4
 
 
 class Predictions(NamedTuple):
@@ -33,17 +33,17 @@ class Examiner:
         self.client, self.target, self.surrogate = (
             self.compute.place(it).eval().requires_grad_(False) for it in halves
         )
-        self.batch_size = max(1, _PIXELS_A_BATCH // spec.size**2)
+        self.batch_size = max(_FEWEST_A_BATCH, _PIXELS_A_BATCH // spec.size**2)
+        self.size = spec.size
         self._test = test
         self._mixed_order = stratified_order(test, np.random.default_rng(0))
 
     def test_batches(self, count: int | None = None) -> Iterator[Batch]:
         """All the test images in their order, or always the same `count` of them, with the classes in proportion."""
         images = self._test if count is None else self._test.take(self._mixed_order[:count])
-        pixels, labels = (torch.from_numpy(part).split(self.batch_size) for part in (images.pixels, images.labels))
-        for its_pixels, its_labels in zip(pixels, labels, strict=True):
-            inputs = self.standardiser.to_inputs(self.compute.move(its_pixels.permute(0, 3, 1, 2)))
-            yield Batch(inputs, self.compute.move(its_labels))
+        for part in images.slices(self.batch_size):
+            pixels, labels = torch.from_numpy(part.pixels).permute(0, 3, 1, 2), torch.from_numpy(part.labels)
+            yield Batch(self.standardiser.to_inputs(self.compute.move(pixels)), self.compute.move(labels))
 
     @torch.no_grad()
     def examine(self, client_half: State, server_half: State, surrogate: State | None) -> Predictions:

@@ -15,7 +15,7 @@ Figures = NDArray[np.float64]
 # An exact copy would have no finite PSNR. One level wrong in one pixel of the largest image is about this.
 MOST_PSNR = 100
 # By how much an image must be nearer than the floor to have leaked: half the squared error, or visible structure.
-_PSNR_MARGIN, _SSIM_MARGIN = 3, 0.2
+PSNR_MARGIN, _SSIM_MARGIN = 3, 0.2
 
 
 class Likeness(NamedTuple):
@@ -26,7 +26,7 @@ class Likeness(NamedTuple):
     ssim: Figures
 
     def beats(self, floor: "Likeness") -> NDArray[np.bool_]:
-        return (self.psnr >= floor.psnr + _PSNR_MARGIN) | (self.ssim >= floor.ssim + _SSIM_MARGIN)
+        return (self.psnr >= floor.psnr + PSNR_MARGIN) | (self.ssim >= floor.ssim + _SSIM_MARGIN)
 
 
 def likeness(originals: Pixels, reconstructions: Pixels) -> Likeness:

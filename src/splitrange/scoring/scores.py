@@ -1,5 +1,7 @@
 """Accuracy, balanced accuracy and fidelity, from predictions."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -41,3 +43,22 @@ def score_relabelled(predictions: Labels, truth: Labels) -> Score:
         for gains in (counts, counts / counts.sum(0).clip(min=1))
     )
     return Score(by_count.accuracy, by_recall.balanced_accuracy)
+
+
+def are_unequal(counts: Sequence[int]) -> bool:
+    """Whether plain accuracy would mislead, given each class's count of test images."""
+    return max(counts) > 1.5 * sum(counts) / int(np.count_nonzero(counts)) or max(counts) > 3 * min(
+        filter(None, counts)
+    )
+
+
+def standard_error(balanced_accuracy: float, counts: Sequence[int]) -> float:
+    """The rarest class sets it."""
+    present = [count for count in counts if count]
+    return math.sqrt(sum(balanced_accuracy * (1 - balanced_accuracy) / count for count in present)) / len(present)
+
+
+def beats_guessing(balanced_accuracy: float, counts: Sequence[int], errors: float = 3) -> bool:
+    """By that many standard errors, and by a tenth of the way to a perfect score."""
+    chance = 1 / int(np.count_nonzero(counts))
+    return balanced_accuracy - chance > max(errors * standard_error(chance, counts), (1 - chance) / 10)

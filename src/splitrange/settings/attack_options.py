@@ -59,7 +59,7 @@ class BaselineOptions(MatchingOptions):
     offline_steps: int = Field(200, ge=1, le=1_000_000)
     """Steps that the floor's surrogate takes after the run, and that of each baseline but `gm-me`."""
     offline_lr_share: float = Field(0.5, gt=0)
-    """SGD's learning rate at the start of those steps, as a share of `train.lr`. It falls to 0 along a cosine."""
+    """The learning rate at the start of those steps, as a share of the usual one. It falls to 0 along a cosine."""
     craft_batches: int = Field(20, ge=1)
     """`craft-me` learns from only this many of its last batches, and from at most 1 GiB."""
     craft_steps: int = Field(10, ge=1)
@@ -87,3 +87,16 @@ class InvertingGradientsOptions(Section):
     """The weight of total variation for the naive attacker, beside 1 − cosine."""
     adaptive_tv: float = Field(0.2, ge=0)
     """The weight of total variation for the adaptive attacker, beside the logarithm of its misfit."""
+
+
+class DecoderOptions(Section):
+    proxy: str = Field("test", min_length=1)
+    """The images that `decoder` learns from: `test` (the test images, the worst case), `shapes`, or another source."""
+    decoder_steps: int = Field(1000, ge=1, le=1_000_000)
+    """Steps of the decoder's training."""
+    decoder_width: int = Field(32, ge=4, le=1024)
+    """Channels of the decoder."""
+    decoder_lr: float = Field(3e-3, gt=0)
+    """Adam's highest learning rate for the decoder (1e-3 in the paper)."""
+    decoder_search_steps: int = Field(60, ge=0, le=100_000)
+    """Steps in which the adaptive attacker then moves the images until they give the activations that it saw."""

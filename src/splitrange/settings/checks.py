@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from splitrange.catalogue import ATTACK, CLIENT_DEFENCE, MODELS, installed_backends
+from splitrange.catalogue import ATTACK, DECODER, installed_backends
 from splitrange.plugins import needs_of
-from splitrange.settings.counts import all_clients, cut_of, start_round
+from splitrange.settings.counts import all_clients, start_round
 from splitrange.settings.defence_options import FEWEST_PEERS
 from splitrange.settings.schema import Settings
+from splitrange.settings.section import is_plugin
 
 MAX_STEPS = 1_000_000
 
@@ -20,12 +21,6 @@ class Conflict(NamedTuple):
 
 
 def check_settings(settings: Settings) -> Iterator[Conflict]:
-    model, layers = settings.model, MODELS[settings.model.name].layers
-    if settings.mode == "split" and cut_of(settings) >= layers:
-        yield Conflict(
-            ("model.name", "mode"),
-            f"model.cut = {model.cut}, but {model.name} has {layers} layers; choose 1 to {layers - 1}",
-        )
     if (steps := settings.train.steps_per_round or 0) > MAX_STEPS:
         yield Conflict((), f"train.steps_per_round = {steps}; choose at most {MAX_STEPS:,}")
     if (frozen := settings.train.frozen_rounds) and settings.mode == "federated":
@@ -62,7 +57,13 @@ def _check_roster(settings: Settings) -> Iterator[Conflict]:
         start_round(settings) == 1 and needs.queries and not (settings.attack.queries or needs.steps_option)
     )
     at_first = everyone if is_always_there else clients.count
-    if at_first < clients.minimum:
+    if at_first < clients.minimum and settings.data.partition == "natural":
+        yield Conflict(
+            ("clients.minimum", "attack.start_round"),
+            f"data.source has {clients.count} sites, and a sum needs clients.minimum = {clients.minimum} updates; "
+            "lower that, or set data.partition = iid",
+        )
+    elif at_first < clients.minimum:
         yield Conflict(
             (*keys, "clients.minimum", "attack.start_round", "rounds"),
             f"clients.count = {clients.count} gives round 1 only {at_first} of the clients.minimum = "
@@ -94,15 +95,10 @@ def _check_attack(settings: Settings) -> Iterator[Conflict]:
             f"attack.surrogate_start_round = {attack.surrogate_start_round}, but rounds = {settings.rounds}, so the "
             f"surrogate would learn nothing; choose 1 to {settings.rounds}",
         )
-    needs, model = needs_of(ATTACK, attack.name), settings.model
+    needs = needs_of(ATTACK, attack.name)
     if needs.real_samples and not attack.samples:
         yield Conflict(
             ("attack.samples",), f"attack.name = {attack.name} learns from real images; set attack.samples, say to 50"
-        )
-    if needs.linear_server_half and cut_of(settings) < (deepest := MODELS[model.name].layers - 1):
-        yield Conflict(
-            ("model.name", "model.cut"),
-            f"attack.name = {attack.name} needs a server half that is one linear layer; set model.cut = {deepest}",
         )
     if not attack.generators and not attack.samples:
         yield Conflict(
@@ -112,7 +108,7 @@ def _check_attack(settings: Settings) -> Iterator[Conflict]:
 
 
 def _check_protection(settings: Settings) -> Iterator[Conflict]:
-    defence, encryption, model = settings.defence, settings.encryption, settings.model
+    defence, encryption = settings.defence, settings.encryption
     if settings.mode == "federated" and defence.reply != "none":
         yield Conflict(
             (), f"defence.reply = {defence.reply} needs a split server, and mode = federated has none; set it to none"
@@ -129,15 +125,6 @@ def _check_protection(settings: Settings) -> Iterator[Conflict]:
             f"defence.reply = peer-check compares clients, and needs {FEWEST_PEERS} in a round; "
             "raise clients.count or clients.per_round",
         )
-    for name in defence.client:
-        if needs_of(CLIENT_DEFENCE, name).linear_client_layer and cut_of(settings) < MODELS[model.name].first_linear:
-            first = MODELS[model.name].first_linear
-            deeper = f"model.cut = {first}, or " if first < MODELS[model.name].layers else ""
-            yield Conflict(
-                ("mode", "model.name", "model.cut"),
-                f"defence.client = {name} needs a linear layer on the client, and {model.name} cut at "
-                f"{cut_of(settings)} has none; set {deeper}mode = federated",
-            )
     if encryption.noise and not encryption.is_partial:
         yield Conflict(
             ("encryption.fraction",),
@@ -149,21 +136,20 @@ def _check_protection(settings: Settings) -> Iterator[Conflict]:
 def _check_inversion(settings: Settings) -> Iterator[Conflict]:
     inversion = settings.inversion
     if inversion.attack == "none":
-        if not settings.rounds:
+        if not (settings.rounds or settings.model.weights or is_plugin(settings.model.name)):
             yield Conflict(
-                ("inversion.attack",), "rounds = 0 with inversion.attack = none leaves nothing to do; raise rounds"
+                ("inversion.attack", "model.name", "model.weights"),
+                "rounds = 0 with inversion.attack = none leaves nothing to do; raise rounds",
             )
         return
+    if inversion.attack == DECODER and settings.mode == "federated":
+        yield Conflict(
+            (), "inversion.attack = decoder is the split server's, and mode = federated has none; choose ig instead"
+        )
     if inversion.images % inversion.batch_size:
         yield Conflict(
             ("inversion.images",),
             f"inversion.images = {inversion.images} is no multiple of inversion.batch_size = {inversion.batch_size}",
-        )
-    if inversion.attack == "analytic" and (MODELS[settings.model.name].first_linear, inversion.batch_size) != (1, 1):
-        yield Conflict(
-            ("model.name",),
-            "inversion.attack = analytic needs a first layer that is linear, and one image an update; "
-            "set model.name = mlp and inversion.batch_size = 1, or choose ig",
         )
 
 

@@ -3,8 +3,8 @@
 import math
 from typing import NamedTuple
 
-from splitrange.catalogue import MODELS
 from splitrange.data.dataset import Dataset
+from splitrange.settings.data_settings import usual_size
 from splitrange.settings.schema import Settings
 
 
@@ -25,19 +25,13 @@ def count_out(settings: Settings, data: Dataset) -> Counts:
     return Counts(
         train_samples=train_samples,
         test_samples=settings.data.test_samples or len(data.test),
-        size=settings.data.size or max(data.train.pixels.shape[1:3]),
+        size=settings.data.size or usual_size(max(data.train.shape[1:3])),
         clients=all_clients(settings),
         per_round=settings.clients.per_round or all_clients(settings),
         samples_each=each,
         steps=settings.train.steps_per_round or math.ceil(each / settings.train.batch_size),
         start_round=start_round(settings),
     )
-
-
-def cut_of(settings: Settings) -> int:
-    """In federated mode it lies after the last layer."""
-    entry = MODELS[settings.model.name]
-    return entry.layers if settings.mode == "federated" else settings.model.cut or entry.cut
 
 
 def all_clients(settings: Settings) -> int:

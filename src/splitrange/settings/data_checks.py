@@ -3,18 +3,17 @@
 import math
 from collections.abc import Iterator
 
-from splitrange.data.dataset import Dataset, Images
+from splitrange.catalogue import DECODER
+from splitrange.data.dataset import Dataset
 from splitrange.data.partition import share_out, training_subset
 from splitrange.errors import InputError
 from splitrange.settings.checks import Conflict
-from splitrange.settings.counts import Counts, count_out, cut_of
-from splitrange.settings.schema import Settings
+from splitrange.settings.counts import Counts, count_out
+from splitrange.settings.data_settings import MAX_SIZE, MIN_SIZE
+from splitrange.settings.schema import MAX_CLIENTS, Settings
 
-MIN_SIZE, MAX_SIZE = 8, 256
 # The search keeps every activation of a batch several times over.
 _MAX_PROBE_PIXELS = 2**20
-# No model shrinks a larger image to one pixel before its last batch norm.
-_ONE_PIXEL_MAPS_UP_TO = 16
 
 
 def check_data(settings: Settings, data: Dataset) -> Iterator[Conflict]:
@@ -25,6 +24,21 @@ def check_data(settings: Settings, data: Dataset) -> Iterator[Conflict]:
     ):
         if wanted > there:
             yield Conflict((), f"{key} = {wanted}, but {settings.data.source} has {there}; choose 1 to {there}")
+    weights, classes = settings.train.class_weights, len(data.classes)
+    if not isinstance(weights, str) and len(weights) != classes:
+        yield Conflict(
+            ("data.classes",), f"train.class_weights = {list(weights)}, but there are {classes} classes; give one each"
+        )
+    if settings.data.partition == "natural" and not data.sites:
+        yield Conflict(
+            ("data.layout",),
+            f"data.partition = natural, but {settings.data.source} names no sites; "
+            "give a folder of SITE/CLASS/image, or a CSV with the column client",
+        )
+        return
+    if len(data.sites) > MAX_CLIENTS and settings.data.partition == "natural":
+        yield Conflict((), f"data.source has {len(data.sites)} sites, over the limit of {MAX_CLIENTS}; merge some")
+        return
     clients, attackers = settings.clients.count, settings.attack.samples
     available, each = min(counts.train_samples, len(data.train)), settings.clients.samples or 1
     if clients * each + attackers > available:
@@ -56,9 +70,8 @@ def check_data(settings: Settings, data: Dataset) -> Iterator[Conflict]:
 
 def _check_partition(settings: Settings, data: Dataset) -> Iterator[Conflict]:
     keys = ("clients.count", "data.class_share", "data.dirichlet_alpha", "attack.classes", "attack.samples")
-    labels_only = Images(data.train.pixels[:, :0], data.train.labels)
     try:
-        sizes = [len(shard) for shard in share_out(training_subset(labels_only, settings), settings).honest]
+        sizes = [len(shard) for shard in share_out(training_subset(data.train, settings), settings).honest]
     except InputError as error:
         yield Conflict(keys, str(error))
         return
@@ -71,7 +84,7 @@ def _check_partition(settings: Settings, data: Dataset) -> Iterator[Conflict]:
 
 
 def _check_probes(settings: Settings, counts: Counts) -> Iterator[Conflict]:
-    inversion, model = settings.inversion, settings.model
+    inversion = settings.inversion
     at_most = counts.samples_each // inversion.batch_size * inversion.batch_size * settings.clients.count
     at_most = min(at_most, counts.train_samples // 2)  # the average image is made of the others
     if counts.samples_each > 0 and inversion.images > at_most:
@@ -80,19 +93,11 @@ def _check_probes(settings: Settings, counts: Counts) -> Iterator[Conflict]:
             f"inversion.images = {inversion.images}, but in whole batches of {inversion.batch_size}, and within half "
             f"of the training images, the clients can give {at_most}; lower it, or inversion.batch_size",
         )
-    if counts.size <= MAX_SIZE and inversion.batch_size > (most := _MAX_PROBE_PIXELS // counts.size**2):
+    if (
+        inversion.attack != DECODER
+        and counts.size <= MAX_SIZE
+        and inversion.batch_size > (most := _MAX_PROBE_PIXELS // counts.size**2)
+    ):
         yield Conflict(
             ("data.size",), f"inversion.batch_size = {inversion.batch_size}; at {counts.size} pixels choose 1 to {most}"
         )
-    if inversion.batch_size == 1 and not inversion.frozen_batch_norm and counts.size <= _ONE_PIXEL_MAPS_UP_TO:
-        from splitrange.models.halves import trains_on_one_image  # imports torch, which only this check needs
-        from splitrange.models.spec import ModelSpec
-
-        if not trains_on_one_image(
-            ModelSpec(name=model.name, cut=cut_of(settings), channels=1, size=counts.size, classes=2)
-        ):
-            yield Conflict(
-                ("mode", "model.name", "model.cut", "data.size", "inversion.batch_size"),
-                f"inversion.batch_size = 1 leaves the batch norm of {model.name} one value a channel at "
-                f"{counts.size} pixels; raise it, or data.size, or set inversion.frozen_batch_norm = true",
-            )

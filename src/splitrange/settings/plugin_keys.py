@@ -44,12 +44,13 @@ def plugins_in(values: dict[str, Any]) -> Iterator[Plugin]:
 
 
 def with_files_moved(values: dict[str, Any], new_place: Callable[[Path], PurePath]) -> dict[str, Any]:
-    """The keys that name plug-ins, with the path of each `file.py:Class` changed."""
+    """The keys that name plug-ins, with the path of each `file.py:Class` changed. A model's too."""
 
     def moved(name: str) -> str:
         return f"{new_place(file)}:{name.rpartition(':')[2]}" if (file := file_of(name)) else name
 
-    return {
+    model = str(values.get("model.name", "")).strip()
+    return ({"model.name": moved(model)} if is_plugin(model) else {}) | {
         kind.key: [*map(moved, names_in(values[kind.key]))] if kind.takes_several else moved(name)
         for kind, name in plugins_in(values)
     }

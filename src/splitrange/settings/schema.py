@@ -2,17 +2,19 @@
 
 import re
 from collections.abc import Iterable
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, PositiveInt, TypeAdapter, ValidationError, field_validator, model_validator
 
 from splitrange.catalogue import (
     ATTACKS,
     BACKENDS,
     CLIENT_DEFENCE,
     CLIENT_DEFENCES,
+    DECODER,
     INVERSION_ATTACKS,
     MODELS,
+    OPTIMISERS,
     REPLY_DEFENCE,
     REPLY_DEFENCES,
     SCHEDULES,
@@ -20,50 +22,73 @@ from splitrange.catalogue import (
     Kind,
 )
 from splitrange.plugins import needs_of, options_of
-from splitrange.settings.attack_options import BaselineOptions, EmganPlusOptions, InvertingGradientsOptions
+from splitrange.settings.attack_options import (
+    BaselineOptions,
+    DecoderOptions,
+    EmganPlusOptions,
+    InvertingGradientsOptions,
+)
+from splitrange.settings.audit_settings import AuditSettings
+from splitrange.settings.data_settings import DataSettings
 from splitrange.settings.defence_options import ClientDefenceOptions, ReplyDefenceOptions
-from splitrange.settings.section import AUTO, AutoCount, Limit, OpenSection, Section, Share, one_of, some_of
+from splitrange.settings.section import (
+    A_CLASS,
+    AUTO,
+    AutoCount,
+    AutoRate,
+    File,
+    Limit,
+    OpenSection,
+    Section,
+    Share,
+    names_in,
+    one_of,
+    some_of,
+)
 
 MAX_CLIENTS = 500
 
 
-class DataSettings(Section):
-    source: str = Field("fashion-sample", min_length=1)
-    """`fashion-sample` (in the package), `cifar10` (downloaded), or the path of an `.npz` file."""
-    train_samples: AutoCount = None
-    """Use only this many training images; `auto` is all of them."""
-    test_samples: AutoCount = None
-    """Use only this many test images; `auto` is all of them."""
-    size: AutoCount = None
-    """The side that images are resized to, 8 to 256; `auto` is their longer side."""
-    partition: Annotated[str, one_of(["iid", "classes", "dirichlet"])] = "iid"
-    """`iid` gives every honest client the same mix of classes, `classes` only some, `dirichlet` a random mix."""
-    class_share: float = Field(0.5, gt=0, le=1)
-    """Under `classes`, the share of the classes that each client holds: the paper's degree of non-IID."""
-    dirichlet_alpha: float = Field(0.5, ge=0.001, le=1e6)
-    """Under `dirichlet`, how evenly each class is shared among the clients. Lower is less even."""
-    crop: int = Field(0, ge=0)
-    """Augmentation: shift images by up to this many pixels (pad and crop)."""
-    flip: bool = False
-    """Augmentation: mirror half of the images."""
-    rotate: float = Field(0, ge=0, le=180)
-    """Augmentation: rotate images by up to this many degrees."""
+def _read_cut(value: object) -> object:
+    if isinstance(value, str) and not re.fullmatch(r"\s*[-+]?[0-9.]*\s*|nan|inf", value):
+        return value
+    try:
+        return TypeAdapter(PositiveInt).validate_python(value)
+    except ValidationError as error:
+        raise ValueError("give a count from 1, or a module's name; before a name such as 3.1, write model.") from error
 
 
-class ModelSettings(Section):
-    name: Annotated[str, one_of(MODELS)] = "vgg11"
-    """`vgg11`, `resnet20`, `resnet18`, `resnet50`, `mobilenetv2`, `convnet` or `mlp`."""
+def _read_class_weights(value: object) -> object:
+    if (word := str(value).strip().lower()) in ("none", "balanced"):
+        return word
+    try:
+        return TypeAdapter(tuple[Annotated[float, Field(gt=0, lt=1e9)], ...]).validate_python(names_in(value))
+    except ValidationError as error:
+        raise ValueError("write none, balanced, or a list of a positive number for each class") from error
+
+
+class Architecture(Section):
+    name: Annotated[str, one_of(MODELS, or_plugin="file.py:function")] = "vgg11"
+    """`vgg11`, `resnet20`, `resnet18`, `resnet50`, `mobilenetv2`, `convnet` or `mlp`; or a function that returns your
+    own, as `file.py:function` or `module:function`."""
     width: Annotated[Annotated[int, Field(ge=1, le=256)] | None, *AUTO] = None
-    """Channels of the first layer, 1 to 256. `auto` is the usual number, but 16 for `vgg11` (64 as published)."""
-    cut: AutoCount = None
-    """Layers in the client half, in split mode; a residual block counts as one. `auto` is 6 for `vgg11`."""
+    """Channels of a built-in model's first layer, 1 to 256. `auto` is the usual number, but 16 for `vgg11` (64 as
+    published)."""
+    cut: Annotated[Annotated[int | str, BeforeValidator(_read_cut)] | None, *AUTO] = None
+    """Layers in the client half, where a residual block counts as one; or the name of its last module. `--dry-run`
+    lists them. `auto` is about the middle: 6 for `vgg11`."""
     dropout: float = Field(0.3, ge=0, lt=1)
     """Dropout before the two hidden linear layers of `vgg11` (0.5 in the paper)."""
 
 
+class ModelSettings(Architecture):
+    weights: File = None
+    """A `.safetensors` or weights-only `.pth` file that the target starts from, or `none`."""
+
+
 class ClientSettings(Section):
     count: int = Field(4, ge=1, le=MAX_CLIENTS)
-    """Honest clients; the attacker comes on top."""
+    """Honest clients; the attacker comes on top. Under the `natural` partition it becomes the number of sites."""
     per_round: AutoCount = None
     """How many clients train in a round, drawn from all of them, the attacker included; `auto` is everyone."""
     minimum: int = Field(3, ge=1)
@@ -77,12 +102,19 @@ class TrainSettings(Section):
     """Images in each client's batch."""
     steps_per_round: AutoCount = None
     """Steps in a round; `auto` is one pass over a client's images. A short shard cycles."""
-    lr: float = Field(0.02, gt=0)
-    """SGD's learning rate, for both halves and the surrogate."""
+    optimiser: Annotated[str, one_of(OPTIMISERS)] = "sgd"
+    """`sgd`, `adam` or `adamw`, for both halves and the surrogate."""
+    lr: AutoRate = None
+    """The learning rate. `auto` is 0.02 for `sgd` and 0.001 for the others, or a twentieth of that for a trained
+    model."""
     momentum: float = Field(0.9, ge=0, lt=1)
-    """SGD's momentum."""
+    """SGD's momentum, or Adam's first beta."""
     weight_decay: float = Field(5e-4, ge=0)
-    """SGD's weight decay."""
+    """The optimiser's weight decay."""
+    class_weights: Annotated[tuple[float, ...] | Literal["none", "balanced"], BeforeValidator(_read_class_weights)] = (
+        "none"
+    )
+    """Each class's weight in the loss: `none`, `balanced` (the inverse of its share), or a list."""
     lr_drops: tuple[Share, ...] = (0.6, 0.8)
     """The shares of the run after which the learning rate drops."""
     lr_drop_factor: float = Field(0.2, gt=0, le=1)
@@ -93,6 +125,10 @@ class TrainSettings(Section):
     """`auto`, `cpu`, `cuda` or `cuda:N`."""
     precision: Annotated[str, one_of(["auto", "float32", "bfloat16"])] = "auto"
     """`float32`, `bfloat16`, or `auto`: bfloat16 where the hardware has it. Weights and scores stay in float32."""
+
+    @property
+    def first_lr(self) -> float:
+        return self.lr or OPTIMISERS[self.optimiser]
 
     @field_validator("device")
     @classmethod
@@ -110,7 +146,7 @@ class ServerSettings(Section):
 
 
 class AttackSettings(EmganPlusOptions, BaselineOptions, OpenSection):
-    name: Annotated[str, one_of(["none"], ATTACKS, or_plugin=True)] = "emgan"
+    name: Annotated[str, one_of(["none"], ATTACKS, or_plugin=A_CLASS)] = "emgan"
     """The attack on the server half: `emgan`, `emgan-plus`, `mimic`, `linear-head`, `craft-me`, `gan-me`, `gm-me`,
     `train-me`, `softtrain-me`, a plug-in, or `none`, which is the default in federated mode."""
     samples: int = Field(0, ge=0)
@@ -123,6 +159,11 @@ class AttackSettings(EmganPlusOptions, BaselineOptions, OpenSection):
     """The most samples that the attacker may send. It gets the last rounds that this pays for; `all` is no limit."""
     use_replies: bool = True
     """If false every reply is thrown away before the attack sees it: a control."""
+    weights: File = None
+    """A file of public pretrained weights that the surrogate starts from, but for its classifier; or `none`."""
+    lr_factor: AutoRate = None
+    """A surrogate that learns from labels does so at this multiple of the target's rate. `auto` is 1, or if only the
+    target starts trained, enough to reach the usual rate for an untrained model."""
     auxiliary: str = Field("shapes", min_length=1)
     """Unlabelled images for `gm-me`: `shapes` (random discs and boxes), or a source other than `data.source`."""
     floor_samples: int = Field(50, ge=0)
@@ -130,7 +171,7 @@ class AttackSettings(EmganPlusOptions, BaselineOptions, OpenSection):
 
 
 class ReplyDefenceSettings(ReplyDefenceOptions, OpenSection):
-    reply: Annotated[str, one_of(REPLY_DEFENCES, or_plugin=True)] = "none"
+    reply: Annotated[str, one_of(REPLY_DEFENCES, or_plugin=A_CLASS)] = "none"
     """The split server's defence: `none`, `loss-dispatch`, `peer-check` or a plug-in."""
 
 
@@ -171,9 +212,10 @@ class EncryptionSettings(Section):
         return 0 < self.fraction < 1
 
 
-class InversionSettings(InvertingGradientsOptions, OpenSection):
-    attack: Annotated[str, one_of(["none"], INVERSION_ATTACKS, or_plugin=True)] = "none"
-    """A curious aggregator's attack after the last round: `none`, `ig` (Inverting Gradients), `analytic`, a plug-in."""
+class InversionSettings(InvertingGradientsOptions, DecoderOptions, OpenSection):
+    attack: Annotated[str, one_of(["none"], INVERSION_ATTACKS, [DECODER], or_plugin=A_CLASS)] = "none"
+    """An attack on clients' images after the last round, or `none`. The aggregator's, on updates: `ig` (Inverting
+    Gradients), `analytic` or a plug-in. The split server's, on activations: `decoder`."""
     images: int = Field(8, ge=1, le=1024)
     """Training images that are attacked and scored."""
     batch_size: int = Field(1, ge=1, le=128)
@@ -181,7 +223,8 @@ class InversionSettings(InvertingGradientsOptions, OpenSection):
     frozen_batch_norm: bool = False
     """The victim's batch norm uses its running statistics, as in most papers' attacks, and not the batch's own."""
     control: bool = True
-    """Also attack the same images with no defence. Without that, an attack that fails shows nothing."""
+    """Also attack the same images with no defence, or for `decoder` at the first cut. Without that, an attack that
+    fails shows nothing."""
 
 
 class TransferSettings(Section):
@@ -202,7 +245,7 @@ class Settings(Section):
     seed: int = Field(0, ge=0, lt=2**63)
     """Every random draw but the keys and the noise of `dp` comes from this."""
     rounds: int = Field(18, ge=0, le=100_000)
-    """Rounds of training, each followed by an average and a score. 0 probes the untrained model."""
+    """Rounds of training, each followed by an average and a score. 0 scores and probes the model as it starts."""
     mode: Annotated[str, one_of(["split", "federated"])] = "split"
     """`split`: clients hold the first layers of the model and the split server the rest. `federated`: all."""
     deadline_seconds: float = Field(7200, gt=0, le=30 * 86400)
@@ -218,6 +261,7 @@ class Settings(Section):
     inversion: InversionSettings = InversionSettings()
     transfer: TransferSettings = TransferSettings()
     report: ReportSettings = ReportSettings()
+    audit: AuditSettings = AuditSettings()
 
     @property
     def training_rounds(self) -> int:

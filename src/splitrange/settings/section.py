@@ -14,7 +14,7 @@ from pydantic import (
     field_validator,
 )
 
-_OR_PLUGIN = "; or your own, as file.py:Class"
+A_CLASS = "file.py:Class"
 
 
 class Section(BaseModel):
@@ -45,14 +45,14 @@ def is_plugin(name: str) -> bool:
     return ":" in name
 
 
-def one_of(*groups: Iterable[str], or_plugin: bool = False) -> AfterValidator:
+def one_of(*groups: Iterable[str], or_plugin: str = "") -> AfterValidator:
     names = [name for group in groups for name in group]
 
     def check(value: str) -> str:
         if or_plugin and is_plugin(value):
             return value
         if value.lower() not in names:
-            raise ValueError(f"choose one of: {', '.join(names)}{_OR_PLUGIN if or_plugin else ''}")
+            raise ValueError(f"choose one of: {', '.join(names)}" + (or_plugin and f"; or your own, as {or_plugin}"))
         return value.lower()
 
     return AfterValidator(check)
@@ -64,13 +64,17 @@ def names_in(value: object) -> list[str]:
     return [str(item).strip() for item in items]
 
 
+def as_list(value: object) -> object:
+    return names_in(value) if isinstance(value, str) else value
+
+
 def some_of(names: Iterable[str]) -> tuple[BeforeValidator, PlainSerializer]:
     """For a tuple of names, given as one name, a list or `none`. Plug-ins come first, then the order of `names`."""
 
     def read(value: object) -> tuple[str, ...]:
         given = {name.lower() for name in names_in(value) if not is_plugin(name)} - {"none"}
         if not given <= set(names):
-            raise ValueError(f"choose none, or one or a list of: {', '.join(names)}{_OR_PLUGIN}")
+            raise ValueError(f"choose none, or one or a list of: {', '.join(names)}; or your own, as {A_CLASS}")
         return (*dict.fromkeys(filter(is_plugin, names_in(value))), *(name for name in names if name in given))
 
     def write(chosen: tuple[str, ...]) -> tuple[str, ...] | str:
@@ -82,16 +86,18 @@ def some_of(names: Iterable[str]) -> tuple[BeforeValidator, PlainSerializer]:
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
-def _null_as(word: str) -> tuple[BeforeValidator, PlainSerializer]:
+def null_as(word: str) -> tuple[BeforeValidator, PlainSerializer]:
     """TOML has no null."""
     return (
-        BeforeValidator(lambda value: None if value == word else value),
+        BeforeValidator(lambda value: None if str(value).strip().lower() == word else value),
         PlainSerializer(lambda value: word if value is None else value),
     )
 
 
-AUTO = _null_as("auto")
-_ALL = _null_as("all")
+AUTO = null_as("auto")
+_ALL = null_as("all")
 # A count that the run works out for itself, and one that may be left without a limit.
 AutoCount = Annotated[Annotated[int, Field(ge=1)] | None, *AUTO]
 Limit = Annotated[Annotated[int, Field(ge=1)] | None, *_ALL]
+AutoRate = Annotated[Annotated[float, Field(gt=0)] | None, *AUTO]
+File = Annotated[Annotated[str, Field(min_length=1)] | None, *null_as("none")]

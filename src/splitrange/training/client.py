@@ -12,12 +12,12 @@ from splitrange.data.batches import Batch
 from splitrange.defences.client import ClientDefence, Step
 from splitrange.encryption.encoding import Encoding, Update
 from splitrange.errors import DivergedError
-from splitrange.models.halves import State, outline, snapshot
+from splitrange.models.halves import State, blank_client_half, snapshot
 from splitrange.models.spec import ModelSpec
 from splitrange.seeds import derive_seed
 from splitrange.settings.schema import TrainSettings
 from splitrange.training.behaviour import Behaviour, Turn
-from splitrange.training.optimiser import Sgd
+from splitrange.training.optimiser import class_weights, optimiser_for, set_lr
 
 
 class ClientTrainer:
@@ -36,8 +36,9 @@ class ClientTrainer:
         self._behaviour = behaviour
         self._defences = defences
         self._uses_replies = all(defence.needs.replies for defence in defences)
-        self.half = compute.place(outline(spec).client.to_empty(device=compute.device))
-        self._optimiser = Sgd(self.half, train)
+        self.half = compute.place(blank_client_half(spec, compute.device))
+        self._optimiser = optimiser_for(self.half, train)
+        self._train = train
         self._compute = compute
         self._seed = seed
         self._steps = 0
@@ -47,7 +48,7 @@ class ClientTrainer:
         self.half.load_state_dict(averaged_half)
         self._started_from, self._steps_before = averaged_half, self._steps
         self.defence_seconds = 0.0
-        self._optimiser.set_lr(lr)
+        set_lr(self._optimiser, lr)
         self._lr, self._is_frozen = lr, frozen
         if frozen:
             self.half.eval()
@@ -61,13 +62,15 @@ class ClientTrainer:
             self._activation = self._behaviour.activate(self._query, self.half)
             for defence in self._timed_defences():
                 self._activation = defence.on_activation(self._activation)
+        if not self._activation.requires_grad:  # a frozen client half
+            self._activation = self._activation.detach().requires_grad_()
         return self._activation.detach(), self._query.labels
 
     def learn(self, gradient: Tensor | None) -> None:
         """Without a reply the whole step is skipped, momentum and weight decay too, unless a defence needs none."""
         query, activation = self._query, self._activation
         del self._query, self._activation  # frees the graph of a step whose reply was withheld
-        step = Step(self._steps - self._steps_before - 1, self._lr, self.half, *query)
+        step = Step(self._steps - self._steps_before - 1, self._lr, self.half, *query, self._train)
         with self._compute.seeded(derive_seed(self._seed, "learn", self._steps)):
             gradient = self._with_own_losses(
                 None if gradient is None else self._compute.move(gradient), activation, step
@@ -99,7 +102,7 @@ class ClientTrainer:
     def step_alone(self) -> float:
         """In federated mode the activation is the logits, and the client answers itself. Gives the loss."""
         logits, labels = self.ask()
-        loss = cross_entropy(logits.requires_grad_().float(), labels)
+        loss = cross_entropy(logits.requires_grad_().float(), labels, class_weights(self._train, logits.device))
         if not loss.isfinite():
             raise DivergedError("the loss is not finite")
         self.learn(*torch.autograd.grad(loss, logits))

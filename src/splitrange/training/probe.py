@@ -2,16 +2,30 @@
 
 from collections.abc import Sequence
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from splitrange.compute import Compute
-from splitrange.data.batches import Augmentation, BatchStream
+from splitrange.data.batches import Augmentation, Batch, BatchStream
 from splitrange.data.dataset import Images, PixelStatistics
 from splitrange.defences.client import ClientDefence
 from splitrange.models.spec import ModelSpec
 from splitrange.settings.schema import TrainSettings
-from splitrange.training.behaviour import Honest
+from splitrange.training.behaviour import Behaviour
 from splitrange.training.client import ClientTrainer
+
+
+class _Victim(Behaviour):
+    """Sends its images in their order, so that the referee knows which activation is whose."""
+
+    def __init__(self, images: BatchStream) -> None:
+        self._images = images
+
+    def next_query(self) -> Batch:
+        return self._images.at(torch.arange(len(self._images)))
+
+    def learn(self, query: Batch, activation: Tensor, gradient: Tensor | None) -> None:
+        activation.backward(gradient)
 
 
 def probe_trainer(
@@ -26,7 +40,7 @@ def probe_trainer(
 ) -> ClientTrainer:
     """With no augmentation, dropout or bfloat16: each would blur the leak by luck, and none is a defence."""
     compute = Compute.choose(device, "float32")
-    behaviour = Honest(BatchStream(images, statistics, Augmentation(), compute, seed), len(images))
+    behaviour = _Victim(BatchStream(images, statistics, Augmentation(), compute, seed))
     trainer = ClientTrainer(behaviour, defences, spec, TrainSettings(momentum=0, weight_decay=0), compute, seed)
     for layer in trainer.half.modules():
         layer.training = isinstance(layer, nn.BatchNorm2d) and not frozen_batch_norm

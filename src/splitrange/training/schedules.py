@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.optim import Optimizer
 
-from splitrange.models.halves import State
-from splitrange.training.optimiser import Sgd, step_and_clear
+from splitrange.models.halves import State, saved_buffers
+from splitrange.training.optimiser import optimiser_for, set_lr, step_and_clear
 from splitrange.training.server import ServerRecipe, ServerTrainer
 
 # How far ahead of its turn a batch is answered. Each such batch holds a whole gradient of the server half.
@@ -26,11 +27,12 @@ class _Contribution(NamedTuple):
 class _OneHalfTrainer(ServerTrainer):
     def __init__(self, half: nn.Module, recipe: ServerRecipe) -> None:
         super().__init__(half, recipe)
-        self._optimiser = Sgd(self.half, recipe.train)
+        self._optimiser = optimiser_for(self.half, recipe.train)
+        self._trained = [parameter for parameter in self.half.parameters() if parameter.requires_grad]
 
     def begin_round(self, roster: Sequence[str], lr: float) -> None:
         super().begin_round(roster, lr)
-        self._optimiser.set_lr(lr)
+        set_lr(self._optimiser, lr)
 
 
 class SyncTrainer(_OneHalfTrainer):
@@ -48,9 +50,9 @@ class SyncTrainer(_OneHalfTrainer):
             # The paper sums five gradients. A plain sum of thirty is too long a step, and the model learns badly.
             if self._added > (limit := self.recipe.server.sum_limit):
                 torch._foreach_mul_(self._total.gradients, limit / self._added)
-            for parameter, gradient in zip(self.half.parameters(), self._total.gradients, strict=True):
+            for parameter, gradient in zip(self._trained, self._total.gradients, strict=True):
                 parameter.grad = gradient
-            for buffer, total in zip(self.half.buffers(), self._total.buffers, strict=True):
+            for buffer, total in zip(saved_buffers(self.half).values(), self._total.buffers, strict=True):
                 buffer.copy_(_mean(total, self._added))
             step_and_clear(self._optimiser)
         super().end_step()
@@ -74,7 +76,7 @@ class SyncTrainer(_OneHalfTrainer):
 
     def _take_gradients(self) -> list[Tensor]:
         # Through `.grad`, which has its parameter's memory layout: the fused optimiser relies on that.
-        gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in self.half.parameters()]
+        gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in self._trained]
         self._optimiser.zero_grad()
         return gradients
 
@@ -85,9 +87,9 @@ class CopyingTrainer(ServerTrainer):
     def begin_round(self, roster: Sequence[str], lr: float) -> None:
         super().begin_round(roster, lr)
         self._copies = {client: copy.deepcopy(self.half) for client in roster}
-        self._optimisers = {client: Sgd(half, self.recipe.train) for client, half in self._copies.items()}
+        self._optimisers = {client: optimiser_for(half, self.recipe.train) for client, half in self._copies.items()}
         for optimiser in self._optimisers.values():
-            optimiser.set_lr(lr)
+            set_lr(optimiser, lr)
 
     def end_round(self, kept_out: Sequence[str]) -> None:
         if states := [half.state_dict() for client, half in self._copies.items() if client not in kept_out]:
@@ -111,10 +113,10 @@ class SequentialTrainer(_OneHalfTrainer):
         _step(self.half, self._optimiser, buffers)
 
 
-def _step(half: nn.Module, optimiser: Sgd, buffers: State | None) -> None:
+def _step(half: nn.Module, optimiser: Optimizer, buffers: State | None) -> None:
     if buffers is not None:
-        for name, buffer in half.named_buffers():
-            buffer.copy_(buffers[name])
+        for name, buffer in buffers.items():
+            half.get_buffer(name).copy_(buffer)
         step_and_clear(optimiser)
 
 

@@ -12,9 +12,10 @@ from torch.nn.functional import cross_entropy
 from splitrange.compute import Compute
 from splitrange.defences.reply import ReplyDefence, SeenBatch
 from splitrange.errors import DivergedError
-from splitrange.models.halves import State
+from splitrange.models.halves import State, saved_buffers
 from splitrange.seeds import derive_seed
 from splitrange.settings.schema import ServerSettings, TrainSettings
+from splitrange.training.optimiser import class_weights
 
 
 class Answer(NamedTuple):
@@ -41,6 +42,7 @@ class ServerTrainer:
     def __init__(self, half: nn.Module, recipe: ServerRecipe) -> None:
         self.half = recipe.compute.place(half)
         self.recipe = recipe
+        self._class_weights = class_weights(recipe.train, recipe.compute.device)
         self._steps = 0
 
     def begin_round(self, roster: Sequence[str], lr: float) -> None:
@@ -56,14 +58,15 @@ class ServerTrainer:
         compute, defence, half = self.recipe.compute, self.recipe.defence, self._half_for(client)
         activation = compute.move(activation).detach().requires_grad_(self.recipe.sends_replies)
         labels = compute.move(labels)
-        buffers = {name: buffer.clone() for name, buffer in half.named_buffers()}
+        buffers = {name: buffer.clone() for name, buffer in saved_buffers(half).items()}
         step = self._first_step + self._answered[client]
         self._answered[client] += 1
         with compute.seeded(derive_seed(self.recipe.seed, step, client)):
             with compute.autocast():
                 # Under bfloat16 the cast does nothing; under float32 it admits a client on other hardware.
                 inputs = activation if compute.precision == "bfloat16" else activation.float()
-                loss = cross_entropy(torch.func.functional_call(half, buffers, inputs).float(), labels)
+                logits = torch.func.functional_call(half, buffers, inputs)
+                loss = cross_entropy(logits.float(), labels, self._class_weights)
             seen = SeenBatch(client, activation.detach(), labels, loss.item())
             if admitted := defence.admits(seen):
                 loss.backward()

@@ -1,0 +1,3 @@
+from splitrange_orchestrator.cli import app
+
+app(prog_name="splitrange")

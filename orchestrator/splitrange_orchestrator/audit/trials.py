@@ -1,0 +1,117 @@
+"""The cuts, defences and attacks that an audit tries, and the settings of each run."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from splitrange.catalogue import CLIENT_DEFENCES, DECODER
+from splitrange.data.partition import share_out
+from splitrange.errors import InputError
+from splitrange.models.cuts import Cut, list_cuts
+from splitrange.models.halves import build_model
+from splitrange.settings.loading import Values, flatten, validate
+from splitrange.settings.schema import Settings
+from splitrange.settings.section import is_plugin
+from splitrange_orchestrator.audit.findings import Candidate, CutFinding
+from splitrange_orchestrator.experiment import Experiment
+from splitrange_orchestrator.ground_truth import chosen_images
+
+_MOST_CUTS = 10
+
+
+class Trials:
+    """`written` are the settings before `auto` was settled."""
+
+    def __init__(self, experiment: Experiment, written: Settings) -> None:
+        self._experiment = experiment
+        self._settings = settings = experiment.settings
+        self._written = written
+        self.own_cut, self.cuts = self._cuts()
+        own = [*settings.defence.client, *({settings.defence.reply} - {"none"})]
+        self.defences = list(map(list, dict.fromkeys([(), tuple(own), *((it,) for it in settings.audit.defences)])))
+        train = chosen_images(experiment).train
+        shards = share_out(train, settings).honest
+        self._images = min(settings.audit.images, len(train) // 2, min(map(len, shards)) * len(shards))
+
+    def _cuts(self) -> tuple[CutFinding, list[CutFinding]]:
+        """Always with the first, which is the decoder's control, and the settings' own."""
+        spec = self._experiment.spec
+        every, by_name = list_cuts(build_model(spec), spec)
+        counted = [cut for cut in every if cut.is_counted]
+        known = by_name | {cut.written: cut for cut in every} | {str(cut.layers): cut for cut in counted}
+        if unknown := [wish for wish in self._settings.audit.cuts if wish not in known]:
+            raise InputError(f"audit.cuts has {unknown[0]}, which is no cut; `splitrange run --dry-run` lists them")
+        spread = [counted[place] for place in np.linspace(0, len(counted) - 1, _MOST_CUTS).round().astype(int)]
+        own = known[str(self._experiment.facts.cut)]
+        wanted = {counted[0], own, *([known[wish] for wish in self._settings.audit.cuts] or spread)}
+        findings = {cut: self._finding(cut) for cut in every if cut in wanted}
+        return findings[own], list(findings.values())
+
+    def _finding(self, cut: Cut) -> CutFinding:
+        written = cut.layers if self._experiment.spec.is_built_in else cut.written
+        return CutFinding(cut=written, layers=cut.layers, is_counted=cut.is_counted, shape=cut.shape, work=cut.work)
+
+    def attacks_on(self, candidate: Candidate) -> list[str]:
+        """The strongest that we have, and the settings' own plug-in."""
+        attacks = ["mimic" if candidate.defences else "emgan-plus"]
+        if self._with(candidate, {}).sends_replies:
+            is_linear = any(
+                it.cut == candidate.cut and it.layers == self._experiment.facts.linear_server_cut and it.is_counted
+                for it in self.cuts
+            )
+            attacks.append("linear-head" if is_linear else "gm-me")
+        return attacks + [self._settings.attack.name] * is_plugin(self._settings.attack.name)
+
+    def training(self, candidate: Candidate, *, with_decoder: bool) -> Settings:
+        return self._with(candidate, self._decoder() if with_decoder else {"attack.floor_samples": 0})
+
+    def decoding(self, cut: CutFinding, weights: str) -> Settings:
+        untrained = {"rounds": 0, "train.frozen_rounds": 0, "model.weights": weights, "encryption.fraction": 0}
+        candidate = Candidate(cut=cut.cut, layers=cut.layers, defences=[])
+        return self._with(candidate, self._decoder() | untrained | {"encryption.noise": 0})
+
+    def attacking(self, candidate: Candidate, attack: str) -> Settings:
+        return self._with(candidate, {"attack.name": attack, "attack.floor_samples": 0})
+
+    def recommended(self, candidate: Candidate) -> Settings:
+        """Running it repeats the attack that stole most, with every update encrypted."""
+        worst = max(
+            (it for it in candidate.thefts if it.stolen is not None and it.attack != "train-me"),
+            key=lambda it: it.stolen or 0,
+            default=None,
+        )
+        attack = worst.attack if worst else self.attacks_on(candidate)[0]
+        return self._with(candidate, {"attack.name": attack, "encryption.fraction": 1, "encryption.noise": 0})
+
+    def _decoder(self) -> Values:
+        keys = {"attack": DECODER, "images": self._images, "batch_size": 1, "control": False}
+        return {f"inversion.{key}": value for key, value in keys.items()}
+
+    def _with(self, candidate: Candidate, changes: Values) -> Settings:
+        settings = self._settings
+        replying = [name for name in candidate.defences if _is_reply_defence(name, settings)]
+        values = flatten(settings.model_dump()) | {
+            "model.cut": candidate.cut,
+            "defence.reply": replying[0] if replying else "none",
+            "defence.client": [name for name in candidate.defences if name not in replying] or "none",
+            "attack.name": "none",
+            "attack.use_replies": True,
+            "inversion.attack": "none",
+            "transfer.images": 0,
+            # Encryption is exact, so it changes no score, but noise on the rest does.
+            "encryption.fraction": settings.encryption.fraction if settings.encryption.noise else 0,
+        }
+        values |= changes
+        everyone = settings.clients.count + (values["attack.name"] != "none")
+        values["clients.per_round"] = min(self._written.clients.per_round or everyone, everyone)
+        return validate(values)[0]  # which drops the options of plug-ins that are now switched off
+
+
+def _is_reply_defence(name: str, settings: Settings) -> bool:
+    return name not in (*CLIENT_DEFENCES, *settings.defence.client)
+
+
+def run_name(cut: int | str, parts: Sequence[str]) -> str:
+    words = (re.sub(r"[^\w.-]+", "-", str(part).rpartition(":")[2], flags=re.ASCII) for part in (cut, *parts))
+    return "cut-" + "_".join(words)

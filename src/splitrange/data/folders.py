@@ -1,0 +1,87 @@
+"""Listing a folder of images, whose subfolders name the classes, and perhaps sites, splits and groups."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from splitrange.data.listing import MAX_IMAGES, SPLITS, Entry, Listing, folded, tidy
+from splitrange.data.pictures import SUFFIXES
+
+Folder = tuple[str, ...]
+
+_NOT_DATA = {"thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r", "__macosx", "@eadir", "$recycle.bin", "lost+found"}
+_DEEPEST = 8
+
+
+def list_folder(root: Path, layout: Sequence[str], within: Sequence[Folder] = ((),)) -> Listing:
+    """Without a `layout`, works it out. Raises `ValueError` if that would be a guess."""
+    images: dict[Folder, list[str]] = defaultdict(list)
+    others: list[str] = []
+    for count, (folder, name) in enumerate(found for start in within for found in _files(root, start)):
+        if count == MAX_IMAGES:
+            raise ValueError(f"it holds over {MAX_IMAGES:,} files; give a part of it")
+        is_image = folder and os.path.splitext(name)[1].lower() in SUFFIXES  # noqa: PTH122 (several times quicker)
+        (images[folder] if is_image else others).append("/".join([*folder, name]))
+    if not images:
+        found = f", only files such as {tidy(others[0])}" if others else ""
+        raise ValueError(f"it has no images in subfolders{found}; put JPEG, PNG, TIFF, BMP or WebP files in CLASS/")
+    named = _without_splits(images)
+    levels = layout or _usual_levels({names: images[folder][0] for folder, (_, names) in named.items()})
+    entries = []
+    for folder, (split, names) in named.items():
+        if len(names) < len(levels):
+            raise ValueError(f"{images[folder][0]} lies above the folders of data.layout = {'/'.join(levels)}")
+        role = dict(zip(levels, names, strict=False))
+        entries += [
+            Entry(it, role["class"], role.get("site", ""), split, role.get("group", "")) for it in images[folder]
+        ]
+    notes = [f"Files left out, as no images of a class: {len(others):,}, such as {tidy(others[0])}."] if others else []
+    return Listing(root, root, entries, notes)
+
+
+def _files(root: Path, folder: Folder) -> Iterator[tuple[Folder, str]]:
+    if len(folder) > _DEEPEST:
+        raise ValueError(f"{'/'.join(folder)} lies over {_DEEPEST} folders deep; does a link lead in a circle?")
+    with os.scandir(root.joinpath(*folder)) as found:
+        items = sorted((it.name, it.is_dir()) for it in found)
+    for name, is_folder in items:
+        if not name.startswith(".") and name.lower() not in _NOT_DATA:
+            yield from _files(root, (*folder, name)) if is_folder else [(folder, name)]
+
+
+def _without_splits(images: dict[Folder, list[str]]) -> dict[Folder, tuple[str, Folder]]:
+    """Each folder's split and its other names. The innermost name is never a split: `train` can be a class."""
+    named = {}
+    for folder in images:
+        names = [tidy(name) for name in folder]
+        places = [place for place, name in enumerate(names[:-1]) if name.lower() in SPLITS]
+        named[folder] = SPLITS[names.pop(places[0]).lower()] if places else "", tuple(names)
+    if stray := [folder for folder, (split, _) in named.items() if not split and folder[-1].lower() in SPLITS]:
+        is_only_splits = all(folder[-1].lower() in SPLITS for folder in named)
+        if is_only_splits and len({folder[:-1] for folder in named}) > 1:  # CLASS/train and CLASS/test
+            return {folder: (SPLITS[folder[-1].lower()], names[:-1]) for folder, (_, names) in named.items()}
+        if is_only_splits or any(split for split, _ in named.values()):
+            raise ValueError(f"{images[stray[0]][0]} is in no class's folder; move it into one, or take it out")
+    return named
+
+
+def _usual_levels(examples: dict[Folder, str]) -> list[str]:
+    folders = [tuple(map(folded, names)) for names in examples]
+    if len(depths := {len(names): file for names, file in examples.items()}) > 1:
+        raise ValueError(
+            f"{depths[min(depths)]} and {depths[max(depths)]} lie at different depths; "
+            "move one, or say what the first folders name, as in data.layout = class"
+        )
+    # A level with one name, such as the folder that an archive unpacks into, says nothing.
+    telling = [level for level in range(len(folders[0])) if len({names[level] for names in folders}) > 1]
+    roles = {telling[-1] if telling else len(folders[0]) - 1: "class"}
+    if len(telling) > 1:
+        holders = Counter(inner for _, inner in {(names[telling[0]], names[telling[-1]]) for names in folders})
+        if len(telling) > 2 or 2 * sum(count > 1 for count in holders.values()) < len(holders):
+            raise ValueError(
+                f"it is unclear which folder of {depths[max(depths)]} names the class; "
+                "say what each names, as in data.layout = site/class, or class/group for a folder a patient"
+            )
+        roles[telling[0]] = "site"
+    return [roles.get(level, "any") for level in range(len(folders[0]))]

@@ -1,0 +1,40 @@
+"""Image files with their labels, before any is opened."""
+
+import unicodedata
+from pathlib import Path
+from typing import NamedTuple
+
+MAX_IMAGES = 2_000_000
+TRAIN, TEST, VALIDATION = "train", "test", "val"
+SPLITS = {
+    **dict.fromkeys(["train", "training"], TRAIN),
+    **dict.fromkeys(["test", "testing"], TEST),
+    **dict.fromkeys(["val", "valid", "validation", "dev"], VALIDATION),
+}
+
+
+class Entry(NamedTuple):
+    """`file` starts from the listing's root. What is not known is empty."""
+
+    file: str
+    label: str
+    site: str = ""
+    split: str = ""
+    group: str = ""
+
+
+class Listing(NamedTuple):
+    source: Path
+    root: Path
+    entries: list[Entry]
+    notes: list[str]
+
+
+def tidy(name: str) -> str:
+    """As it reads: macOS stores é as two characters, and an old archive can leave bytes that are no text."""
+    return unicodedata.normalize("NFC", name.encode(errors="surrogateescape").decode(errors="backslashreplace")).strip()
+
+
+def folded(name: str) -> str:
+    """A single letter keeps its case: A and a are two classes of an alphabet."""
+    return name.casefold() if len(name) > 1 else name

@@ -1,0 +1,189 @@
+"""The split server's attack: it learns on proxy images to undo the client half, and undoes what clients sent."""
+
+import copy
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from splitrange.compute import Compute
+from splitrange.data.batches import Augmentation, BatchStream, Standardiser
+from splitrange.data.dataset import Images, PixelStatistics
+from splitrange.defences.client import ClientDefence
+from splitrange.inversion.decoder import Decoder
+from splitrange.settings.attack_options import DecoderOptions
+from splitrange.training.optimiser import set_lr, step_and_clear
+
+UNLABELLED = -1
+_BATCH, _SEARCHED_PIXELS = 32, 2**19
+_MOST_HELD_BACK, _SEARCHED_HELD_BACK = 64, 8
+# The client half can cost far more than the decoder, so each of its outputs is used several times.
+_USES, _MOST_KEPT_VALUES = 4, 2**27
+_LOOKS, _WARM_UP = 8, 0.1
+_SEARCH_LR, _BLENDS = 0.03, (0, 0.25, 0.5, 0.75, 1)
+# The share of the work that is the decoder's training, for the progress bar.
+_TRAINING_SHARE = 0.8
+
+
+@dataclass(frozen=True)
+class ServerKnowledge:
+    """A server gets `half`, the final client half, by posing as a client. `proxy` are no client's images."""
+
+    half: nn.Module
+    defences: Sequence[ClientDefence]
+    proxy: Images
+    statistics: PixelStatistics
+    compute: Compute
+
+
+class Decoded(NamedTuple):
+    """Pixels, (count, channels, size, size): the decoder's, and those after the search.
+
+    `still_gaining` is the decibels that the second half of the training added, on proxy images held back from it.
+    """
+
+    naive: Tensor
+    adaptive: Tensor
+    still_gaining: Tensor
+
+
+class _Pairs(NamedTuple):
+    activations: Tensor
+    labels: Tensor
+    images: Tensor
+
+    def at(self, places: Tensor | slice) -> "_Pairs":
+        return _Pairs(*(part[places] for part in self))
+
+
+class Decoding:
+    """Draws from torch's own random numbers, which the caller seeds."""
+
+    def __init__(self, options: DecoderOptions, knowledge: ServerKnowledge, on_progress: Callable[[float], None]):
+        self._options = options
+        self._knowledge = knowledge
+        self._compute = knowledge.compute
+        self._on_progress = on_progress
+        self._half = self._compute.place(knowledge.half).eval().requires_grad_(False)
+        self._standardiser = Standardiser(knowledge.statistics, self._compute.device)
+        self._bounds = [self._standardiser.to_inputs(torch.tensor(level)) for level in (0, 255)]
+
+    def decode(self, activations: Tensor, labels: Tensor) -> Decoded:
+        activations, labels, proxy = self._compute.move(activations), self._compute.move(labels), self._knowledge.proxy
+        order, held = torch.randperm(len(proxy)).numpy(), min(_MOST_HELD_BACK, math.ceil(len(proxy) / 10))
+        lessons = proxy.take(order[held:]) if order[held:].size else proxy
+        self._averages = self._class_averages(lessons, int(labels.max()))
+        self._decoder = self._compute.place(
+            Decoder(activations.shape[1:], self._averages.shape[1:], self._options.decoder_width)
+        )
+        checks = self._pairs(proxy.take(order[:held]), held, activations[0].numel())
+        gain = self._train(
+            self._pairs(lessons, self._options.decoder_steps * _BATCH // _USES, activations[0].numel()), checks
+        )
+        naive = self._guess(activations, labels)
+        adaptive = self._refined(naive, activations, checks.at(slice(_SEARCHED_HELD_BACK)))
+        to_pixels = self._standardiser.to_pixels
+        return Decoded(to_pixels(naive).cpu(), to_pixels(adaptive).cpu(), torch.tensor(gain))
+
+    def _class_averages(self, images: Images, highest_label: int) -> Tensor:
+        """By label, and last that of all images, towards which a rare class is drawn."""
+        overall = images.total() / len(images)
+        classes = max(highest_label, self._knowledge.proxy.labels.max()) + 1
+        members = (images.take(np.flatnonzero(images.labels == label)) for label in range(classes))
+        averages: list[np.ndarray] = [
+            *(((it.total() + overall) / (len(it) + 1)).astype(np.float32) for it in members),
+            overall,
+        ]
+        pixels = torch.from_numpy(np.stack(averages, dtype=np.float32)).permute(0, 3, 1, 2)
+        return self._standardiser.to_inputs(self._compute.move(pixels))
+
+    def _activate(self, images: Tensor) -> Tensor:
+        with self._compute.autocast():
+            activation: Tensor = self._half(images)
+            for defence in self._knowledge.defences:
+                activation = defence.on_activation(activation)
+        return activation
+
+    @torch.no_grad()
+    def _pairs(self, images: Images, wanted: int, values: int) -> _Pairs:
+        """Each image as it is, and then, while more are wanted, changed a little."""
+        count = min(max(wanted, 1), max(_BATCH, _MOST_KEPT_VALUES // (values + math.prod(images.shape[1:]))))
+        augmentation = Augmentation(crop=images.shape[1] // 14, jitter=0.2)
+        stream = BatchStream(
+            images, self._knowledge.statistics, augmentation, self._compute, int(torch.randint(2**62, ()))
+        )
+        parts = []
+        for start in range(0, count, _BATCH):
+            batch = stream.at(stream.draw_places(min(_BATCH, count - start)), augmented=start >= len(images))
+            parts.append(_Pairs(self._activate(batch.images), batch.labels, batch.images))
+            self._on_progress(0)
+        return _Pairs(*map(torch.cat, zip(*parts, strict=True)))
+
+    def _decoded(self, activations: Tensor, labels: Tensor) -> Tensor:
+        with self._compute.autocast():
+            difference: Tensor = self._decoder(activations.float())
+        return self._averages[labels] + difference
+
+    @torch.no_grad()
+    def _guess(self, activations: Tensor, labels: Tensor) -> Tensor:
+        self._decoder.eval()
+        parts = map(self._decoded, activations.split(_BATCH), labels.split(_BATCH))
+        return torch.cat(list(parts)).clamp(*self._bounds)
+
+    def _train(self, lessons: _Pairs, checks: _Pairs) -> float:
+        """Keeps the decoder that did best on the `checks`, as few proxy images are soon learned by heart."""
+        steps, errors = self._options.decoder_steps, dict[int, float]()
+        optimiser = torch.optim.AdamW(self._decoder.parameters(), weight_decay=0.05, fused=True)
+        looks = {round(steps * look / _LOOKS) for look in range(_LOOKS + 1)}
+        for step in range(steps + 1):
+            if step in looks:
+                errors[step] = _error(self._guess(checks.activations, checks.labels), checks.images)
+                if errors[step] == min(errors.values()):
+                    best = copy.deepcopy(self._decoder.state_dict())
+            if step < steps:
+                done = (step + 0.5) / steps
+                set_lr(optimiser, self._options.decoder_lr * min(done / _WARM_UP, (1 + math.cos(math.pi * done)) / 2))
+                activations, labels, images = lessons.at(torch.randint(len(lessons.labels), (_BATCH,)))
+                self._decoder.train()
+                (self._decoded(activations, labels) - images).square().mean().backward()
+                step_and_clear(optimiser)
+                self._on_progress(_TRAINING_SHARE * done)
+        self._decoder.load_state_dict(best)
+        halfway = min(error for step, error in errors.items() if 2 * step <= steps)
+        return 10 * math.log10(halfway / min(errors.values()))
+
+    def _refined(self, guesses: Tensor, activations: Tensor, checks: _Pairs) -> Tensor:
+        """The search sharpens and also invents. The `checks` show how far to follow it."""
+        first = torch.cat([self._guess(checks.activations, checks.labels), guesses])
+        wanted, count = torch.cat([checks.activations.float(), activations.float()]), len(checks.labels)
+        at_once, found = max(1, _SEARCHED_PIXELS // first[0, 0].numel()), first.clone()
+        for start in range(0, len(first), at_once):
+            part = slice(start, start + at_once)
+            found[part] = self._search(first[part], wanted[part], start / len(first), min(1, part.stop / len(first)))
+        blend = min(_BLENDS, key=lambda share: _error(first[:count].lerp(found[:count], share), checks.images))
+        return guesses.lerp(found[count:], blend)
+
+    def _search(self, start: Tensor, wanted: Tensor, done_before: float, done_after: float) -> Tensor:
+        images, steps = start.clone().requires_grad_(), self._options.decoder_search_steps
+        optimiser = torch.optim.Adam([images], eps=1e-16)
+        lr = _SEARCH_LR / float(np.mean(self._knowledge.statistics.deviation))
+        for step in range(steps):
+            set_lr(optimiser, lr * (1 - step / steps))
+            if not (misfit := (self._activate(images).float() - wanted).square().mean()).requires_grad:
+                break  # a defence has cut the gradient off
+            misfit.backward()
+            step_and_clear(optimiser)
+            with torch.no_grad():
+                images.clamp_(*self._bounds)
+            done = done_before + (done_after - done_before) * step / steps
+            self._on_progress(_TRAINING_SHARE + (1 - _TRAINING_SHARE) * done)
+        return images.detach()
+
+
+def _error(guesses: Tensor, images: Tensor) -> float:
+    """The geometric mean, which is what a mean PSNR measures."""
+    return float((guesses - images).square().mean((1, 2, 3)).clamp(min=1e-10).log().mean().exp())

@@ -1,0 +1,43 @@
+"""The keys of `splitrange audit`. A run checks them, and does not use them."""
+
+from typing import Annotated
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from splitrange.catalogue import CLIENT_DEFENCES, REPLY_DEFENCES
+from splitrange.settings.section import AUTO, AutoCount, Section, Share, names_in, one_of
+
+
+def _listed(value: object) -> list[str]:
+    return [name for name in names_in(value) if name]
+
+
+def _without_none(names: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name for name in names if name != "none"))
+
+
+_Defence = Annotated[str, one_of(REPLY_DEFENCES, CLIENT_DEFENCES)]
+
+
+class AuditSettings(Section):
+    minutes: float = Field(15, gt=0, le=43_200)
+    """The time budget. What is unfinished by then is inconclusive."""
+    max_psnr_gain: float = Field(3, ge=0, le=100)
+    """Limit on reconstruction: the decibels by which the decoder's mean PSNR may beat a blind guess."""
+    max_ssim_gain: float = Field(0.2, ge=0, le=2)
+    """The same for SSIM."""
+    max_stolen: Annotated[Share | None, *AUTO] = None
+    """Limit on a surrogate's balanced accuracy. `auto` is halfway from guessing to the target's; 1 is no limit."""
+    max_accuracy_loss: Share = 0.02
+    """Limit on the balanced accuracy that a cut and its defence may give up."""
+    cuts: Annotated[tuple[str, ...], BeforeValidator(_listed)] = ()
+    """The cuts to try, by count or name. An empty list is all that have a count, thinned out to ten."""
+    defences: Annotated[tuple[_Defence, ...], BeforeValidator(_listed), AfterValidator(_without_none)] = (
+        "local-heads",
+        "peer-check",
+    )
+    """The defences to try, one at a time, beside none and what the section `defence` switches on."""
+    images: int = Field(32, ge=1, le=1024)
+    """Training images that the decoder attacks at each cut."""
+    jobs: AutoCount = None
+    """Runs at a time. `auto` is one a core, up to four and as far as memory allows."""
