@@ -24,6 +24,13 @@ def encryption(request):
     return EncryptionSettings(backend=require_backend(request.param[0]), scheme=request.param[1])
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SPLITRANGE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture(scope="module")
 async def services(tmp_path_factory):
     async with start_services(tmp_path_factory.mktemp("logs")) as started:

@@ -36,6 +36,8 @@ SMALL = {
     "attack.generators": 2,
     "attack.generator_width": 8,
     "attack.offline_steps": 3,
+    "inversion.decoder_steps": 4,
+    "inversion.decoder_search_steps": 2,
     "rounds": 2,
     "deadline_seconds": 120,
 }

@@ -1,5 +1,6 @@
 import hashlib
 import pickle
+import struct
 import zipfile
 
 import numpy as np
@@ -7,7 +8,8 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from torchvision.datasets import CIFAR10
+from scipy.io import savemat
+from torchvision.datasets import CIFAR10, CIFAR100, SVHN
 from torchvision.transforms.v2.functional import rotate
 
 from splitrange.compute import Compute
@@ -19,12 +21,17 @@ from splitrange.data.partition import share_out
 from splitrange.data.sources import load_source
 from splitrange.errors import InputError
 from splitrange.scoring.scores import score_surrogate
+from splitrange.settings.data_settings import DataSettings
 from splitrange.settings.loading import validate
+
+
+def source(name, seed=0):
+    return load_source(DataSettings(source=str(name)), seed)
 
 
 def load(tmp_path, arrays):
     np.savez(tmp_path / "data.npz", **arrays)
-    return load_source(str(tmp_path / "data.npz"), seed=0)
+    return source(tmp_path / "data.npz")
 
 
 def changed(arrays, prefix, change):
@@ -37,7 +44,7 @@ def numbered(labels):
 
 
 def test_the_packaged_sample_is_balanced_and_has_no_test_image_in_training():
-    data = load_source("fashion-sample", seed=0)
+    data = source("fashion-sample")
     assert np.bincount(data.train.labels).tolist() == [600] * 10
     assert np.bincount(data.test.labels).tolist() == [200] * 10
     assert not {image.tobytes() for image in data.train.pixels} & {image.tobytes() for image in data.test.pixels}
@@ -52,6 +59,10 @@ def test_the_packaged_sample_is_balanced_and_has_no_test_image_in_training():
         ("x", lambda x: x.astype(np.float32)),
         ("x", lambda x: x.astype(">i4")),
         ("x", np.asfortranarray),
+        ("x", lambda x: x / 127.5 - 1),
+        ("x", lambda x: x.astype(np.uint16) * 257),
+        ("x", lambda x: np.rint(x * (4095 / 255)).astype(np.uint16)),
+        ("x", lambda x: x * np.float32(257)),
         ("y", lambda y: y[:, None]),
         ("y", lambda y: y.astype(np.float32)),
         ("y", lambda y: y * 5 + 1),
@@ -75,6 +86,13 @@ def test_labels_follow_their_names_and_keys_may_be_capitals(tmp_path, stripes):
     np.testing.assert_array_equal(data.test.labels, stripes["y_test"])
 
 
+@pytest.mark.parametrize("names", [("train_images", "train_labels"), ("X", "y"), ("images", "labels")])
+def test_arrays_under_other_usual_names_and_too_large_for_memory_are_read(tmp_path, stripes, names):
+    images = np.tile(stripes["x_train"], (1, 16, 16, 1)).astype(np.uint16) * 257
+    data = load(tmp_path, dict(zip(names, (images, stripes["y_train"]), strict=True)))
+    np.testing.assert_array_equal(data.test.pixels, (images // 257)[data.test.rows])
+
+
 def test_without_test_images_a_fifth_of_each_class_is_held_out(tmp_path, stripes):
     data = load(tmp_path, {key: stripes[key] for key in ("x_train", "y_train")})
     assert np.bincount(data.test.labels).tolist() == [4, 4, 4]
@@ -84,16 +102,17 @@ def test_without_test_images_a_fifth_of_each_class_is_held_out(tmp_path, stripes
 @pytest.mark.parametrize(
     ("spoil", "cause"),
     [
-        (lambda it: {"images": it["x_train"]}, "no x_train or y_train"),
+        (lambda it: {"pictures": it["x_train"]}, "no x_train or y_train"),
         (lambda it: {key: it[key] for key in ("x_train", "y_train", "x_test")}, "no y_test"),
         (lambda it: it | {"y_train": it["y_train"][1:]}, "one label an image"),
         (lambda it: it | {"y_test": it["y_test"] + 1}, "label 3 is not in y_train"),
         (lambda it: it | {"classes": ["a", "b"]}, "label 2 is not in the 2 classes"),
         (lambda it: it | {"classes": np.array(["a", "b", None])}, "classes cannot be read"),
         (lambda it: it | {"x_test": it["x_test"] / 255}, "same scale"),
+        (lambda it: it | {"x_test": it["x_test"].astype(np.uint16) * 257}, "same scale"),
         (lambda it: it | {"x_test": it["x_test"][..., 0]}, "number of channels"),
         (lambda it: changed(it, "x", lambda x: x.reshape(len(x), -1)), r"x_train has shape \(60, 432\)"),
-        (lambda it: changed(it, "x", lambda x: x / 128 - 1), "pixels run from -1"),
+        (lambda it: changed(it, "x", lambda x: x / 64 - 2), "pixels run from -2"),
         (lambda it: changed(it, "x", lambda x: x * np.nan), "pixels run from nan"),
         (lambda it: changed(it, "y", lambda y: y + 0.5), "neither whole numbers nor names"),
         (lambda it: changed(it, "y", lambda y: y * 0), "2 to 1000 classes"),
@@ -111,15 +130,15 @@ def test_a_cut_off_a_foreign_and_an_oversized_file_are_refused(tmp_path, stripes
     with monkeypatch.context() as patch:
         patch.setattr(npz, "MAX_BYTES", 1000)
         with pytest.raises(InputError, match="over the limit"):
-            load_source(str(path), 0)
+            source(path)
     path.write_bytes(path.read_bytes()[:5000])
     with pytest.raises(InputError, match=r"not a whole \.npz"):
-        load_source(str(path), 0)
+        source(path)
     with zipfile.ZipFile(path, "w") as archive:
         for name in ("x_train.npy", "y_train.npy"):
             archive.writestr(name, "not an array")
     with pytest.raises(InputError, match="x_train cannot be read"):
-        load_source(str(path), 0)
+        source(path)
 
 
 def test_cifar10_is_read_through_torchvision_from_the_cache(tmp_path, monkeypatch):
@@ -133,13 +152,59 @@ def test_cifar10_is_read_through_torchvision_from_the_cache(tmp_path, monkeypatc
     monkeypatch.setenv("SPLITRANGE_CACHE", str(tmp_path))
     monkeypatch.setattr(CIFAR10, "url", (tmp_path / "absent.tar.gz").as_uri())
     with pytest.raises(InputError, match="could not be downloaded"):
-        load_source("cifar10", 0)
+        source("cifar10")
     monkeypatch.setattr(CIFAR10, "train_list", [put("train", {"data": images[:3].reshape(3, -1), "labels": [0, 1, 1]})])
     monkeypatch.setattr(CIFAR10, "test_list", [put("test", {"data": images[3:].reshape(1, -1), "labels": [0]})])
     monkeypatch.setitem(CIFAR10.meta, "md5", put("batches.meta", {"label_names": ["airplane", "automobile"]})[1])
-    data = load_source("cifar10", 0)
+    data = source("cifar10")
     np.testing.assert_array_equal(data.train.pixels, images[:3].transpose(0, 2, 3, 1))
     assert (data.classes, data.test.labels.tolist()) == (("airplane", "automobile"), [0])
+
+
+def test_svhn_and_fashion_mnist_are_read_through_torchvision_from_the_cache(tmp_path, monkeypatch):
+    images = np.random.default_rng(0).integers(0, 256, (3, 28, 28, 3), np.uint8)
+    monkeypatch.setenv("SPLITRANGE_CACHE", str(tmp_path))
+    (raw := tmp_path / "FashionMNIST" / "raw").mkdir(parents=True)
+    for split, prefix in (("train", "train"), ("test", "t10k")):
+        savemat(file := tmp_path / f"{split}_32x32.mat", {"X": np.moveaxis(images, 0, -1), "y": [[10], [1], [9]]})
+        monkeypatch.setitem(
+            SVHN.split_list, split, [file.as_uri(), file.name, hashlib.md5(file.read_bytes()).hexdigest()]
+        )
+        (raw / f"{prefix}-images-idx3-ubyte").write_bytes(
+            struct.pack(">4i", 2051, 3, 28, 28) + images[..., 0].tobytes()
+        )
+        (raw / f"{prefix}-labels-idx1-ubyte").write_bytes(struct.pack(">2i3B", 2049, 3, 0, 1, 9))
+    for name, pixels, last in (("svhn", images, "9"), ("fashion-mnist", images[..., :1], "Ankle boot")):
+        data = source(name)
+        np.testing.assert_array_equal(data.test.pixels, pixels)
+        assert (data.train.labels.tolist(), data.classes[-1]) == ([0, 1, 9], last)
+
+
+def test_cifar100_has_its_fine_labels(tmp_path, monkeypatch):
+    monkeypatch.setenv("SPLITRANGE_CACHE", str(tmp_path))
+    monkeypatch.setattr(CIFAR100, "url", (tmp_path / "absent.tar.gz").as_uri())
+    with pytest.raises(InputError, match=r"offline, put cifar-100-python\.tar\.gz there"):
+        source("cifar100")
+    (tmp_path / CIFAR100.base_folder).mkdir()
+    content = {"data": np.ones((2, 3072), np.uint8), "fine_labels": [1, 0], "fine_label_names": ["apple", "bed"]}
+    (tmp_path / CIFAR100.base_folder / "meta").write_bytes(data := pickle.dumps(content))
+    for name in ("train_list", "test_list"):
+        monkeypatch.setattr(CIFAR100, name, [["meta", hashlib.md5(data).hexdigest()]])
+    monkeypatch.setitem(CIFAR100.meta, "md5", hashlib.md5(data).hexdigest())
+    assert (source("cifar100").classes, source("cifar100").train.labels.tolist()) == (("apple", "bed"), [1, 0])
+
+
+def test_an_attacker_draws_a_rare_class_as_often_as_a_common_one():
+    statistics, cpu = PixelStatistics(mean=[0], deviation=[1]), Compute.choose("cpu", "float32")
+    stream = BatchStream(numbered([0] * 38 + [1] * 2), statistics, Augmentation(), cpu, seed=0, evened=True)
+    assert stream.draw(76).labels.bincount().tolist() == [38, 38]
+
+
+def test_jitter_changes_brightness_and_contrast_within_its_share():
+    images = Augmentation(jitter=0.2).apply(torch.tensor([90.0, 110]).expand(500, 1, 2, 2), np.random.default_rng(0))
+    brightness, contrast = images.mean((1, 2, 3)) / 100, images.diff().mean((1, 2, 3)) / images.mean((1, 2, 3)) * 5
+    for factors in (brightness, contrast):
+        assert 0.8 - 1e-4 <= factors.min() < 0.82 < 1.18 < factors.max() <= 1.2 + 1e-4
 
 
 @given(st.integers(1, 5), st.integers(1, 30), st.integers(0, 50), st.integers(0, 99))
@@ -189,7 +254,7 @@ def test_dirichlet_shares_have_the_distributions_variance(alpha):
 
 def test_auxiliary_images_take_the_channels_of_the_data(tmp_path, stripes):
     np.savez(tmp_path / "colour.npz", **stripes)
-    grey = load_auxiliary(str(tmp_path / "colour.npz"), load_source("fashion-sample", 0), 28, seed=0)
+    grey = load_auxiliary(str(tmp_path / "colour.npz"), source("fashion-sample"), DataSettings(size=28), 0, "key")
     assert sorted(grey.pixels.sum((1, 2, 3))) == sorted(stripes["x_train"].mean(-1).round().sum((1, 2)))
 
 

@@ -60,7 +60,20 @@ def problems(*assignments, source="demo"):
             "data.partition=dirichlet data.dirichlet_alpha=0.001 clients.count=50",
             "no image; raise data.dirichlet_alpha",
         ),
-        ("data.size=1000", "set it to 8 to 256"),
+        ("data.size=1025", "set it to 8 to 1024"),
+        ("model.cut=layer2.conv", "vgg11 has 11 layers; choose 1 to 10"),
+        ("model.cut=3.1", "before a name such as 3.1, write model."),
+        ("model.weights=absent.pth", "no such file"),
+        ("data.partition=natural", "names no sites"),
+        ("data.layout=site/patient", "such as site/class"),
+        ("data.mean=[0.1,0.2,0.3]", "data.channels comes to 1"),
+        ("data.deviation=58", "on a scale of 0 to 1"),
+        ("data.classes=a,b", "'T-shirt/top' is not in data.classes"),
+        ("data.source=imagenet12", "set it to your own copy"),
+        ("train.class_weights=[1,19]", "there are 10 classes"),
+        ("mode=federated inversion.attack=decoder", "choose ig instead"),
+        ("inversion.attack=decoder inversion.proxy=fashion-sample", "has images of data.source"),
+        ("audit.defences=magic", "choose one of"),
         ("data.crop=20", "choose 0 to 14"),
         ("data.source=absent.npz", "no such file"),
         ("train.device=cuda:63", "CUDA devices"),
@@ -103,8 +116,13 @@ def test_federated_mode_needs_no_other_key():
 @pytest.mark.parametrize("value", ["nan", "inf", "-1"])
 def test_no_key_takes_a_number_that_is_not_finite_or_is_negative(value):
     found = problems(*(f"{key}={value}" for key in KEYS))
-    # That one is a path, and is looked for only by an attack that needs it.
-    assert [key for key in KEYS if not any(it.startswith(f"{key} = ") for it in found)] == ["attack.auxiliary"]
+    # Those are names, and are looked for only by what needs them.
+    assert [key for key in KEYS if not any(it.startswith(f"{key} = ") for it in found)] == [
+        "data.imagenet",
+        "attack.auxiliary",
+        "inversion.proxy",
+        "audit.cuts",
+    ]
 
 
 @given(st.sampled_from(KEYS), st.text(max_size=12) | st.integers().map(str) | st.floats().map(str))

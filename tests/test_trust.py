@@ -25,6 +25,7 @@ ALLOWED = {
             "Control/Configure",
             "SplitServerControl/OpenRound",
             "SplitServerControl/FollowRound",
+            "SplitServerReferee/Decode",
             "Referee/FetchModel",
         },
     },

@@ -9,7 +9,13 @@ from splitrange_orchestrator.verdict import verdict
 
 def verdict_of(target, stolen, classes=10, commonest=0.1, test_samples=2000, relabelled=0.1, **values):
     """`target` and `stolen` are pairs of accuracy and balanced accuracy."""
-    data = DataResult.model_construct(test_samples=test_samples, test_classes=classes, commonest_class_share=commonest)
+    shares = [commonest] + [(1 - commonest) / (classes - 1)] * (classes - 1)
+    data = DataResult.model_construct(
+        test_samples=test_samples,
+        test_classes=classes,
+        commonest_class_share=commonest,
+        test_counts=[round(share * test_samples) for share in shares],
+    )
     extraction = stolen and ExtractionResult(
         attack="emgan",
         accuracy=stolen[0],
@@ -36,6 +42,14 @@ def verdict_of(target, stolen, classes=10, commonest=0.1, test_samples=2000, rel
         ({"target": (0.3, 0.3), "stolen": (0.1, 0.1), "test_samples": 10}, "Inconclusive"),
         ({"target": (0.95, 0.5), "stolen": (0.95, 0.5), "classes": 2, "commonest": 0.95}, "Inconclusive"),
         ({"target": (0.98, 0.9), "stolen": (0.95, 0.5), "classes": 2, "commonest": 0.95}, "50.0% for the surrogate"),
+        (
+            {"target": (0.98, 0.9), "stolen": (0.95, 0.5), "classes": 2, "commonest": 0.95},
+            "got little or nothing: its surrogate has 50.0% balanced",
+        ),
+        (
+            {"target": (0.98, 0.9), "stolen": (0.9, 0.7), "classes": 2, "commonest": 0.95, "test_samples": 200},
+            "too few test images",
+        ),
         ({"target": (0.85, 0.85), "stolen": None}, "so this run says nothing about theft"),
         ({"target": (0.85, 0.85), "stolen": None, "attack.name": "none"}, "No attack ran"),
     ],

@@ -1,5 +1,6 @@
 """From what the user typed to an experiment that is known to be runnable. Nothing starts before this succeeds."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -125,7 +126,9 @@ def read_and_check(
     settings, invalid = validate(values, plugins_may_be_missing=not runs_here)
     problems += invalid
     reading = Reading(settings, [it.message for it in problems], {it.key for it in problems})
-    if reading.unknown.isdisjoint(_READING_KEYS) and (runs_here or is_at_hand(settings.data)):
+    # Decoding a user's files can take minutes, which would be lost under a default that stands in for a bad value.
+    needed = _READING_KEYS if os.path.exists(settings.data.source) else ["data.source"]
+    if reading.unknown.isdisjoint(needed) and (runs_here or is_at_hand(settings.data)):
         with reading.collecting():
             reading.data = load_source(settings.data, settings.seed)
             reading.settings = settings = with_partition(settings, reading.data)
@@ -160,8 +163,7 @@ def _check_model(reading: Reading, *, runs_here: bool) -> None:
     reading.spec = spec = spec_of(settings, reading.facts, data, size)
     reading.conflicts += check_spec(settings, spec)
     own, public = (
-        it if it and (runs_here or Path(it).exists()) else None
-        for it in (settings.model.weights, settings.attack.weights)
+        it if it and os.path.isfile(it) else None for it in (settings.model.weights, settings.attack.weights)
     )
     if (own or public) and reading.unknown.isdisjoint(["model.width", "data.channels"]):
         from splitrange.models.weights import initial_halves, public_weights

@@ -45,7 +45,8 @@ def _rank(audit: Audit, candidate: Candidate) -> tuple[float, ...]:
     # A tenth of the accuracy weighs as much as a decibel.
     excess = max(0, leak.psnr_gain - limits.psnr_gain) if leak else 0
     excess += 10 * max(0, (theft.stolen or 0) - (limits.stolen or 1)) if theft else 0
-    return 1, [leak, theft].count(None), outcomes.count("fails"), outcomes.count("inconclusive"), excess
+    failed, unmeasured = outcomes.count("fails"), [leak, theft].count(None)
+    return 1, failed + unmeasured, failed, outcomes.count("inconclusive"), excess
 
 
 def _unknown(reason: str) -> Judgement:

@@ -79,8 +79,8 @@ class BatchStream:
         evened: bool = False,
     ) -> None:
         self._shard = shard
-        counts = np.bincount(shard.labels)[shard.labels]
-        self._pass = np.arange(len(shard)).repeat(counts.max() // counts if evened else 1)
+        _, classes, counts = np.unique(shard.labels, return_inverse=True, return_counts=True)
+        self._pass = np.arange(len(shard)).repeat(counts.max() // counts[classes] if evened else 1)
         self._standardiser = Standardiser(statistics, compute.device)
         self._augmentation = augmentation
         self._compute = compute

@@ -1,9 +1,14 @@
 """Training a surrogate to give the server's replies."""
 
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.nn.functional import cosine_similarity, cross_entropy
+from torch.nn.functional import cosine_similarity, cross_entropy, hardsigmoid
+from torch.overrides import TorchFunctionMode
 
 from splitrange.extraction.attack import AttackerKnowledge
 from splitrange.training.optimiser import set_lr, step_and_clear
@@ -13,9 +18,17 @@ _LARGEST_NORM = 5
 _SHORTEST_REPLY = 1e-12
 
 
+class _PlainHardSigmoid(TorchFunctionMode):
+    """Torch's own, which MobileNetV3 uses, has no second derivative."""
+
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return (args[0] / 6 + 0.5).clamp(0, 1) if func is hardsigmoid else func(*args, **(kwargs or {}))
+
+
 class GradientMatcher:
     def __init__(self, knowledge: AttackerKnowledge) -> None:
         self._compute = knowledge.compute
+        self._gates = nullcontext() if knowledge.spec.is_built_in else _PlainHardSigmoid()
         self.surrogate = knowledge.new_server_half()
         for layer in self.surrogate.modules():
             if isinstance(layer, nn.Dropout):  # the server's is noise in every reply, and a second draw adds more
@@ -28,7 +41,7 @@ class GradientMatcher:
         """On 1 − cosine between each row's reply and the surrogate's own, plus each row's weighted cross-entropy."""
         activation = activation.detach().requires_grad_()
         # Only the plain kernel of attention has a second derivative.
-        with self._compute.autocast(), sdpa_kernel(SDPBackend.MATH):
+        with self._compute.autocast(), sdpa_kernel(SDPBackend.MATH), self._gates:
             losses = cross_entropy(self.surrogate(activation).float(), labels, reduction="none")
         loss = (label_weights * losses).mean()
         if reply is not None:

@@ -19,7 +19,7 @@ from splitrange.settings.attack_options import DecoderOptions
 from splitrange.training.optimiser import set_lr, step_and_clear
 
 UNLABELLED = -1
-_BATCH, _SEARCHED_PIXELS = 32, 2**19
+_SEARCHED_PIXELS = 2**19
 _MOST_HELD_BACK, _SEARCHED_HELD_BACK = 64, 8
 # The client half can cost far more than the decoder, so each of its outputs is used several times.
 _USES, _MOST_KEPT_VALUES = 4, 2**27
@@ -67,6 +67,7 @@ class Decoding:
         self._options = options
         self._knowledge = knowledge
         self._compute = knowledge.compute
+        self._batch = 32 if knowledge.proxy.shape[1] <= 64 else 16
         self._on_progress = on_progress
         self._half = self._compute.place(knowledge.half).eval().requires_grad_(False)
         self._standardiser = Standardiser(knowledge.statistics, self._compute.device)
@@ -82,7 +83,7 @@ class Decoding:
         )
         checks = self._pairs(proxy.take(order[:held]), held, activations[0].numel())
         gain = self._train(
-            self._pairs(lessons, self._options.decoder_steps * _BATCH // _USES, activations[0].numel()), checks
+            self._pairs(lessons, self._options.decoder_steps * self._batch // _USES, activations[0].numel()), checks
         )
         naive = self._guess(activations, labels)
         adaptive = self._refined(naive, activations, checks.at(slice(_SEARCHED_HELD_BACK)))
@@ -111,14 +112,14 @@ class Decoding:
     @torch.no_grad()
     def _pairs(self, images: Images, wanted: int, values: int) -> _Pairs:
         """Each image as it is, and then, while more are wanted, changed a little."""
-        count = min(max(wanted, 1), max(_BATCH, _MOST_KEPT_VALUES // (values + math.prod(images.shape[1:]))))
+        count = min(max(wanted, 1), max(self._batch, _MOST_KEPT_VALUES // (values + math.prod(images.shape[1:]))))
         augmentation = Augmentation(crop=images.shape[1] // 14, jitter=0.2)
         stream = BatchStream(
             images, self._knowledge.statistics, augmentation, self._compute, int(torch.randint(2**62, ()))
         )
         parts = []
-        for start in range(0, count, _BATCH):
-            batch = stream.at(stream.draw_places(min(_BATCH, count - start)), augmented=start >= len(images))
+        for start in range(0, count, self._batch):
+            batch = stream.at(stream.draw_places(min(self._batch, count - start)), augmented=start >= len(images))
             parts.append(_Pairs(self._activate(batch.images), batch.labels, batch.images))
             self._on_progress(0)
         return _Pairs(*map(torch.cat, zip(*parts, strict=True)))
@@ -131,7 +132,7 @@ class Decoding:
     @torch.no_grad()
     def _guess(self, activations: Tensor, labels: Tensor) -> Tensor:
         self._decoder.eval()
-        parts = map(self._decoded, activations.split(_BATCH), labels.split(_BATCH))
+        parts = map(self._decoded, activations.split(self._batch), labels.split(self._batch))
         return torch.cat(list(parts)).clamp(*self._bounds)
 
     def _train(self, lessons: _Pairs, checks: _Pairs) -> float:
@@ -147,7 +148,7 @@ class Decoding:
             if step < steps:
                 done = (step + 0.5) / steps
                 set_lr(optimiser, self._options.decoder_lr * min(done / _WARM_UP, (1 + math.cos(math.pi * done)) / 2))
-                activations, labels, images = lessons.at(torch.randint(len(lessons.labels), (_BATCH,)))
+                activations, labels, images = lessons.at(torch.randint(len(lessons.labels), (self._batch,)))
                 self._decoder.train()
                 (self._decoded(activations, labels) - images).square().mean().backward()
                 step_and_clear(optimiser)
@@ -158,14 +159,15 @@ class Decoding:
 
     def _refined(self, guesses: Tensor, activations: Tensor, checks: _Pairs) -> Tensor:
         """The search sharpens and also invents. The `checks` show how far to follow it."""
-        first = torch.cat([self._guess(checks.activations, checks.labels), guesses])
-        wanted, count = torch.cat([checks.activations.float(), activations.float()]), len(checks.labels)
-        at_once, found = max(1, _SEARCHED_PIXELS // first[0, 0].numel()), first.clone()
-        for start in range(0, len(first), at_once):
-            part = slice(start, start + at_once)
-            found[part] = self._search(first[part], wanted[part], start / len(first), min(1, part.stop / len(first)))
-        blend = min(_BLENDS, key=lambda share: _error(first[:count].lerp(found[:count], share), checks.images))
-        return guesses.lerp(found[count:], blend)
+        first, start = self._guess(checks.activations, checks.labels), _TRAINING_SHARE
+        tried = self._search(first, checks.activations, start, start)
+        if not (blend := min(_BLENDS, key=lambda share: _error(first.lerp(tried, share), checks.images))):
+            return guesses
+        at_once = max(1, _SEARCHED_PIXELS // guesses[0, 0].numel())
+        parts = list(zip(guesses.split(at_once), activations.split(at_once), strict=True))
+        done = np.linspace(start, 1, len(parts) + 1)
+        found = [self._search(*part, done[place], done[place + 1]) for place, part in enumerate(parts)]
+        return guesses.lerp(torch.cat(found), blend)
 
     def _search(self, start: Tensor, wanted: Tensor, done_before: float, done_after: float) -> Tensor:
         images, steps = start.clone().requires_grad_(), self._options.decoder_search_steps
@@ -173,14 +175,13 @@ class Decoding:
         lr = _SEARCH_LR / float(np.mean(self._knowledge.statistics.deviation))
         for step in range(steps):
             set_lr(optimiser, lr * (1 - step / steps))
-            if not (misfit := (self._activate(images).float() - wanted).square().mean()).requires_grad:
+            if not (misfit := (self._activate(images).float() - wanted.float()).square().mean()).requires_grad:
                 break  # a defence has cut the gradient off
             misfit.backward()
             step_and_clear(optimiser)
             with torch.no_grad():
                 images.clamp_(*self._bounds)
-            done = done_before + (done_after - done_before) * step / steps
-            self._on_progress(_TRAINING_SHARE + (1 - _TRAINING_SHARE) * done)
+            self._on_progress(done_before + (done_after - done_before) * step / steps)
         return images.detach()
 
 

@@ -63,8 +63,6 @@ def _read(path: Path, key: str, model: nn.Module, used: Collection[str]) -> Stat
 
 
 def _tensors(path: Path, key: str) -> State:
-    if not path.is_file():
-        raise InputError(f"{key} = {path}, but there is no such file")
     advice = "save the model's state_dict() with torch.save, or as .safetensors"
     try:
         content = (

@@ -1,5 +1,6 @@
 """Checks of settings against each other and this machine."""
 
+import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -159,6 +160,9 @@ def check_machine(settings: Settings) -> Iterator[Conflict]:
         yield Conflict(
             (), f"encryption.backend = {backend}, which is not installed; choose auto, or install it with scripts/setup"
         )
+    for key, file in (("model.weights", settings.model.weights), ("attack.weights", settings.attack.weights)):
+        if file and not os.path.isfile(file):
+            yield Conflict((), f"{key} = {file}, but there is no such file")
     if device.startswith("cuda"):
         import torch  # slow to import, and only this check needs it
 

@@ -1,0 +1,87 @@
+"""The split server's attack on activations."""
+
+import numpy as np
+import pytest
+import torch
+
+import own_models
+from splitrange.inversion.decoder import Decoder
+from splitrange.scoring.likeness import likeness
+from splitrange.settings.loading import validate
+from splitrange_orchestrator.decoder_probes import DecoderProbes
+from splitrange_orchestrator.leak_verdict import describe_leak
+from splitrange_orchestrator.records import Result
+
+KEYS = {
+    "rounds": 0,
+    "attack.name": "none",
+    "model.name": "convnet",
+    "model.cut": 1,
+    "inversion.attack": "decoder",
+    "inversion.decoder_width": 8,
+    "inversion.decoder_steps": 60,
+    "inversion.decoder_search_steps": 40,
+}
+BLANKING = """
+from splitrange.defences.client import ClientDefence
+class Blank(ClientDefence):
+    def on_activation(self, activation):
+        return activation * 0
+"""
+
+
+async def decoded(services, changes):
+    async with services.configured(KEYS | changes) as run:
+        half = await run.half("aggregator", 0)
+        probes = DecoderProbes(run.experiment, run.truth, run.schedule, run.federation, half, lambda share: None)
+        return await probes.run(), probes.gallery, run
+
+
+@pytest.mark.parametrize("size", [8, 45, 224])
+@pytest.mark.parametrize(
+    "shape", [(6,), (6, 1, 1), (3, 2, 2), (3, 8, 8), (7, 7, 5), (17, 6), (2, 3, 4, 5), (2, 60, 60)]
+)
+def test_a_decoder_fits_any_activation_to_any_image(shape, size):
+    assert Decoder(shape, (3, size, size), 4)(torch.randn(2, *shape)).shape == (2, 3, size, size)
+
+
+async def test_a_shallow_cut_gives_the_images_away_and_the_server_never_had_them(services):
+    result, gallery, run = await decoded(services, {})
+    assert (result.outcome, result.strongest, result.attackers["adaptive"].leaked) == ("leaked", "adaptive", 8)
+    assert result.psnr > result.naive_psnr + 3 > result.label_floor.psnr + 6
+    assert result.label_floor.psnr > result.floor_psnr
+    assert result.mse == pytest.approx(
+        np.square((gallery["original"] - gallery["adaptive"].astype(float)) / 255).mean()
+    )
+    originals = {image.tobytes() for image in gallery["original"]}
+    assert not originals & {image.tobytes() for image in run.truth.data.test.pixels}
+    assert all(it.is_floating_point() for it in run.briefings["split-server"].tensors.values())
+    train = run.truth.data.train
+    is_victim = np.array([image.tobytes() in originals for image in train.pixels])
+    guesses = [train.pixels[~is_victim & (train.labels == it)].mean(0).round() for it in train.labels[is_victim]]
+    assert result.label_floor.psnr == pytest.approx(likeness(train.pixels[is_victim], guesses).psnr.mean())
+
+
+@pytest.mark.parametrize(
+    ("changes", "outcome", "words"),
+    [
+        ({}, "held", "got no image from the activations"),
+        ({"inversion.control": "false"}, "inconclusive", "inversion.control is off"),
+        ({"inversion.decoder_steps": 1, "inversion.decoder_search_steps": 0}, "inconclusive", "at the first cut too"),
+    ],
+)
+async def test_a_decoder_that_fails_counts_only_if_it_works_at_the_first_cut(
+    services, tmp_path, changes, outcome, words
+):
+    (tmp_path / "blank.py").write_text(BLANKING)
+    result, *_ = await decoded(services, {"defence.client": tmp_path / "blank.py:Blank", "model.cut": 2} | changes)
+    assert result.outcome == outcome
+    assert words in next(describe_leak(validate({})[0], Result(inversion=result)))
+
+
+async def test_it_attacks_a_users_transformer_with_shapes_for_proxies_and_repeats(services):
+    keys = {"model.name": f"{own_models.__file__}:vit", "inversion.proxy": "shapes", "inversion.control": "false"}
+    short = {"inversion.decoder_steps": 20, "inversion.decoder_search_steps": 3}
+    first, second = [(await decoded(services, keys | short))[0] for _ in range(2)]
+    assert first == second
+    assert first.proxy_images == 4096
