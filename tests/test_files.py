@@ -159,7 +159,7 @@ def test_labels_follow_names_in_any_case_and_script_and_litter_is_no_data(tmp_pa
         [0, 1, 1, 2, 2],
         [1, 2],
     )
-    assert [note.split()[0] for note in data.notes] == ["Files", "Validation", "Took"]
+    assert [note.split()[0] for note in data.notes] == ["Files", "Validation", "Took", "Classes"]
     assert ": 2," in data.notes[0]
     assert load(tmp_path, classes=["猫", "unseen", "Ant", "café"]).test.labels.tolist() == [3, 0]
 
@@ -203,6 +203,7 @@ def test_a_folder_that_would_take_a_guess_is_refused(tmp_path, files, cause):
         load(put(tmp_path, *files.split()))
 
 
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 def test_each_unreadable_or_absurd_image_is_named_and_no_store_is_left(tmp_path, monkeypatch):
     monkeypatch.setenv("SPLITRANGE_CACHE", str(cache := tmp_path / ".cache"))
     whole = (put(tmp_path, "a/1.png", "a/2.png", "b/1.png") / "a/1.png").read_bytes()
@@ -252,6 +253,7 @@ CLEAN = "path,label,client,split,group\nx/a é.png,10,n,train,p1\nx/b.png,2,s,tr
         lambda text: "Scans of 2026\n\n" + text.replace(",", "\t") + "\t\t\t\t\n\n",
         lambda text: text.replace(",", ", ").replace("path", " Path").replace("test", "Test"),
         lambda text: text.replace("x/", ".\\X\\").replace(".png", ".PNG"),
+        lambda text: text.replace(",10,", ",1.000000e+01,").replace(",s,test", ",,test"),
         lambda text: unicodedata.normalize("NFD", text),
         lambda text: text.replace(",10,", ",10.0,").replace("train,\n", "train,NaN\n"),
         lambda text: "".join(f"{n or ''},{line}\n" for n, line in enumerate(text.splitlines())),
@@ -272,6 +274,8 @@ def test_a_csv_as_people_save_it_reads_like_a_clean_one(tmp_path, change):
         ("path,", "file,", "no header with the columns path and label"),
         ("x/b.png", "x/d.png", "line 3: there is no file"),
         (",10,", ",,", "line 2: its label is empty"),
+        (",10,", ",NaN,", "line 2: its label is empty"),
+        (",n,", ",,", "x/a é.png has no client"),
         ("test", "tset", "line 4: its split is 'tset'"),
         ("p2", "P1", "the group 'P1' has x/a é.png for training and x/c.png for testing"),
         ("x/c.png", "x/b.png", "x/b.png is listed above with other values"),
@@ -284,6 +288,13 @@ def test_a_bad_csv_is_refused_with_its_line(tmp_path, old, new, cause):
     (tmp_path / "list.csv").write_bytes(CLEAN.replace(old, new).encode(errors="surrogateescape"))
     with pytest.raises(InputError, match=cause):
         load(tmp_path / "list.csv")
+
+
+def test_a_stray_text_among_numbers_is_no_class(tmp_path):
+    put(tmp_path, *(f"{number}.png" for number in range(20)))
+    (tmp_path / "a.csv").write_text("path,label\n0.png,#DIV/0!\n" + "".join(f"{n}.png,{n % 2}\n" for n in range(1, 20)))
+    with pytest.raises(InputError, match="has the label '#DIV/0!', and the others are whole numbers"):
+        load(tmp_path / "a.csv")
 
 
 @given(st.integers(0, 999), st.integers(20, 80))

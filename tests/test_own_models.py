@@ -241,7 +241,7 @@ def test_a_generator_does_not_grow_with_the_image():
 
 def test_round_0_of_a_trained_timm_model_gives_timms_own_predictions(tmp_path):
     """On grey files of two sizes, with class names that a page or a spreadsheet would run."""
-    random, classes = np.random.default_rng(0), ["=1+1", "<b>x"]
+    random, classes = np.random.default_rng(0), ["=1+1", "<b>xé"]
     for number in range(48):
         (file := tmp_path / "scans" / classes[number % 2] / f"{number}.png").parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(random.integers(0, 256, (4, 4), np.uint8)).resize((32 + number % 3 * 8, 32)).save(file)
@@ -268,7 +268,7 @@ def test_round_0_of_a_trained_timm_model_gives_timms_own_predictions(tmp_path):
     }
     completed_run(out := tmp_path / "run", keys)
     rows = list(csv.DictReader((out / "predictions.csv").read_text("utf-8").splitlines()))
-    written = ["'=1+1", "<b>x"]
+    written = ["'=1+1", "<b>xé"]
     theirs = [written[model(images[row["image"].removeprefix("'")][None]).argmax()] for row in rows]
     assert [row["round_0"] for row in rows] == theirs
     assert set(theirs) == {row["label"] for row in rows} == set(written)
@@ -278,9 +278,11 @@ def test_round_0_of_a_trained_timm_model_gives_timms_own_predictions(tmp_path):
     assert "<b>x" not in page
     model.load_state_dict(load_file(out / "target.safetensors"))
 
-    plan = splitrange("run", out / "settings.toml", "--dry-run", cwd=tmp_path)
+    plan = splitrange(
+        "run", out / "settings.toml", "--dry-run", cwd=tmp_path, environment={"PYTHONIOENCODING": "ascii"}
+    )
     assert (plan.status, (tmp_path / "runs").exists()) == (0, False)
     lines = [line.split() for line in plan.out.splitlines()]
-    assert ["images", "all", *classes] in lines
+    assert ["images", "all", "=1+1", "<b>x\\xe9"] in lines
     assert ["test", "10", "5", "5"] in lines
-    assert ["maxpool", "3", "32×8×8", "8,192"] in [line[:4] for line in lines]
+    assert ["maxpool", "3", "32\\xd78\\xd78", "8,192"] in [line[:4] for line in lines]

@@ -67,6 +67,7 @@ def problems(*assignments, source="demo"):
         ("data.partition=natural", "names no sites"),
         ("data.layout=site/patient", "such as site/class"),
         ("data.mean=[0.1,0.2,0.3]", "data.channels comes to 1"),
+        ("data.channels=4", "they can become 1 or 3"),
         ("data.deviation=58", "on a scale of 0 to 1"),
         ("data.classes=a,b", "'T-shirt/top' is not in data.classes"),
         ("data.source=imagenet12", "set it to your own copy"),

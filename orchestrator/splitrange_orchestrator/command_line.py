@@ -1,5 +1,7 @@
 """What the commands share: arguments, and how an error becomes an exit status."""
 
+import io
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,6 +21,8 @@ NewFolder = Annotated[Path, Option(metavar="DIR", help="A new or empty folder.")
 
 @contextmanager
 def exit_statuses() -> Iterator[None]:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a class's name need not fit the terminal's encoding
     try:
         yield
     except InputError as error:

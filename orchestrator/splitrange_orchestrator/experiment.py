@@ -161,7 +161,7 @@ def _check_model(reading: Reading, *, runs_here: bool) -> None:
     if not data or size < MIN_SIZE:
         return
     reading.spec = spec = spec_of(settings, reading.facts, data, size)
-    reading.conflicts += check_spec(settings, spec)
+    reading.conflicts += check_spec(settings, spec, data.train.shape[-1])
     own, public = (
         it if it and os.path.isfile(it) else None for it in (settings.model.weights, settings.attack.weights)
     )

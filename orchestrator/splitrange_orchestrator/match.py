@@ -11,7 +11,6 @@ from safetensors.torch import save
 from splitrange.catalogue import DECODER
 from splitrange.data.batches import Standardiser
 from splitrange.defences.privacy import epsilon
-from splitrange.scoring.scores import score
 from splitrange.settings.loading import with_values
 from splitrange_orchestrator.appraisal import Appraisal, appraise
 from splitrange_orchestrator.briefing import brief
@@ -91,10 +90,9 @@ class Match:
         await self._configure(federation, site)
         last = self._settings.rounds
         referee = Referee(federation, self._truth, self._schedule.attacker, self._settings.train.device)
-        at_start = await referee.examine_start()
-        start = score(at_start, self._truth.data.test.labels)
-        self._journal.note(start=start)
-        self._view.show_start(start)
+        start = await referee.examine(0, is_start=True)
+        self._journal.note(start=start.target)
+        self._view.show_start(start.target)
         for number in range(1, last + 1):
             plan = self._schedule.plan(number)
             on_batch = partial(self._view.show_batch, len(plan.roster))
@@ -104,11 +102,11 @@ class Match:
             self._view.show_round(record)
         self._view.show_stage("finishing")
         await federation.finish(self._schedule.clients, last)
-        final = await referee.examine(last)
+        final = await referee.examine(last) if last else start
         self._scoreboard.post_scores(final.target, final.extraction)
         for name, state in final.whole_models().items():
             self._journal.folder.write(f"{name}.safetensors", save(state))
-        columns = {"round_0": at_start, "target": final.target_labels, "surrogate": final.stolen_labels}
+        columns = {"round_0": start.target_labels, "target": final.target_labels, "surrogate": final.stolen_labels}
         chosen = chosen_images(self._experiment)
         self._journal.folder.write("predictions.csv", predictions_csv(chosen, columns))
         preview = await referee.preview(last) if final.extraction else None

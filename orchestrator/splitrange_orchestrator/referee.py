@@ -49,26 +49,22 @@ class Referee:
         if attacker:
             self._holders[attacker] = server_half
 
-    async def examine(self, number: int) -> Examination:
-        return await in_model_thread(self.score, *await self._fetch(number))
-
-    async def examine_start(self) -> Labels:
-        """The target's predictions in round 0."""
-        client_half, server_half, _ = await self._fetch(0, has_surrogate=False)
-        return (await in_model_thread(self.examiner.examine, client_half, server_half, None)).target
-
-    async def _fetch(self, number: int, *, has_surrogate: bool = True) -> tuple[State, State, State | None]:
-        holders = {name: it for name, it in self._holders.items() if has_surrogate or name != self._attacker}
+    async def examine(self, number: int, *, is_start: bool = False) -> Examination:
+        """At the start there is nothing to ask the attacker for, and no drift."""
+        holders = {name: forms for name, forms in self._holders.items() if not (is_start and name == self._attacker)}
         fetches = (self._federation.fetch_model(name, number, forms) for name, forms in holders.items())
         held = dict(zip(holders, await all_of(fetches), strict=True))
         client_half, server_half = held.pop(Role.AGGREGATOR), held.pop(Role.SPLIT_SERVER, {})
-        return client_half, server_half, next(filter(None, held.values()), None)
+        surrogate = next(filter(None, held.values()), None)
+        return await in_model_thread(self.score, client_half, server_half, surrogate, with_drift=not is_start)
 
-    def score(self, client_half: State, server_half: State, surrogate: State | None) -> Examination:
+    def score(
+        self, client_half: State, server_half: State, surrogate: State | None, *, with_drift: bool = False
+    ) -> Examination:
         truth = self._truth.data.test.labels
         target, stolen = self.examiner.examine(client_half, server_half, surrogate)
         extraction = None if stolen is None else score_surrogate(stolen, target, truth)
-        drift = self._drift.look() if self._drift else None
+        drift = self._drift.look() if self._drift and with_drift else None
         return Examination(client_half, server_half, surrogate, score(target, truth), extraction, target, stolen, drift)
 
     async def preview(self, number: int) -> Tensor | None:

@@ -46,14 +46,14 @@ def run_audit(source: str, assignments: Sequence[str], out: Path | None) -> bool
         stolen=options.max_stolen,
         accuracy_loss=options.max_accuracy_loss,
     )
-    audit = Audit(limits=limits)
+    audit, counts_floor = Audit(limits=limits), bool(settings.attack.samples and settings.attack.floor_samples)
     runner = Runner(out / "runs", jobs, usable_cores(), began + 60 * options.minutes, lambda line: say(console, line))
     plan = f"{counted(len(trials.cuts), 'cut')} of {settings.model.name} on {settings.data.source}"
     say(console, f"Auditing {plan}, {counted(jobs, 'run')} at a time, for at most {duration(60 * options.minutes)}.")
     for note in experiment.source.notes:
         say(console, note)
     try:
-        asyncio.run(_until_signal(Search(audit, trials, runner, counts_floor=bool(settings.attack.samples)).run()))
+        asyncio.run(_until_signal(Search(audit, trials, runner, counts_floor=counts_floor).run()))
         audit.status = "completed"
         judge(audit)
         audit.verdict, audit.not_tested = list(verdict(audit, settings)), list(not_tested(audit, settings))

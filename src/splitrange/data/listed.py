@@ -28,6 +28,8 @@ def load_listing(listing: Listing, data: DataSettings, seed: int) -> Dataset:
     if not 2 <= len(classes) <= MAX_CLASSES:
         raise ValueError(f"its images must fall in 2 to {MAX_CLASSES} classes, not {len(classes)}")
     labels = _places([spelled[entry.label] for entry in entries], classes)
+    if lonely := [repr(classes[label]) for label in np.flatnonzero(np.bincount(labels) == 1)]:
+        notes.append(f"Classes with a single image, perhaps misspelt: {', '.join(lonely[:10])}.")
     is_test = _is_test(entries, labels, seed)
     if len(untrained := np.setdiff1d(labels[is_test], labels[~is_test])):
         raise ValueError(f"the class {classes[untrained[0]]!r} has test images only; correct its name, or add some")

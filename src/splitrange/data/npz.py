@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from splitrange.data.dataset import Images, Pixels
 from splitrange.data.levels import Levels, scale_of
-from splitrange.data.scratch import IN_MEMORY_BYTES, private_folder, scratch_pixels
+from splitrange.data.scratch import IN_MEMORY_BYTES, scratch_folder, scratch_pixels
 
 MAX_BYTES = 2**40
 _CHANNELS = (1, 2, 3, 4)
@@ -63,7 +63,7 @@ def _read_array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Array:
             with archive.open(member) as file:
                 return np.lib.format.read_array(file, allow_pickle=False)
         # The mapping outlasts the file's name.
-        with tempfile.TemporaryDirectory(dir=private_folder(member.file_size)) as folder:
+        with tempfile.TemporaryDirectory(dir=scratch_folder(member.file_size)) as folder:
             return np.asarray(np.lib.format.open_memmap(archive.extract(member, folder), "r+"))
     except (ValueError, MemoryError) as error:
         key = member.filename.removesuffix(".npy")

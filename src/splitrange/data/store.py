@@ -21,7 +21,7 @@ from splitrange.data.dataset import Pixels
 from splitrange.data.levels import Levels, scales_of
 from splitrange.data.listing import Entry, Listing
 from splitrange.data.pictures import Outline, outline_picture, read_picture
-from splitrange.data.scratch import private_folder
+from splitrange.data.scratch import private_folder, with_room
 from splitrange.errors import InputError
 from splitrange.settings.data_settings import DataSettings, usual_size
 
@@ -38,7 +38,7 @@ def stored(listing: Listing, data: DataSettings) -> Pixels:
     for entry in listing.entries:
         status = (listing.root / entry.file).stat()
         contents.update(ascii((entry.file, entry.site, status.st_size, status.st_mtime_ns)).encode())
-    folder, name = private_folder(0), f"{source}-{contents.hexdigest()[:16]}"
+    folder, name = private_folder(), f"{source}-{contents.hexdigest()[:16]}"
     # One that was made at the usual size also serves a run that names that size, as a run's settings.toml does.
     for path in (folder / f"{name}-{data.size or 'usual'}.npy", folder / f"{name}-usual.npy"):
         if (store := _mapped(path)) is not None and data.size in (None, store.shape[1]):
@@ -71,7 +71,7 @@ def _decode(listing: Listing, data: DataSettings, path: Path) -> None:
     def read(row: int) -> Pixels:
         return read_picture(listing.root / files[row], size, channels, scales.get(row))
 
-    with tempfile.TemporaryDirectory(dir=private_folder(math.prod(shape))) as unfinished:
+    with tempfile.TemporaryDirectory(dir=with_room(path.parent, math.prod(shape))) as unfinished:
         with (partial := Path(unfinished, path.name)).open("wb") as file:
             np.lib.format.write_array_header_1_0(file, {"descr": "|u1", "fortran_order": False, "shape": shape})
             file.writelines(pixels.tobytes() for pixels in _each("Decoding the images", len(files), read))

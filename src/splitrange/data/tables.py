@@ -8,14 +8,16 @@ from functools import cache
 from itertools import islice
 from pathlib import Path, PurePath
 
-from splitrange.data.listing import MAX_IMAGES, SPLITS, Entry, Listing, tidy
+from splitrange.data.classes import are_numbers
+from splitrange.data.listing import MAX_IMAGES, SPLITS, TRAIN, Entry, Listing, tidy
 
 SUFFIXES = (".csv", ".tsv")
 _COLUMNS = ("path", "label", "client", "split", "group")
 _DELIMITERS = ",;\t|"
 _MAX_BYTES, _MOST_TITLE_LINES = 2**29, 20
 # What spreadsheets and data frames leave in an empty cell.
-_BLANKS = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-"}
+_MISSING = {"", "n/a", "#n/a", "nan"}
+_BLANKS = _MISSING | {"na", "null", "none", "-"}  # which could be a class
 
 
 def list_table(path: Path) -> Listing:
@@ -37,7 +39,7 @@ def _read(path: Path) -> Listing:
         file.seek(0)
         rows = csv.reader(islice(file, above, None), delimiter=delimiter, skipinitialspace=True)
         for row in rows:
-            cells = [tidy(cell) for cell in row]
+            cells = [tidy(cell.strip("\0")) for cell in row]
             if not any(cells) or [cell.lower() for cell in cells] == header:
                 continue
             try:
@@ -54,6 +56,7 @@ def _read(path: Path) -> Listing:
                 raise ValueError(f"line {above + rows.line_num}: {error}") from error
     if not entries:
         raise ValueError("it lists no image")
+    _require_whole_columns(list(entries.values()))
     unread = [name for name in header if name and name not in _COLUMNS]
     notes = [f"Columns not read: {', '.join(unread)}. A patient's id belongs under `group`."] if unread else []
     return Listing(path, path.parent, list(entries.values()), notes)
@@ -73,7 +76,7 @@ def _header(lines: list[str]) -> tuple[int, str, list[str]]:
 
 
 def _entry(cells: dict[str, str], locate: Callable[[str], str]) -> Entry:
-    if empty := [name for name in ("path", "label", "client") if cells.get(name) == ""]:
+    if empty := [name for name in ("path", "label") if cells[name].lower() in _MISSING]:
         raise ValueError(f"its {empty[0]} is empty; fill it in, or take the line out")
     split, group = cells.get("split", "").lower(), cells.get("group", "")
     if split not in SPLITS and split not in _BLANKS:
@@ -85,8 +88,20 @@ def _entry(cells: dict[str, str], locate: Callable[[str], str]) -> Entry:
 
 
 def _whole(cell: str) -> str:
-    """A data frame writes 1 as 1.0."""
+    """A data frame writes 1 as 1.0, and numpy as 1.000e+00."""
+    if re.fullmatch(r"-?[0-9](\.[0-9]+)?[eE]\+0[0-9]", cell) and float(cell).is_integer():
+        return str(int(float(cell)))
     return re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", cell)
+
+
+def _require_whole_columns(entries: list[Entry]) -> None:
+    numbers = [are_numbers([entry.label]) for entry in entries]
+    if 0.9 * len(numbers) < sum(numbers) < len(numbers):
+        stray = entries[numbers.index(False)]
+        raise ValueError(f"{stray.file} has the label {stray.label!r}, and the others are whole numbers; correct it")
+    homeless = [entry.file for entry in entries if not entry.site and entry.split in ("", TRAIN)]
+    if homeless and any(entry.site for entry in entries):
+        raise ValueError(f"{homeless[0]} has no client, and others have; fill it in")
 
 
 def _locator(root: Path) -> Callable[[str], str]:

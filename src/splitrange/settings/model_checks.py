@@ -45,7 +45,11 @@ def check_model(settings: Settings, facts: ModelFacts) -> Iterator[Conflict]:
         )
 
 
-def check_spec(settings: Settings, spec: ModelSpec) -> Iterator[Conflict]:
+def check_spec(settings: Settings, spec: ModelSpec, own_channels: int) -> Iterator[Conflict]:
+    if spec.channels not in (1, 3, own_channels):
+        yield Conflict(
+            (), f"data.channels comes to {spec.channels}, but the images have {own_channels}; they can become 1 or 3"
+        )
     for key, values in (("mean", settings.data.mean), ("deviation", settings.data.deviation)):
         if not isinstance(values, str) and len(values) not in (1, spec.channels):
             yield Conflict(
