@@ -46,11 +46,13 @@ class Search:
         latest_start = time.monotonic() + _DECODING_SHARE * (self._runner.deadline - time.monotonic())
         order = [audit.cuts[0], *sorted(audit.cuts[:0:-1], key=lambda cut: cut is not own_cut)]
         await all_of(self._decode(cut, weights, latest_start) for cut in order)
-        cuts = {id(cut): cut for cut in [*self._promising(), own_cut]}.values()
-        candidates = [self._candidate(cut, defences) for cut in cuts for defences in self._trials.defences]
+        promising = self._promising()
+        candidates = [self._candidate(cut, defences) for cut in promising for defences in self._trials.defences]
+        if own_cut not in promising:  # what the user has now, for comparison
+            candidates += [self._candidate(own_cut, defences) for defences in ([], self._trials.own_defences)]
         own.reconstruction = own_cut.reconstruction
         self._note_floor(own, own_cut.floor, own_cut.reconstruction.run if own_cut.reconstruction else "")
-        await all_of(self._try(candidate) for candidate in candidates)
+        await all_of(self._try(candidate) for candidate in {id(it): it for it in candidates}.values())
 
     def _candidate(self, cut: CutFinding, defences: list[str]) -> Candidate:
         for candidate in self._audit.candidates:
@@ -91,11 +93,15 @@ class Search:
             cut.reconstruction, cut.floor = _reconstruction(name, result), result.floor
 
     def _promising(self) -> list[CutFinding]:
-        """The shallowest cuts that leak little enough, as they leave the client least to do; then the least leaky."""
+        """The shallowest cut that leaks little enough, as a deeper one hands thieves more; then the nearest to it."""
         judge_cuts(self._audit)
-        gains = {id(cut): cut.reconstruction.psnr_gain for cut in self._audit.cuts if cut.reconstruction}
-        measured = (cut for cut in self._audit.cuts if id(cut) in gains)
-        return sorted(measured, key=lambda cut: -1e9 if cut.leak.outcome == "meets" else gains[id(cut)])[:_PROMISING]
+        measured = [cut for cut in self._audit.cuts if cut.reconstruction]
+        passed = [cut for cut in measured if cut.leak.outcome == "meets"]
+        doubtful = [cut for cut in measured if cut.leak.outcome == "inconclusive"]
+        failed = [cut for cut in measured if cut.leak.outcome == "fails"]
+        failed.sort(key=lambda cut: cut.reconstruction.psnr_gain if cut.reconstruction else 0)
+        # Clients that train other weights, as under a defence, may bring a cut within the limit that was not.
+        return [*passed[:1], *doubtful, *passed[1:], *failed][:_PROMISING]
 
     async def _try(self, candidate: Candidate) -> None:
         attacks = [

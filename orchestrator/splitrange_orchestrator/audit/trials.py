@@ -28,7 +28,7 @@ class Trials:
         self._settings = settings = experiment.settings
         self._written = written
         self.own_cut, self.cuts = self._cuts()
-        own = [*settings.defence.client, *({settings.defence.reply} - {"none"})]
+        self.own_defences = own = [*settings.defence.client, *({settings.defence.reply} - {"none"})]
         self.defences = list(map(list, dict.fromkeys([(), tuple(own), *((it,) for it in settings.audit.defences)])))
         train = chosen_images(experiment).train
         shards = share_out(train, settings).honest

@@ -11,6 +11,7 @@ _NOTHING = {
     "fails": "Nothing that was tried meets the limits.",
     "inconclusive": "Inconclusive: nothing was shown to meet the limits.",
 }
+_NEARLY_ALL_WORK = 0.8
 _STANDINGS = {"meets": "within its limit", "fails": "over its limit", "inconclusive": "inconclusive"}
 
 
@@ -34,9 +35,11 @@ def verdict(audit: Audit, settings: Settings) -> Iterator[str]:
         yield f"Cut {describe_candidate(best)}: that met the limits, against the split server and {thief}."
     else:
         yield _NOTHING[audit.outcome]
-        yield f"The nearest is to cut {describe_candidate(best)}; the thief was {thief}."
+        yield f"Against the split server and {thief}, the nearest is to cut {describe_candidate(best)}."
     for name, judgement in best.judgements.items():
         yield f"The {name} is {_STANDINGS[judgement.outcome]}: {judgement.reason}."
+    if (work := next((it.work for it in audit.cuts if it.cut == best.cut), 0)) > _NEARLY_ALL_WORK:
+        yield f"At that cut every client holds the layers that do {work:.0%} of the model's work."
     if (leak := best.reconstruction) and leak.leaked and best.leak.outcome != "fails":
         yield f"The leak is a mean: {leak.leaked} of {leak.images} images still came out clearly better than a guess."
     if (floor := best.floor) and not samples:
@@ -50,7 +53,7 @@ def verdict(audit: Audit, settings: Settings) -> Iterator[str]:
     reasons = [it.why_not for it in audit.cuts] + [it.why_not for it in audit.candidates]
     reasons += [theft.why_not for it in audit.candidates for theft in it.thefts]
     if unfinished := reasons.count(OUT_OF_TIME):
-        yield f"The time did not reach to {counted(unfinished, 'run')}; audit.minutes gives more."
+        yield f"The time ran out with {counted(unfinished, 'run')} to go; raise audit.minutes."
 
 
 def not_tested(audit: Audit, settings: Settings) -> Iterator[str]:
