@@ -13,7 +13,7 @@ A run takes its settings from a preset or a TOML file, then from each `--set KEY
 has the default below. `splitrange presets demo > mine.toml` writes a file to start from.
 
 - A `--set` value is read as TOML, and as text if it is not TOML: `--set 'train.lr_drops=[0.5]'`,
-  `--set data.source=scans.npz`.
+  `--set data.source=scans`.
 - A relative path in a file starts from that file's folder; in `--set`, from the current folder.
 - A [plug-in](plugins.md) is named as `file.py:Class` or `module:Class`, and adds its options to the section.
 - The options of an attack or defence that is switched off are checked and have no effect.

@@ -7,7 +7,7 @@ import tomllib
 import numpy as np
 import pytest
 
-from command import read_result, splitrange, started, wait_until
+from command import completed_run, read_result, splitrange, started, wait_until
 from live import assignments
 from splitrange.scoring.scores import Score
 from splitrange.settings.loading import validate
@@ -134,3 +134,33 @@ def test_a_signal_stops_an_audit_and_its_runs(tmp_path):
         assert (command.finish().status, command.processes()) == (143, [])
     assert json.loads((tmp_path / "audit.json").read_text())["status"] == "interrupted"
     assert not (tmp_path / "recommended.toml").exists()
+
+
+ALWAYS_COMMON = """
+import torch
+from splitrange.extraction.emgan import Emgan
+class AlwaysCommon(Emgan):
+    def surrogate(self):
+        half = self.knowledge.new_server_half().requires_grad_(False)
+        [*half.parameters()][-1][0] = 1e6
+        return half
+"""
+
+
+def test_at_95_to_5_a_surrogate_that_always_gives_the_common_class_is_no_theft(tmp_path):
+    labels = (np.arange(2000) % 20 == 0).astype(np.uint8)
+    images = np.random.default_rng(0).integers(0, 100, (2000, 8, 8), np.uint8) + 150 * labels[:, None, None]
+    np.savez(tmp_path / "rare.npz", x_train=images, y_train=labels)
+    (tmp_path / "common.py").write_text(ALWAYS_COMMON)
+    keys = {
+        "data.source": tmp_path / "rare.npz",
+        "data.test_samples": 400,
+        "attack.name": tmp_path / "common.py:AlwaysCommon",
+    }
+    training = {"model.name": "mlp", "model.width": 16, "train.class_weights": "balanced", "train.steps_per_round": 20}
+    command = completed_run(tmp_path / "run", keys | training | {"attack.generator_lr": 0, "attack.start_round": 2})
+    result = read_result(tmp_path / "run")
+    assert (result["extraction"]["accuracy"], result["extraction"]["balanced_accuracy"]) == (0.95, 0.5)
+    assert "This attack got little or nothing: its surrogate has 50.0% balanced accuracy" in command.out
+    assert "surrogate 95.0%" not in command.out
+    assert "copied" not in command.out + (tmp_path / "run" / "report.html").read_text("utf-8")

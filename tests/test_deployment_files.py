@@ -13,7 +13,10 @@ import pytest
 import yaml
 from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+from PIL import Image
+from safetensors.torch import save_file
 
+import own_models
 from command import splitrange, wait_until
 from splitrange_services.security.certificates import Credentials
 from stand_ins import pods_of, read_compose, read_kustomization
@@ -90,6 +93,24 @@ def test_compose_accepts_every_option_and_keeps_a_path_as_it_is(tmp_path, stripe
     assert "key-service" not in services
     with_gpus = {name for name, service in services.items() if "deploy" in service}
     assert with_gpus == {"split-server", *(f"client-{it}" for it in range(5))}
+
+
+def test_data_and_weights_reach_the_orchestrator_alone_and_sites_become_clients(tmp_path):
+    (data := tmp_path / "data").mkdir()
+    for number in range(30):
+        Image.new("L", (8, 8), number).save(data / f"{number}.png")
+    (data / "list.csv").write_text("path,label,client\n" + "".join(f"{n}.png,{n % 2},{n % 3}\n" for n in range(30)))
+    save_file(own_models.plain(2).state_dict(), weights := tmp_path / "tuned.safetensors")
+    keys = [f"data.source={data / 'list.csv'}", f"model.weights={weights}", f"model.name={own_models.__file__}:plain"]
+    out = deploy("compose", tmp_path / "out", *(f"--set={key}" for key in keys), f"--plugins={ROOT}")
+    settings = tomllib.loads((out / "compose/orchestrator/demo.toml").read_text("utf-8"))
+    services = yaml.safe_load((out / "compose.yaml").read_text("utf-8"))["services"]
+    mounted = {it["target"]: it["source"] for it in services.pop("orchestrator")["volumes"] if isinstance(it, dict)}
+    assert (mounted[settings["model"]["weights"]], mounted["/data/images"]) == (str(weights), str(data))
+    assert settings["data"]["source"] == "/data/images/list.csv"
+    assert settings["model"]["name"] == "/plugins/tests/own_models.py:plain"
+    assert str(tmp_path) not in json.dumps(services)
+    assert sum(name.startswith("client-") for name in services) == 4
 
 
 def test_a_plug_ins_file_is_named_where_it_is_mounted_or_refused(tmp_path):

@@ -73,4 +73,5 @@ if __name__ == "__main__":
     torch.manual_seed(0)
     draw_sites(out / "scans", np.random.default_rng(0))
     save_file(fine_tune(out / "scans").state_dict(), out / "tuned.safetensors")
+    save_file(timm.create_model("resnet18.a1_in1k", pretrained=True).state_dict(), out / "public.safetensors")
     shutil.copy(Path(__file__).with_name("job.toml"), out)

@@ -17,7 +17,7 @@ from splitrange_orchestrator.model_thread import in_model_thread
 from splitrange_services.parties import Role
 from splitrange_services.transport.tensors import Form, forms_of
 
-_PREVIEW_ROWS, _PREVIEW_CLASSES = 12, 10
+_PREVIEW_ROWS, _PREVIEW_CLASSES, _PREVIEW_PIXELS = 12, 10, 2**23
 
 
 class Examination(NamedTuple):
@@ -72,6 +72,7 @@ class Referee:
         if not self._attacker:
             return None
         spec = self._truth.spec
-        leading = _PREVIEW_ROWS, min(spec.classes, _PREVIEW_CLASSES)
+        classes = min(spec.classes, _PREVIEW_CLASSES)
+        leading = min(_PREVIEW_ROWS, max(2, _PREVIEW_PIXELS // (classes * spec.size**2))), classes
         forms = {"images": Form((*leading, spec.channels, spec.size, spec.size), (torch.float32,))}
         return (await self._federation.fetch_preview(self._attacker, number, *leading, forms)).get("images")

@@ -28,8 +28,9 @@ class Runner:
         self.deadline = deadline
         self.finished = 0
         self._turns = asyncio.Semaphore(jobs)
-        # joblib counts the usable cores, and heeds this.
-        self._environment = os.environ | {"LOKY_MAX_CPU_COUNT": str(max(1, cores // jobs))}
+        # joblib, which counts the usable cores, heeds the first. Torch heeds the second until it is told that count.
+        share = str(max(1, cores // jobs))
+        self._environment = os.environ | {"LOKY_MAX_CPU_COUNT": share, "OMP_NUM_THREADS": share}
         self._say = say
 
     async def run(self, name: str, settings: Settings, latest_start: float) -> Result:
