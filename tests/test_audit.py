@@ -20,7 +20,19 @@ from splitrange_orchestrator.experiment import experiment_of, read_and_check
 from splitrange_orchestrator.records import DataResult, FloorResult
 
 
-def judged(*, gain=1, ssim=0, gaining=0.2, control=15, stolen=0.5, undefended=0.9, kept=0.9, target=0.9, rare=100):
+def judged(
+    *,
+    gain=1,
+    ssim=0,
+    gaining=0.2,
+    control=15,
+    stolen=0.5,
+    undefended=0.9,
+    kept=0.9,
+    target=0.9,
+    rare=100,
+    shallow=False,
+):
     """Two classes at 95 to 5, and one cut with and without `local-heads`."""
 
     def leak(psnr_gain, ssim_gain=0):
@@ -38,10 +50,14 @@ def judged(*, gain=1, ssim=0, gaining=0.2, control=15, stolen=0.5, undefended=0.
     )
     audit.data = DataResult.model_construct(test_classes=2, test_counts=[19 * rare, rare])
     audit.cuts = [CutFinding(cut=1, layers=1, is_counted=True, shape=(1,), work=0.1, reconstruction=leak(control))]
+    audit.cuts.append(CutFinding(cut=5, layers=5, is_counted=True, shape=(1,), work=0.9))
     audit.candidates = [
         candidate([], "emgan-plus", undefended, target),
         candidate(["local-heads"], "mimic", stolen, kept),
     ]
+    if shallow:
+        audit.candidates.append(candidate([], "emgan-plus", 0.55, target))
+        audit.candidates[-1].cut, audit.candidates[-1].reconstruction = 1, leak(control)
     set_stolen_limit(audit)
     judge(audit)
     return audit.outcome, " ".join(verdict(audit, validate({})[0]))
@@ -55,6 +71,8 @@ def judged(*, gain=1, ssim=0, gaining=0.2, control=15, stolen=0.5, undefended=0.
         ({}, "meets", "does not stop a client with data"),
         ({"stolen": 0.75}, "fails", "mimic steals 75.0% balanced accuracy (limit 70.0%)"),
         ({"gain": 3.1}, "fails", "beats a guess by 3.1 dB"),
+        ({"gain": 4, "stolen": 0.75, "shallow": True}, "fails", "nearest is to cut after layer 5 with local-heads"),
+        ({}, "meets", "layers that do 90% of the model's work"),
         ({"ssim": 0.3}, "fails", "0.30 in SSIM"),
         ({"kept": 0.87}, "fails", "gives up 3.0 points"),
         ({"stolen": None}, "inconclusive", "mimic has no result, as the time ran out"),

@@ -16,7 +16,7 @@ from splitrange_orchestrator.experiment import Experiment
 from splitrange_orchestrator.schedule import Schedule
 
 _TRIED_PIXELS = 2**18
-# Measured on the demo and on a ResNet-18.
+# Round figures, with which the demo comes out about right.
 _START_SECONDS, _CORE_SHARE_IN_USE = 6, 0.8
 _SECONDS_A_VALUE, _BYTES_A_VALUE = {"bfv": 2.5e-7, "ckks": 9e-7}, {"bfv": 16, "ckks": 64}
 _FIXED_BYTES, _BYTES_A_PARTY = 7e8, 1e8

@@ -58,6 +58,14 @@ class CutFinding(BaseModel):
     leak: Judgement = Judgement()
     why_not: str = ""
 
+    @property
+    def short_name(self) -> str:
+        return str(self.layers if self.is_counted else self.cut)
+
+    @property
+    def long_name(self) -> str:
+        return f"{self.layers} {self.cut}" if self.is_counted and self.cut != self.layers else str(self.cut)
+
 
 class Candidate(BaseModel):
     """A cut with its defences. `why_not` says why it has no run without an attacker."""
@@ -103,6 +111,9 @@ class Audit(BaseModel):
     seconds: float = 0
     versions: dict[str, str] = {}
     hardware: Hardware | None = None
+
+    def cut_of(self, candidate: Candidate) -> CutFinding:
+        return next(it for it in self.cuts if it.cut == candidate.cut)
 
     def control_of(self, candidate: Candidate) -> Candidate | None:
         return next((it for it in self.candidates if it.cut == candidate.cut and not it.defences), None)

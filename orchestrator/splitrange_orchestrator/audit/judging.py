@@ -28,7 +28,7 @@ def judge(audit: Audit) -> None:
         it.leak = _leak(audit, it.reconstruction, it.why_not)
         it.theft, it.accuracy = _theft(audit, it), _accuracy(audit, it)
         it.outcome = max((judgement.outcome for judgement in it.judgements.values()), key=OUTCOMES.index)
-    audit.candidates.sort(key=lambda it: it.layers)
+    audit.candidates.sort(key=lambda it: audit.cuts.index(audit.cut_of(it)))
     best = audit.recommended = min(audit.candidates, key=lambda it: _rank(audit, it), default=None)
     outcomes = {it.outcome for it in audit.candidates} or {"inconclusive"}
     audit.outcome = (
@@ -41,12 +41,15 @@ def _rank(audit: Audit, candidate: Candidate) -> tuple[float, ...]:
     if candidate.outcome == "meets":
         return 0, len(candidate.defences), candidate.layers
     leak, theft, limits = candidate.reconstruction, candidate.worst_theft, audit.limits
-    outcomes = [it.outcome for it in candidate.judgements.values()]
-    # A tenth of the accuracy weighs as much as a decibel.
-    excess = max(0, leak.psnr_gain - limits.psnr_gain) if leak else 0
+    is_untried, leak = not (leak or theft), leak or audit.cut_of(candidate).reconstruction
+    # A decibel too many weighs as much as ten points of theft, five of accuracy, or a limit that is in doubt.
+    excess = max(0, leak.psnr_gain - limits.psnr_gain, 15 * (leak.ssim_gain - limits.ssim_gain)) if leak else 0
     excess += 10 * max(0, (theft.stolen or 0) - (limits.stolen or 1)) if theft else 0
-    failed, unmeasured = outcomes.count("fails"), [leak, theft].count(None)
-    return 1, failed + unmeasured, failed, outcomes.count("inconclusive"), excess
+    if candidate.target and audit.target:
+        excess += 20 * max(
+            0, audit.target.balanced_accuracy - candidate.target.balanced_accuracy - limits.accuracy_loss
+        )
+    return 1, is_untried, excess + sum(it.outcome == "inconclusive" for it in candidate.judgements.values())
 
 
 def _unknown(reason: str) -> Judgement:

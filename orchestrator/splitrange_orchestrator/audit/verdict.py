@@ -38,18 +38,17 @@ def verdict(audit: Audit, settings: Settings) -> Iterator[str]:
         yield f"Against the split server and {thief}, the nearest is to cut {describe_candidate(best)}."
     for name, judgement in best.judgements.items():
         yield f"The {name} is {_STANDINGS[judgement.outcome]}: {judgement.reason}."
-    if (work := next((it.work for it in audit.cuts if it.cut == best.cut), 0)) > _NEARLY_ALL_WORK:
+    if (work := audit.cut_of(best).work) > _NEARLY_ALL_WORK:
         yield f"At that cut every client holds the layers that do {work:.0%} of the model's work."
     if (leak := best.reconstruction) and leak.leaked and best.leak.outcome != "fails":
         yield f"The leak is a mean: {leak.leaked} of {leak.images} images still came out clearly better than a guess."
     if (floor := best.floor) and not samples:
-        is_over = floor.balanced_accuracy > (audit.limits.stolen or 1)
-        yield (
-            f"{'It does not stop a client with data: with' if is_over else 'With'} "
-            f"{counted(floor.samples, 'real image')} and no queries, any client gets "
-            f"{percent(floor.balanced_accuracy)}, against the target's "
-            f"{percent((best.target or audit.target).balanced_accuracy)}. To count that, set attack.samples."
-        )
+        images, figure = counted(floor.samples, "real image"), percent(floor.balanced_accuracy)
+        if floor.balanced_accuracy > (audit.limits.stolen or 1):
+            yield f"It does not stop a client with data: with {images} and no queries, any client gets {figure}."
+        else:
+            yield f"With {images} and no queries we got {figure}, but a client with data can do better."
+        yield "To count such a thief, set attack.samples."
     reasons = [it.why_not for it in audit.cuts] + [it.why_not for it in audit.candidates]
     reasons += [theft.why_not for it in audit.candidates for theft in it.thefts]
     if unfinished := reasons.count(OUT_OF_TIME):

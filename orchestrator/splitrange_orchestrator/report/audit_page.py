@@ -34,15 +34,19 @@ def render_audit(name: str, settings: Settings, audit: Audit, runs: Path) -> str
 
 def _leak_against_theft(audit: Audit) -> str:
     axes, limits = new_axes((7.2, 4)), audit.limits
-    floors = [(it.reconstruction.psnr_gain, it.floor, it.layers) for it in audit.cuts if it.reconstruction and it.floor]
+    floors = [
+        (it.reconstruction.psnr_gain, it.floor, it.short_name) for it in audit.cuts if it.reconstruction and it.floor
+    ]
     if floors:
-        points = [(gain, floor.balanced_accuracy, layers) for gain, floor, layers in floors]
+        points = [(gain, floor.balanced_accuracy, cut) for gain, floor, cut in floors]
         _plot(axes, points, f"{floors[0][1].samples} real images", MUTED, ".", linestyle=":")
-    series: dict[str, list[tuple[float, float, int]]] = {}
+    series: dict[str, list[tuple[float, float, str]]] = {}
     for it in audit.candidates:
         if it.reconstruction and (theft := it.worst_theft):
             label = " + ".join(name.rpartition(":")[2] for name in it.defences) or "no defence"
-            series.setdefault(label, []).append((it.reconstruction.psnr_gain, theft.stolen or 0, it.layers))
+            series.setdefault(label, []).append(
+                (it.reconstruction.psnr_gain, theft.stolen or 0, audit.cut_of(it).short_name)
+            )
     for place, (label, points) in enumerate(series.items()):
         _plot(axes, points, label, *_STYLES[place % len(_STYLES)], linestyle="")
     found = [it.reconstruction for it in audit.cuts] + [it.reconstruction for it in audit.candidates]
@@ -61,10 +65,10 @@ def _leak_against_theft(audit: Audit) -> str:
 
 
 def _plot(
-    axes: Axes, points: list[tuple[float, float, int]], label: str, colour: str, marker: str, linestyle: str
+    axes: Axes, points: list[tuple[float, float, str]], label: str, colour: str, marker: str, linestyle: str
 ) -> None:
     gains, thefts, _ = zip(*points, strict=True)
     axes.plot(gains, thefts, color=colour, marker=marker, linestyle=linestyle, label=label)
-    for gain, theft, layers in points:
+    for gain, theft, cut in points:
         offset = (0, -11) if linestyle else (0, 5)
-        axes.annotate(str(layers), (gain, theft), offset, textcoords="offset points", ha="center", color=colour, size=8)
+        axes.annotate(cut, (gain, theft), offset, textcoords="offset points", ha="center", color=colour, size=8)
