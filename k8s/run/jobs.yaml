@@ -584,8 +584,7 @@ data:
     generator_lr = 0.003
     # Steps that the floor's surrogate takes after the run, and that of each baseline but `gm-me`.
     offline_steps = 200
-    # The learning rate at the start of those steps, as a share of the surrogate's usual one. It falls to 0 along a
-    # cosine.
+    # The learning rate at the start of those steps, as a share of the usual one. It falls to 0 along a cosine.
     offline_lr_share = 0.5
     # `craft-me` learns from only this many of its last batches, and from at most 1 GiB.
     craft_batches = 20

@@ -71,7 +71,7 @@ def _describe_decoding(settings: Settings, inversion: InversionResult, floor: Le
     yield (
         f"The decoder alone has an MSE of {inversion.attackers['naive'].mse:.4f}, and a blind guess "
         f"{inversion.floor.mse:.4f}. It learned from {counted(inversion.proxy_images or 0, 'image')} of {proxy}, "
-        f"and gained {decibels(inversion.still_gaining or 0)} in the second half of its steps; more can get more."
+        f"and gained {decibels(inversion.still_gaining or 0)} in the second half of its steps; it may gain more."
     )
     yield "The split server also sees every label."
 
