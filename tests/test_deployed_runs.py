@@ -13,6 +13,7 @@ from command import completed_run, outcome, read_result, splitrange, wait_until
 from lab import Lab
 from live import assignments
 from splitrange.data.sources import load_source
+from splitrange.settings.data_settings import DataSettings
 from stand_ins import read_compose, read_kustomization, set_up_cluster, set_up_compose
 from tools import program
 
@@ -34,7 +35,7 @@ def experiment(tmp_path_factory):
     """Its settings, and the folder of a local run of them."""
     for name in ("ip", "bwrap", "prometheus", "curl"):
         program(name)
-    folder, data = tmp_path_factory.mktemp("local"), load_source("fashion-sample", 0)
+    folder, data = tmp_path_factory.mktemp("local"), load_source(DataSettings(), 0)
     arrays = {"x_train": data.train.pixels, "y_train": data.train.labels}
     np.savez(file := folder / 'it\'s "$HOME": #1.npz', **arrays, classes=[f'"$({it})" x' for it in range(10)])
     changes = {"data.source": file, "rounds": 24, "train.steps_per_round": 12, "attack.start_round": 2}

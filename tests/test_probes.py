@@ -10,6 +10,7 @@ from PIL import Image
 
 from command import completed_run, read_result, read_rounds, splitrange
 from splitrange.data.sources import load_source
+from splitrange.settings.data_settings import DataSettings
 from splitrange_orchestrator.experiment import prepare
 from splitrange_orchestrator.ground_truth import GroundTruth
 
@@ -132,7 +133,7 @@ def test_the_average_image_owes_nothing_to_the_attacked_ones():
     others = [image for image in truth.data.train.pixels if image.tobytes() not in attacked]
     assert (len(attacked), len(others)) == (8, 16)
     np.testing.assert_allclose(truth.victims.average_image, np.mean(others, 0), atol=0.5)
-    assert attacked <= {image.tobytes() for image in load_source("fashion-sample", 0).train.pixels}
+    assert attacked <= {image.tobytes() for image in load_source(DataSettings(), 0).train.pixels}
 
 
 def test_sampled_federated_clients_learn_and_dp_counts_the_busiest(tmp_path):

@@ -19,6 +19,7 @@ from conftest import require_backend
 from splitrange.data.sources import load_source
 from splitrange.models.halves import build_model
 from splitrange.models.spec import ModelSpec
+from splitrange.settings.data_settings import DataSettings
 
 # Every source of randomness at once: dropout, augmentation, sampling, real samples, and a defence with a memory.
 BUSY = {
@@ -69,7 +70,7 @@ def test_the_result_has_the_fixed_format_and_agrees_with_the_rounds(reference):
 
 def test_the_saved_models_give_the_reported_scores(reference):
     out, _ = reference
-    result, test = read_result(out), load_source("fashion-sample", 0).test
+    result, test = read_result(out), load_source(DataSettings(), 0).test
     (mean,), (deviation,) = result["data"]["mean"], result["data"]["deviation"]
     images = (torch.from_numpy(test.pixels).permute(0, 3, 1, 2) / 255 - mean) / deviation
     predictions = {}
@@ -86,7 +87,7 @@ def test_the_saved_models_give_the_reported_scores(reference):
 def test_a_pipe_gets_plain_lines_and_a_verdict(reference):
     out, command = reference
     assert "\x1b" not in command.out
-    assert re.findall(r"^round (\d)/4  target", command.out, re.M) == ["1", "2", "3", "4"]
+    assert re.findall(r"^round (\d)/4  target", command.out, re.M) == ["0", "1", "2", "3", "4"]
     assert f"the target's {read_result(out)['target']['accuracy']:.1%}" in command.out
     assert "The defence, loss-dispatch, withheld" in command.out
 

@@ -1,7 +1,6 @@
 from collections import Counter
 
 import pytest
-import torch
 
 from splitrange_orchestrator.briefing import brief
 from splitrange_orchestrator.cores import share_cores
@@ -74,7 +73,7 @@ def test_honest_clients_have_the_same_images_and_seeds_with_and_without_the_atta
 
     for attacked, alone in zip(honest_briefings("emgan"), honest_briefings("none"), strict=True):
         assert attacked.setup == alone.setup
-        assert torch.equal(attacked.tensors["pixels"], alone.tensors["pixels"])
+        assert (attacked.tensors["pixels"].pixels == alone.tensors["pixels"].pixels).all()
 
 
 @pytest.mark.parametrize("assignment", ["attack.name=emgan", "attack.name=none", "mode=federated"])

@@ -703,8 +703,8 @@ data:
     max_psnr_gain = 3.0
     # The same for SSIM.
     max_ssim_gain = 0.2
-    # Limit on a surrogate's balanced accuracy. `auto` is halfway from guessing to the target's; 1 is no limit.
-    max_stolen = "auto"
+    # Limit on a surrogate's balanced accuracy, or `halfway` from guessing to the target's. 1 is no limit.
+    max_stolen = "halfway"
     # Limit on the balanced accuracy that a cut and its defence may give up.
     max_accuracy_loss = 0.02
     # The cuts to try, by count or name. An empty list is all that have a count, thinned out to ten.
@@ -713,8 +713,8 @@ data:
     defences = ["local-heads", "peer-check"]
     # Training images that the decoder attacks at each cut.
     images = 32
-    # Runs at a time. `auto` is one a core, up to four and as far as memory allows.
-    jobs = "auto"
+    # Runs at a time. `all` is one a core, up to four and as far as memory allows.
+    jobs = "all"
   _services.toml: |
     credentials = "/credentials"
     start_seconds = 1200.0

@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from splitrange.catalogue import CLIENT_DEFENCES, REPLY_DEFENCES
-from splitrange.settings.section import AUTO, AutoCount, Section, Share, names_in, one_of
+from splitrange.settings.section import Limit, Section, Share, names_in, null_as, one_of
 
 
 def _listed(value: object) -> list[str]:
@@ -26,8 +26,8 @@ class AuditSettings(Section):
     """Limit on reconstruction: the decibels by which the decoder's mean PSNR may beat a blind guess."""
     max_ssim_gain: float = Field(0.2, ge=0, le=2)
     """The same for SSIM."""
-    max_stolen: Annotated[Share | None, *AUTO] = None
-    """Limit on a surrogate's balanced accuracy. `auto` is halfway from guessing to the target's; 1 is no limit."""
+    max_stolen: Annotated[Share | None, *null_as("halfway")] = None
+    """Limit on a surrogate's balanced accuracy, or `halfway` from guessing to the target's. 1 is no limit."""
     max_accuracy_loss: Share = 0.02
     """Limit on the balanced accuracy that a cut and its defence may give up."""
     cuts: Annotated[tuple[str, ...], BeforeValidator(_listed)] = ()
@@ -39,5 +39,5 @@ class AuditSettings(Section):
     """The defences to try, one at a time, beside none and what the section `defence` switches on."""
     images: int = Field(32, ge=1, le=1024)
     """Training images that the decoder attacks at each cut."""
-    jobs: AutoCount = None
-    """Runs at a time. `auto` is one a core, up to four and as far as memory allows."""
+    jobs: Limit = None
+    """Runs at a time. `all` is one a core, up to four and as far as memory allows."""
