@@ -32,6 +32,7 @@ def judged(
     target=0.9,
     rare=100,
     shallow=False,
+    limit=None,
 ):
     """Two classes at 95 to 5, and one cut with and without `local-heads`."""
 
@@ -46,7 +47,7 @@ def judged(
         return Candidate(cut=5, layers=5, defences=defences, **found)
 
     audit = Audit(
-        limits=Limits(psnr_gain=3, ssim_gain=0.2, stolen=None, accuracy_loss=0.02), target=Score(0.97, target)
+        limits=Limits(psnr_gain=3, ssim_gain=0.2, stolen=limit, accuracy_loss=0.02), target=Score(0.97, target)
     )
     audit.data = DataResult.model_construct(test_classes=2, test_counts=[19 * rare, rare])
     audit.cuts = [CutFinding(cut=1, layers=1, is_counted=True, shape=(1,), work=0.1, reconstruction=leak(control))]
@@ -73,6 +74,8 @@ def judged(
         ({"gain": 3.1}, "fails", "beats a guess by 3.1 dB"),
         ({"gain": 4, "stolen": 0.75, "shallow": True}, "fails", "nearest is to cut after layer 5 with local-heads"),
         ({}, "meets", "layers that do 90% of the model's work"),
+        ({"limit": 0}, "fails", "nearest is to cut after layer 5 with local-heads"),
+        ({"limit": 0}, "fails", "does not stop a client with data"),
         ({"ssim": 0.3}, "fails", "0.30 in SSIM"),
         ({"kept": 0.87}, "fails", "gives up 3.0 points"),
         ({"stolen": None}, "inconclusive", "mimic has no result, as the time ran out"),

@@ -50,6 +50,7 @@ async def test_a_shallow_cut_gives_the_images_away_and_the_server_never_had_them
     assert (result.outcome, result.strongest, result.attackers["adaptive"].leaked) == ("leaked", "adaptive", 8)
     assert result.psnr > result.naive_psnr + 3 > result.label_floor.psnr + 6
     assert result.label_floor.psnr > result.floor_psnr
+    assert result.floor.leaked == result.label_floor.leaked == 0
     assert result.mse == pytest.approx(
         np.square((gallery["original"] - gallery["adaptive"].astype(float)) / 255).mean()
     )

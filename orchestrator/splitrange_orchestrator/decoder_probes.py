@@ -92,7 +92,7 @@ class DecoderProbes:
             strongest=strongest,
             outcome=outcome,
             undefended=control,
-            floor=leak_of(blind, floor),
+            floor=leak_of(blind, blind),
             label_floor=leak_of(floor, floor),
             proxy_images=len(self._proxy),
             still_gaining=still_gaining,

@@ -17,6 +17,11 @@ class Limits(BaseModel):
     stolen: float | None
     accuracy_loss: float
 
+    @property
+    def most_stolen(self) -> float:
+        """`stolen` is null until the target is trained, and may be 0."""
+        return 1 if self.stolen is None else self.stolen
+
 
 class Reconstruction(BaseModel):
     """The strongest attacker's means, and their gains over the best guess from the label alone."""

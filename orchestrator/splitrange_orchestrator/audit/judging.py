@@ -44,7 +44,7 @@ def _rank(audit: Audit, candidate: Candidate) -> tuple[float, ...]:
     is_untried, leak = not (leak or theft), leak or audit.cut_of(candidate).reconstruction
     # A decibel too many weighs as much as ten points of theft, five of accuracy, or a limit that is in doubt.
     excess = max(0, leak.psnr_gain - limits.psnr_gain, 15 * (leak.ssim_gain - limits.ssim_gain)) if leak else 0
-    excess += 10 * max(0, (theft.stolen or 0) - (limits.stolen or 1)) if theft else 0
+    excess += 10 * max(0, (theft.stolen or 0) - limits.most_stolen) if theft else 0
     if candidate.target and audit.target:
         excess += 20 * max(
             0, audit.target.balanced_accuracy - candidate.target.balanced_accuracy - limits.accuracy_loss
@@ -98,7 +98,7 @@ def _works_undefended(audit: Audit, candidate: Candidate, theft: Theft) -> bool:
     assert audit.data is not None
     assert audit.target is not None
     control, chance = audit.control_of(candidate), 1 / audit.data.test_classes
-    enough = min(audit.limits.stolen or 1, chance + _NEARLY_ALL * (audit.target.balanced_accuracy - chance))
+    enough = min(audit.limits.most_stolen, chance + _NEARLY_ALL * (audit.target.balanced_accuracy - chance))
     name = _CONTROL_OF.get(theft.attack, theft.attack)
     stolen = max((it.stolen or 0 for it in (control.thefts if control else []) if it.attack == name), default=0)
     return stolen > enough and beats_guessing(stolen, audit.data.test_counts)

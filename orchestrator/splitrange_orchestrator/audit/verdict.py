@@ -44,7 +44,7 @@ def verdict(audit: Audit, settings: Settings) -> Iterator[str]:
         yield f"The leak is a mean: {leak.leaked} of {leak.images} images still came out clearly better than a guess."
     if (floor := best.floor) and not samples:
         images, figure = counted(floor.samples, "real image"), percent(floor.balanced_accuracy)
-        if floor.balanced_accuracy > (audit.limits.stolen or 1):
+        if floor.balanced_accuracy > audit.limits.most_stolen:
             yield f"It does not stop a client with data: with {images} and no queries, any client gets {figure}."
         else:
             yield f"With {images} and no queries we got {figure}, but a client with data can do better."

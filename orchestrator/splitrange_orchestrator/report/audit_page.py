@@ -52,7 +52,7 @@ def _leak_against_theft(audit: Audit) -> str:
     found = [it.reconstruction for it in audit.cuts] + [it.reconstruction for it in audit.candidates]
     gains = [it.psnr_gain for it in found if it]
     least, most = min(0, *gains) - 0.3, 1.25 * max(5, *gains)
-    corner = (least, 0), limits.psnr_gain - least, limits.stolen or 1
+    corner = (least, 0), limits.psnr_gain - least, limits.most_stolen
     axes.add_patch(Rectangle(*corner, color=_WITHIN, alpha=0.15, linewidth=0, label="within limits"))
     # The cuts that matter lie within a few decibels, and the first one can leak thirty.
     axes.set_xscale("symlog", linthresh=5, linscale=1.5)
