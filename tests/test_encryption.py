@@ -1,4 +1,5 @@
 import copy
+import sys
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from splitrange.encryption.sums import EncryptedSum, RunningSum
 from splitrange.errors import DivergedError, ProtocolError
 from splitrange.models.halves import snapshot
 from splitrange.settings.schema import MAX_CLIENTS, EncryptionSettings
+from tools import output_of
 
 HALF = PLAIN_MODULUS // 2
 CIPHERS = [EncryptionSettings(backend=it, scheme=scheme) for it in installed_backends() for scheme in SCHEMES]
@@ -172,3 +174,17 @@ def test_the_security_limit_is_that_of_seal(degree):
     require_128_bit_security([limit], degree)
     with pytest.raises(ValueError, match="128-bit"):
         require_128_bit_security([limit, 1], degree)
+
+
+@pytest.mark.tools
+@pytest.mark.skipif("pyfhel" not in installed_backends(), reason="Pyfhel is not installed")
+def test_a_process_that_has_used_pyfhel_touches_no_freed_memory_as_it_exits():
+    """Such a write crashes only one exit in dozens, and valgrind sees every one."""
+    code = f"""
+import numpy
+from splitrange.encryption.pyfhel_cipher import PyfhelBfv
+PyfhelBfv().encrypt(numpy.zeros({SLOTS}, numpy.int64))
+print("encrypted")
+"""
+    found = output_of("valgrind", "--quiet", "--undef-value-errors=no", "--log-fd=1", sys.executable, "-c", code)
+    assert found.endswith("encrypted\n")

@@ -1,5 +1,6 @@
 """BFV and CKKS through Pyfhel."""
 
+import ctypes
 from typing import Any, ClassVar
 
 import numpy as np
@@ -22,6 +23,19 @@ from splitrange.encryption.cipher import (
 _PRIME = 2**60 - 2**14 + 1
 # Up to the first coefficient: SEAL's header, the parameters' hash and the sizes.
 _HEADER_BYTES = 113
+
+
+def _keep_seals_memory_pool() -> None:
+    """Two of Pyfhel's libraries each release SEAL's one pool at exit, and the second would write to freed memory.
+
+    A context holds many references to the pool, so one that is never collected keeps it from being freed at all.
+    """
+    holder = Pyfhel()
+    holder.contextGen("bfv", n=1024, t=12289, sec=0, qi=[_PRIME])
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(holder))
+
+
+_keep_seals_memory_pool()
 
 
 class _PyfhelCipher(Cipher[PyCtxt]):
