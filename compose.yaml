@@ -2,7 +2,7 @@
 name: splitrange-demo
 services:
   certificates:
-    image: splitrange:0.4.0
+    image: splitrange:0.5.0
     pull_policy: build
     build:
       context: '.'
@@ -33,7 +33,7 @@ services:
     security_opt:
     - no-new-privileges:true
   split-server:
-    image: splitrange:0.4.0
+    image: splitrange:0.5.0
     pull_policy: never
     networks:
       federation: {}
@@ -71,7 +71,7 @@ services:
       start_period: '5m'
     attach: false
   aggregator:
-    image: splitrange:0.4.0
+    image: splitrange:0.5.0
     pull_policy: never
     networks:
       federation: {}
@@ -110,7 +110,7 @@ services:
       start_period: '5m'
     attach: false
   key-service:
-    image: splitrange:0.4.0
+    image: splitrange:0.5.0
     pull_policy: never
     networks:
       keys: {}
@@ -148,7 +148,7 @@ services:
       start_period: '5m'
     attach: false
   client-0:
-    image: splitrange:0.4.0
+    image: splitrange:0.5.0
     pull_policy: never
     networks:
       federation: {}
@@ -183,7 +183,7 @@ services:
       start_period: '5m'
     attach: false
   client-1:
-    image: splitrange:0.4.0
+    image: splitrange:0.5.0
     pull_policy: never
     networks:
       federation: {}
@@ -218,7 +218,7 @@ services:
       start_period: '5m'
     attach: false
   client-2:
-    image: splitrange:0.4.0
+    image: splitrange:0.5.0
     pull_policy: never
     networks:
       federation: {}
@@ -253,7 +253,7 @@ services:
       start_period: '5m'
     attach: false
   client-3:
-    image: splitrange:0.4.0
+    image: splitrange:0.5.0
     pull_policy: never
     networks:
       federation: {}
@@ -288,7 +288,7 @@ services:
       start_period: '5m'
     attach: false
   client-4:
-    image: splitrange:0.4.0
+    image: splitrange:0.5.0
     pull_policy: never
     networks:
       federation: {}
@@ -323,7 +323,7 @@ services:
       start_period: '5m'
     attach: false
   orchestrator:
-    image: splitrange:0.4.0
+    image: splitrange:0.5.0
     pull_policy: never
     networks:
       federation: {}

@@ -3,10 +3,11 @@
 import sys
 from pathlib import Path
 
+from splitrange_orchestrator.deploy.cluster import ClusterOptions
 from splitrange_orchestrator.deploy.compose import ComposeProject, find_checkout
 from splitrange_orchestrator.deploy.deployment import Deployment
 from splitrange_orchestrator.deploy.files import write_files
-from splitrange_orchestrator.deploy.kubernetes import ClusterOptions, ClusterRun
+from splitrange_orchestrator.deploy.kubernetes import ClusterRun
 
 if __name__ == "__main__":
     root, checkout = Path(sys.argv[1]), find_checkout()

@@ -1,5 +1,6 @@
 """The installed `splitrange` command, as a user runs it."""
 
+import csv
 import json
 import os
 import secrets
@@ -78,6 +79,11 @@ def wait_until(condition):
 
 def read_result(out):
     return json.loads((out / "result.json").read_text("utf-8"))
+
+
+def read_csv(file):
+    with file.open(encoding="utf-8", newline="") as lines:
+        return list(csv.DictReader(lines))
 
 
 def read_rounds(out):

@@ -80,10 +80,16 @@ def _files_of(volume, objects):
             yield item["path"], data[item["key"]]
 
 
+def _expanded(text, environment):
+    for key, value in environment.items():
+        text = text.replace(f"$({key})", value)
+    return text
+
+
 def _container_of(lab, pod, objects):
     (spec,), security = pod.spec["containers"], pod.spec["securityContext"]
     environment = {it["name"]: it.get("value", str(pod.index)) for it in spec.get("env", [])}
-    command = _image_defaults(spec["image"])[0] + spec.get("args", [])
+    command = _image_defaults(spec["image"])[0] + [_expanded(it, environment) for it in spec.get("args", [])]
     container = Container(pod.name, command, f"{security['runAsUser']}:{security['runAsGroup']}", environment)
     volumes = {volume["name"]: volume for volume in pod.spec["volumes"]}
     for mount in spec["volumeMounts"]:
@@ -93,9 +99,7 @@ def _container_of(lab, pod, objects):
         for path, text in _files_of(volume, objects):
             (folder / path).parent.mkdir(exist_ok=True)
             (folder / path).write_text(text)
-        inside = mount.get("subPathExpr", "")
-        for key, value in environment.items():
-            inside = inside.replace(f"$({key})", value)
+        inside = _expanded(mount.get("subPathExpr", ""), environment)
         if mount["mountPath"] != "/tmp":  # the lab gives every container its own
             container.mounts[mount["mountPath"]] = folder / inside, mount["readOnly"]
     return container
@@ -133,7 +137,7 @@ def set_up_cluster(lab, objects, namespace):
         return lab.containers[pod.name].addresses["cluster"]
 
     records = []
-    for name, service in objects["Service"].items():
+    for name, service in objects.get("Service", {}).items():
         for pod in (pod for pod in pods if _selects({"matchLabels": service["spec"]["selector"]}, pod)):
             records.append(f"{address_of(pod)} {name}.{domain}\n")
             if pod.spec.get("subdomain") == name and service["spec"].get("clusterIP") == "None":

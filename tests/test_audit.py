@@ -18,6 +18,7 @@ from splitrange_orchestrator.audit.trials import Trials
 from splitrange_orchestrator.audit.verdict import verdict
 from splitrange_orchestrator.experiment import experiment_of, read_and_check
 from splitrange_orchestrator.records import DataResult, FloorResult
+from splitrange_orchestrator.request import read_request
 
 
 def judged(
@@ -99,7 +100,7 @@ def test_a_limit_is_met_only_if_an_attack_that_works_stayed_clearly_within_it(fi
 def test_the_trials_keep_the_users_own_defence_and_switch_it_off_for_the_others():
     own = "examples/noisy_replies.py:NoisyReplies"
     keys = [f"defence.reply={own}", "defence.reply_noise=2", "defence.client=l1", "audit.cuts=layer4,10"]
-    reading = read_and_check("demo", keys, [], runs_here=True)
+    reading = read_and_check(read_request("demo", keys), [], runs_here=True)
     trials = Trials(experiment_of("demo", reading), reading.settings)
     assert [cut.cut for cut in trials.cuts] == [1, 4, 6, 10]
     none, mine, heads, peers = (Candidate(cut=10, layers=10, defences=it) for it in trials.defences)
@@ -135,6 +136,9 @@ def test_an_audit_recommends_settings_that_run(tmp_path, stripes):
     page = (out / "report.html").read_text("utf-8")
     assert all(words in page for words in ("&lt;b&gt;x", "<svg", "sees every label", "not the activations"))
     assert "<b>x" not in page
+    (out / "report.html").unlink()
+    assert splitrange("report", out).status == 0
+    assert page.count("<img") == (out / "report.html").read_text("utf-8").count("<img") > 0
     assert tomllib.loads((out / "recommended.toml").read_text("utf-8"))["encryption"]["fraction"] == 1
     assert splitrange("run", out / "recommended.toml", "--out", tmp_path / "again").status == 0
     stolen = read_result(tmp_path / "again")["extraction"]["relabelled"]["balanced_accuracy"]

@@ -40,6 +40,16 @@ class OtherShape(Emgan):
     def surrogate(self):
         return torch.nn.Linear(2, 2)
 
+class Forgetful(Emgan):
+    def __init__(self, options, knowledge):
+        global steps
+        super().__init__(options, knowledge)
+        steps = 0
+    def learn(self, query, activation, gradient):
+        global steps
+        steps += 1
+        super().learn(query, activation, None if gradient is None or steps > 2 else gradient)
+
 class FirstCome(ReplyDefence):
     first = None
     def reply(self, batch, gradient):
@@ -58,6 +68,7 @@ def faulty(tmp_path_factory):
 async def breaches(name, services):
     findings = [finding async for finding in Contract(kind_of(name), name).findings(services.site)]
     assert findings
+    assert not any(finding.note for finding in findings)
     return [finding.breach for finding in findings if finding.breach]
 
 
@@ -76,6 +87,7 @@ async def test_it_keeps_the_contract(services, name):
         ("Trusting", "'NoneType' object has no attribute 'clone' (faulty.py, line 20)"),
         ("EmptyHanded", "no surrogate"),
         ("OtherShape", "layer7"),
+        ("Forgetful", "differently after a checkpoint"),
         ("FirstCome", "differently in another order"),
     ],
 )
@@ -86,7 +98,7 @@ async def test_the_contract_catches(services, faulty, name, words):
 def test_the_command_checks_a_users_file_and_fails_on_a_breach(faulty):
     command = splitrange("check", "faulty.py:Trusting", cwd=faulty.parent)
     assert command.status == 1
-    assert [line.split()[0] for line in command.out.splitlines()[:3]] == ["kept", "kept", "broken"]
+    assert [line.split()[0] for line in command.out.splitlines()[:4]] == ["kept", "kept", "kept", "broken"]
 
 
 def test_each_example_is_under_fifty_lines():

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import yaml
 
-from command import completed_run, outcome, read_result, splitrange, wait_until
+from command import completed_run, outcome, read_csv, read_result, splitrange, wait_until
 from lab import Lab
 from live import assignments
 from splitrange.data.sources import load_source
@@ -189,3 +189,18 @@ def test_a_federated_project_has_no_split_server_and_plays_the_local_run(tmp_pat
         local["target"],
         local["inversion"]["attackers"],
     )
+
+
+def test_the_pods_of_a_sweep_share_out_its_runs_and_write_one_table(tmp_path, stripes):
+    np.savez(file := tmp_path / "stripes.npz", **stripes)
+    changes = {"data.source": file, "data.train_samples": 60, "data.test_samples": 30, "rounds": 1}
+    deploy("k8s", tmp_path / "out", changes, "--name=n", "--data-claim=scans", "--vary=model.cut=2,3")
+    with Lab(tmp_path) as lab:
+        pods = set_up_cluster(lab, read_kustomization(tmp_path / "out"), "default")
+        (lab.directory("scans") / file.name).write_bytes(file.read_bytes())
+        for step in (lab.start, lab.require_success):
+            for pod in pods:
+                step(pod.name)
+        assert [lab.log_of(pod.name).count("done in") for pod in pods] == [1, 1]
+        rows = read_csv(lab.directory("n-results") / "n" / "sweep.csv")
+    assert [(row["model.cut"], row["seeds"]) for row in rows] == [("2", "1"), ("3", "1")]

@@ -214,14 +214,15 @@ def test_a_real_api_server_admits_two_runs_and_their_pods_under_the_restricted_l
     ]
     first = deploy("k8s", tmp_path / "first", "--namespace=1e3", "--name=y")
     second = deploy("k8s", tmp_path / "second", "emgan-cifar10", "--namespace=1e3", f"--name={longest}", *options)
-    for folder in (first / "monitoring", first / "reader", second):
+    sweep = deploy("k8s", tmp_path / "sweep", "emgan-cuts", "--namespace=1e3", "--parallel=2", *options)
+    for folder in (first / "monitoring", first / "reader", second, sweep):
         assert all(line.endswith(" created") for line in kubectl("apply", "-k", folder).splitlines())
     kubectl("-n1e3", "apply", "-k", ROOT / "k8s" / "monitoring", "--dry-run=server")
 
     def pods(*selector):
         return json.loads(kubectl("-n1e3", "get", "pods", "-ojson", *selector))["items"]
 
-    wait_until(lambda: len(pods()) == 2 * 9 + 3)
+    wait_until(lambda: len(pods()) == 2 * 9 + 3 + 2)
     clients = pods("-lapp.kubernetes.io/instance=y,app.kubernetes.io/component=client")
     names = {(pod["spec"]["hostname"], pod["spec"]["subdomain"]) for pod in clients}
     assert names == {(f"y-client-{index}", "y-client") for index in range(5)}
@@ -230,5 +231,5 @@ def test_a_real_api_server_admits_two_runs_and_their_pods_under_the_restricted_l
         assert pod["spec"]["hostname"] == f"y-client-{pod['metadata']['annotations'][index]}"
 
     kubectl("-n1e3", "delete", "jobs,services,networkpolicies,secrets,configmaps", "-lapp.kubernetes.io/instance=y")
-    wait_until(lambda: len(pods()) == 9 + 3)
+    wait_until(lambda: len(pods()) == 9 + 3 + 2)
     assert kubectl("-n1e3", "get", "pvc", "-oname").split() == ["persistentvolumeclaim/y-results"]

@@ -54,8 +54,10 @@ ALLOWED = {
         },
     },
 }
-for roles in ALLOWED.values():
+for party, roles in ALLOWED.items():
     roles["orchestrator"] |= {"Lease/Renew", "Lease/Release"}
+    if party != "key-service":
+        roles["orchestrator"] |= {"Keeping/FetchState", "Keeping/RestoreState"}
 CALLERS = ["orchestrator", "split-server", "aggregator", "key-service", "client-0", "client-1", "stranger"]
 
 

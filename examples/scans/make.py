@@ -3,8 +3,8 @@
 python examples/scans/make.py FOLDER. It needs timm, which downloads resnet18.a1_in1k.
 """
 
+import argparse
 import shutil
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +16,7 @@ from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
 
 SIDE = 224
-TRAINING_SCANS = {"north": 400, "south": 240, "west": 160}
+SITE_SHARES = {"north": 0.5, "south": 0.3, "west": 0.2}
 
 
 def draw_scan(random: np.random.Generator, has_nodule: bool) -> Image.Image:
@@ -42,8 +42,9 @@ def draw_scan(random: np.random.Generator, has_nodule: bool) -> Image.Image:
     return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
 
 
-def draw_sites(folder: Path, random: np.random.Generator) -> None:
-    for site, count in TRAINING_SCANS.items():
+def draw_sites(folder: Path, random: np.random.Generator, training_scans: int) -> None:
+    for site, share in SITE_SHARES.items():
+        count = round(share * training_scans)
         for split, scans in (("train", count), ("test", count // 2)):
             for number in range(scans):
                 has_nodule = number % 20 == 0
@@ -52,11 +53,11 @@ def draw_sites(folder: Path, random: np.random.Generator) -> None:
                 draw_scan(random, has_nodule).save(file)
 
 
-def fine_tune(folder: Path, steps: int = 40) -> torch.nn.Module:
+def fine_tune(folder: Path, steps: int) -> torch.nn.Module:
     model = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=2)
     standardise = v2.Normalize(model.pretrained_cfg["mean"], model.pretrained_cfg["std"])
     transform = v2.Compose([v2.ToImage(), v2.ToDtype(torch.float32, scale=True), standardise])
-    scans = torch.utils.data.ConcatDataset([ImageFolder(folder / site / "train", transform) for site in TRAINING_SCANS])
+    scans = torch.utils.data.ConcatDataset([ImageFolder(folder / site / "train", transform) for site in SITE_SHARES])
     chances = [4 if label else 1 for site in scans.datasets for label in site.targets]
     sampler = torch.utils.data.WeightedRandomSampler(chances, 16 * steps)
     optimiser = torch.optim.Adam(model.parameters(), 5e-4)
@@ -68,10 +69,15 @@ def fine_tune(folder: Path, steps: int = 40) -> torch.nn.Module:
 
 
 if __name__ == "__main__":
-    out = Path(sys.argv[1])
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--scans", type=int, default=800, help="for training; there are half as many for testing")
+    parser.add_argument("--steps", type=int, default=40, help="of fine-tuning")
+    arguments = parser.parse_args()
+    out = arguments.folder
     out.mkdir(parents=True)
     torch.manual_seed(0)
-    draw_sites(out / "scans", np.random.default_rng(0))
-    save_file(fine_tune(out / "scans").state_dict(), out / "tuned.safetensors")
+    draw_sites(out / "scans", np.random.default_rng(0), arguments.scans)
+    save_file(fine_tune(out / "scans", arguments.steps).state_dict(), out / "tuned.safetensors")
     save_file(timm.create_model("resnet18.a1_in1k", pretrained=True).state_dict(), out / "public.safetensors")
     shutil.copy(Path(__file__).with_name("job.toml"), out)

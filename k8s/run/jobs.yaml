@@ -30,7 +30,7 @@ spec:
           type: RuntimeDefault
       containers:
       - name: split-server
-        image: splitrange:0.4.0
+        image: splitrange:0.5.0
         args:
         - serve
         - split-server
@@ -39,11 +39,6 @@ spec:
         - --metrics=0.0.0.0:9100
         - --threads=1
         - --lease=120
-        ports:
-        - name: metrics
-          containerPort: 9100
-        - name: grpc
-          containerPort: 7000
         resources:
           requests:
             cpu: '500m'
@@ -61,6 +56,11 @@ spec:
         - name: credentials
           mountPath: /credentials
           readOnly: true
+        ports:
+        - name: metrics
+          containerPort: 9100
+        - name: grpc
+          containerPort: 7000
         startupProbe:
           httpGet:
             path: /metrics
@@ -120,7 +120,7 @@ spec:
           type: RuntimeDefault
       containers:
       - name: aggregator
-        image: splitrange:0.4.0
+        image: splitrange:0.5.0
         args:
         - serve
         - aggregator
@@ -129,11 +129,6 @@ spec:
         - --metrics=0.0.0.0:9100
         - --threads=1
         - --lease=120
-        ports:
-        - name: metrics
-          containerPort: 9100
-        - name: grpc
-          containerPort: 7000
         resources:
           requests:
             cpu: '500m'
@@ -151,6 +146,11 @@ spec:
         - name: credentials
           mountPath: /credentials
           readOnly: true
+        ports:
+        - name: metrics
+          containerPort: 9100
+        - name: grpc
+          containerPort: 7000
         startupProbe:
           httpGet:
             path: /metrics
@@ -210,7 +210,7 @@ spec:
           type: RuntimeDefault
       containers:
       - name: key-service
-        image: splitrange:0.4.0
+        image: splitrange:0.5.0
         args:
         - serve
         - key-service
@@ -219,11 +219,6 @@ spec:
         - --metrics=0.0.0.0:9100
         - --threads=1
         - --lease=120
-        ports:
-        - name: metrics
-          containerPort: 9100
-        - name: grpc
-          containerPort: 7000
         resources:
           requests:
             cpu: '500m'
@@ -241,6 +236,11 @@ spec:
         - name: credentials
           mountPath: /credentials
           readOnly: true
+        ports:
+        - name: metrics
+          containerPort: 9100
+        - name: grpc
+          containerPort: 7000
         startupProbe:
           httpGet:
             path: /metrics
@@ -303,7 +303,7 @@ spec:
           type: RuntimeDefault
       containers:
       - name: client
-        image: splitrange:0.4.0
+        image: splitrange:0.5.0
         args:
         - serve
         - client
@@ -312,11 +312,6 @@ spec:
         - --metrics=0.0.0.0:9100
         - --threads=1
         - --lease=120
-        ports:
-        - name: metrics
-          containerPort: 9100
-        - name: grpc
-          containerPort: 7000
         resources:
           requests:
             cpu: '500m'
@@ -335,6 +330,11 @@ spec:
           mountPath: /credentials
           readOnly: true
           subPathExpr: client-$(INDEX)
+        ports:
+        - name: metrics
+          containerPort: 9100
+        - name: grpc
+          containerPort: 7000
         startupProbe:
           httpGet:
             path: /metrics
@@ -696,6 +696,10 @@ data:
     # Show originals, reconstructions and generated images. If false, no image is written anywhere.
     images = true
 
+    [checkpoint]
+    # The least time between checkpoints, which a large state lengthens. 0 is one after every round.
+    seconds = 60.0
+
     [audit]
     # The time budget. What is unfinished by then is inconclusive.
     minutes = 15.0
@@ -758,15 +762,12 @@ spec:
           type: RuntimeDefault
       containers:
       - name: orchestrator
-        image: splitrange:0.4.0
+        image: splitrange:0.5.0
         args:
         - run
         - /config/demo.toml
         - --services=/config/_services.toml
         - --metrics=0.0.0.0:9100
-        ports:
-        - name: metrics
-          containerPort: 9100
         resources:
           requests:
             cpu: '500m'
@@ -790,6 +791,9 @@ spec:
         - name: config
           mountPath: /config
           readOnly: true
+        ports:
+        - name: metrics
+          containerPort: 9100
       volumes:
       - name: tmp
         emptyDir: {}

@@ -30,7 +30,9 @@ async def _count_breaches(contract: Contract, logs: Path) -> int:
     async with open_nursery(logs) as nursery:
         shares = dict.fromkeys(PARTIES, CoreShare(1, 0))
         site = await nursery.start_services(shares, issue_credentials([Role.ORCHESTRATOR, *shares]))
-        async for promise, breach in contract.findings(site):
-            typer.echo(f"broken  {promise}\n        {breach}" if breach else f"kept    {promise}")
+        async for promise, breach, note in contract.findings(site):
+            typer.echo(f"{'broken' if breach else 'kept':8}{promise}")
+            if breach or note:
+                typer.echo(f"        {breach or note}")
             breaches += bool(breach)
     return breaches

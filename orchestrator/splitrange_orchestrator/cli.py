@@ -10,7 +10,16 @@ import typer
 from typer import Argument, Option
 
 from splitrange.errors import InputError
-from splitrange_orchestrator.command_line import Assignments, NewFolder, Source, exit_statuses
+from splitrange_orchestrator.command_line import (
+    Against,
+    Assignments,
+    NewFolder,
+    Seeds,
+    Source,
+    Variants,
+    Variations,
+    exit_statuses,
+)
 from splitrange_orchestrator.deploy import cli as deploy
 from splitrange_orchestrator.presets import PRESETS, describe
 from splitrange_services.environment import TUNING
@@ -25,6 +34,7 @@ app = typer.Typer(
 app.add_typer(deploy.app, name="deploy")
 
 OptionalFolder = Annotated[Path | None, Option(metavar="DIR", help="A new or empty folder. Default: one under runs/.")]
+Services = Annotated[Path | None, Option(metavar="FILE", help="Use the running services that this TOML file lists.")]
 MetricsAddress = Annotated[
     str, Option("--metrics", metavar="HOST:PORT", help="Where to serve /metrics; 0 is any port.")
 ]
@@ -35,9 +45,7 @@ def run(
     source: Source = "demo",
     assignments: Assignments = None,
     out: OptionalFolder = None,
-    services: Annotated[
-        Path | None, Option(metavar="FILE", help="Use the running services that this TOML file lists.")
-    ] = None,
+    services: Services = None,
     metrics_address: MetricsAddress = "127.0.0.1:0",
     dry_run: Annotated[
         bool, Option("--dry-run", help="Check everything, print the counts, the cuts and the cost, and start nothing.")
@@ -45,12 +53,83 @@ def run(
 ) -> None:
     """Start the services, train, attack, score, write the report, and stop the services."""
     from splitrange_orchestrator import run_command
+    from splitrange_orchestrator.request import read_request
 
     with exit_statuses():
+        request = read_request(source, assignments or [])
         if dry_run:
-            run_command.dry_run(source, assignments or [], out)
+            run_command.dry_run(request, out)
         else:
-            run_command.run_experiment(source, assignments or [], out, services, metrics_address)
+            run_command.run_experiment(request, out, services, metrics_address)
+
+
+@app.command()
+def resume(
+    folder: Annotated[Path, Argument(metavar="DIR", help="The folder of a run that did not complete.")],
+    services: Services = None,
+    metrics_address: MetricsAddress = "127.0.0.1:0",
+) -> None:
+    """Go on with a run from its last checkpoint."""
+    from splitrange_orchestrator.run_command import resume_experiment
+
+    with exit_statuses():
+        resume_experiment(folder, services, metrics_address)
+
+
+@app.command()
+def sweep(
+    out: Annotated[Path, Option(metavar="DIR", help="A new or empty folder, or a sweep's, to go on with it.")],
+    source: Annotated[str, Argument(help="A study, a preset or a TOML file.")] = "demo",
+    vary: Variations = None,
+    variants: Variants = None,
+    assignments: Assignments = None,
+    seeds: Seeds = None,
+    against: Against = None,
+    jobs: Annotated[
+        int | None, Option(min=1, max=1024, help="Runs at a time. Default: one a GPU, or as cores and memory allow.")
+    ] = None,
+    shard: Annotated[str, Option(metavar="I/N", help="Take only share I of N, counted from 0 or from 1.")] = "0/1",
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Check everything, list the runs and their state, and start nothing.")
+    ] = False,
+) -> None:
+    """Run a grid of settings over seeds, and compare. Run again, it goes on where it stopped."""
+    from splitrange_orchestrator.sweep.command import run_sweep
+    from splitrange_orchestrator.sweep.grid import read_grid
+
+    with exit_statuses():
+        grid = read_grid(source, assignments or [], vary or [], variants or [], seeds, against)
+        run_sweep(grid, out, jobs, shard, is_dry=dry_run)
+
+
+@app.command()
+def report(
+    folders: Annotated[list[Path], Argument(metavar="DIR...", help="Runs, sweeps, folders of runs, or one audit.")],
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="Where a comparison goes. Default: a sweep's own, or one under runs/.")
+    ] = None,
+    against: Against = None,
+) -> None:
+    """Rebuild one report, or compare runs: as HTML, CSV, Markdown, LaTeX and PDF figures."""
+    from splitrange_orchestrator.report_command import make_report
+
+    with exit_statuses():
+        make_report(folders, out, against)
+
+
+@app.command()
+def studies(name: Annotated[str | None, Argument(help="The study to print.")] = None) -> None:
+    """List the papers' experiments, for `splitrange sweep`, or print one as TOML to start from."""
+    from splitrange_orchestrator.studies import STUDIES, describe_study, study_as_toml
+
+    with exit_statuses():
+        if name is None:
+            width = max(map(len, STUDIES))
+            typer.echo("\n".join(f"{study:{width}}  {describe_study(study)}" for study in STUDIES))
+        elif name in STUDIES:
+            typer.echo(study_as_toml(name).encode(), nl=False)
+        else:
+            raise InputError(f"{name} is not a study; the studies are: {', '.join(STUDIES)}")
 
 
 @app.command()

@@ -16,6 +16,17 @@ Source = Annotated[str, Argument(help="A preset or a TOML file.")]
 Assignments = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting; may be repeated.")
 ]
+Variations = Annotated[
+    list[str] | None, Option("--vary", metavar="KEY=A,B,C", help="Try each value; may be repeated, for a grid.")
+]
+Variants = Annotated[
+    list[str] | None,
+    Option("--variant", metavar="'NAME: KEY=VALUE ...'", help="A named set of changes; may be repeated."),
+]
+Seeds = Annotated[int | None, Option(min=1, help="How many seeds, from `seed` upwards. Default: the study's, or 1.")]
+Against = Annotated[
+    str | None, Option(metavar="ROW", help="What differences are taken from: `first`, `previous` or a row's name.")
+]
 NewFolder = Annotated[Path, Option(metavar="DIR", help="A new or empty folder.")]
 
 
@@ -32,5 +43,5 @@ def exit_statuses() -> Iterator[None]:
         typer.echo(f"Failed: {error}", err=True)
         raise typer.Exit(1) from error
     except Interrupted as error:
-        typer.echo(f"The run was {error}, and its services are stopped.", err=True)
+        typer.echo(f"The run was {error}, and its services are stopped.{error.advice}", err=True)
         raise typer.Exit(128 + error.number) from error

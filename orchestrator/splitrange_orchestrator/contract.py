@@ -11,11 +11,12 @@ import torch
 from splitrange.catalogue import ATTACK, INVERSION_ATTACK, MODELS, REPLY_DEFENCE, Kind
 from splitrange.compute import Compute
 from splitrange.errors import RunError
+from splitrange.keeping.describing import UnsavableError
 from splitrange.models.halves import State, activation_shape, build_halves, snapshot
 from splitrange.plugins import build, needs_of
 from splitrange.training.schedules import SyncTrainer
 from splitrange.training.server import ServerRecipe
-from splitrange_orchestrator.briefing import brief
+from splitrange_orchestrator.briefing import Briefing, brief
 from splitrange_orchestrator.experiment import Experiment, prepare
 from splitrange_orchestrator.federation import Federation
 from splitrange_orchestrator.ground_truth import GroundTruth
@@ -54,6 +55,7 @@ _TINY = {
 class Finding(NamedTuple):
     promise: str
     breach: str | None
+    note: str | None = None
 
 
 class Contract:
@@ -65,22 +67,24 @@ class Contract:
         self._usual = self._experiment("mlp" if kind is INVERSION_ATTACK else "vgg11", {})
 
     async def findings(self, site: Site) -> AsyncIterator[Finding]:
-        promises: dict[str, Callable[[Site], Awaitable[None]]] = {"It completes a run.": self._completes}
+        promises: dict[str, Callable[[Site], Awaitable[str | None]]] = {"It completes a run.": self._completes}
         if not self._needs.secret_noise:
             promises["One seed gives one result, whether or not the referee looks between rounds."] = self._repeats
+        if not self._needs.secret_noise and self._kind is not INVERSION_ATTACK:
+            promises["A run that is resumed ends as one that never stopped."] = self._resumes
         if self._kind is not INVERSION_ATTACK:
             promises["It copes with another model, an odd batch size and withheld replies."] = self._copes
         if self._kind is REPLY_DEFENCE:
             promises["The order in which a step's batches arrive changes nothing."] = self._ignores_order
         for promise, keep in promises.items():
             try:
-                await keep(site)
+                note = await keep(site)
             except RunError as error:
                 yield Finding(promise, str(error))
                 if keep == self._completes:
                     return
             else:
-                yield Finding(promise, None)
+                yield Finding(promise, None, note)
 
     def _experiment(self, model: str, changes: dict[str, object]) -> Experiment:
         needs, entry = self._needs, MODELS[model]
@@ -94,6 +98,13 @@ class Contract:
     async def _repeats(self, site: Site) -> None:
         _require_same(self._first, await self._play(self._usual, site, is_watched=True), "in a second run")
 
+    async def _resumes(self, site: Site) -> str | None:
+        try:
+            _require_same(self._first, await self._play(self._usual, site, is_resumed=True), "after a checkpoint")
+        except UnsavableError as error:
+            return f"It starts again from round 0, because {error}."
+        return None
+
     async def _copes(self, site: Site) -> None:
         changes = {"train.batch_size": 5, "defence.reply": "loss-dispatch", "defence.beta": 1000}
         await self._play(self._experiment("mlp", changes), site)
@@ -102,17 +113,21 @@ class Contract:
         forwards = await asyncio.to_thread(self._answer_in, client_names(4))
         _require_same(forwards, await asyncio.to_thread(self._answer_in, client_names(4)[::-1]), "in another order")
 
-    async def _play(self, experiment: Experiment, site: Site, *, is_watched: bool = False) -> State:
+    async def _play(
+        self, experiment: Experiment, site: Site, *, is_watched: bool = False, is_resumed: bool = False
+    ) -> State:
         settings, truth, schedule = experiment.settings, GroundTruth.of(experiment), Schedule(experiment)
         site = replace(site, addresses={name: site.addresses[name] for name in schedule.parties})
         async with aclosing(Federation(new_run_id("check"), site, settings.deadline_seconds)) as federation:
-            await federation.configure(brief(experiment, truth, schedule, site.addresses))
+            await federation.configure(briefings := brief(experiment, truth, schedule, site.addresses))
             referee = Referee(federation, truth, schedule.attacker, settings.train.device)
             for number in range(1, settings.rounds + 1):
                 await train_and_average(schedule.plan(number), federation)
                 if is_watched:
                     await referee.examine(number)
                     await referee.preview(number)
+                if is_resumed:
+                    await _start_again(federation, briefings)
             await federation.finish(schedule.clients, settings.rounds)
             final = await referee.examine(settings.rounds)
             if self._kind is ATTACK and final.surrogate is None:
@@ -149,6 +164,13 @@ class Contract:
                 replies[f"the reply to {client} in step {step}"] = torch.empty(0) if reply is None else reply
             trainer.end_step()
         return replies | snapshot(trainer.half)
+
+
+async def _start_again(federation: Federation, briefings: dict[str, Briefing]) -> None:
+    saved = {name: [it async for it in federation.fetch_state(name)] for name in federation.stateful_parties}
+    await federation.configure(briefings)
+    for name, pieces in saved.items():
+        await federation.restore_state(name, pieces)
 
 
 def _require_same(first: State, second: State, when: str) -> None:

@@ -1,44 +1,34 @@
 """From what the user typed to an experiment that is known to be runnable. Nothing starts before this succeeds."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from splitrange.catalogue import ATTACK, DECODER, MODELS
-from splitrange.data.auxiliary import SHAPES, load_auxiliary
+from splitrange.data.auxiliary import load_auxiliary
 from splitrange.data.dataset import Dataset, Images
-from splitrange.data.sources import NAMED_SOURCES, is_at_hand, load_source
+from splitrange.data.sources import is_at_hand, load_source
 from splitrange.errors import InputError, MissingPluginError
 from splitrange.models.spec import ModelSpec
 from splitrange.plugins import needs_of
 from splitrange.settings.checks import Conflict, check_machine, check_settings
 from splitrange.settings.counts import Counts, count_out
 from splitrange.settings.data_checks import check_data
-from splitrange.settings.data_settings import MIN_SIZE
-from splitrange.settings.loading import Values, read_assignments, read_file, validate
+from splitrange.settings.data_settings import MIN_SIZE, DataSettings
+from splitrange.settings.loading import validate
 from splitrange.settings.model_checks import check_model, check_spec
 from splitrange.settings.model_facts import ModelFacts, built_in_facts
-from splitrange.settings.plugin_keys import with_files_moved
 from splitrange.settings.schema import Settings
 from splitrange.settings.settling import settled, spec_of, with_partition
-from splitrange_orchestrator.presets import PRESETS
+from splitrange_orchestrator.request import TEST_PROXY, Request, read_request
 
 if TYPE_CHECKING:
     from splitrange.models.halves import State
 
-TEST_PROXY = "test"
-# The keys that hold a path, and the words that each takes instead of one.
-PATH_KEYS = {
-    "data.source": NAMED_SOURCES,
-    "data.imagenet": ("none",),
-    "model.weights": ("none",),
-    "attack.weights": ("none",),
-    "attack.auxiliary": (*NAMED_SOURCES, SHAPES),
-    "inversion.proxy": (*NAMED_SOURCES, SHAPES, TEST_PROXY),
-}
+Loader = Callable[[DataSettings, int], Dataset]
+
 _READING_KEYS = ("data.source", "data.imagenet", "data.layout", "data.classes", "data.size", "data.bits")
 
 
@@ -96,7 +86,11 @@ class Reading:
 
 def prepare(source: str, assignments: Sequence[str], more_problems: Sequence[str] = ()) -> Experiment:
     """Raises one `InputError` that lists every problem, the caller's `more_problems` among them."""
-    return experiment_of(find_settings(source).stem, read_and_check(source, assignments, more_problems, runs_here=True))
+    return prepare_request(read_request(source, assignments), more_problems)
+
+
+def prepare_request(request: Request, more_problems: Sequence[str] = (), load: Loader = load_source) -> Experiment:
+    return experiment_of(request.name, read_and_check(request, more_problems, runs_here=True, load=load))
 
 
 def experiment_of(name: str, reading: Reading) -> Experiment:
@@ -117,20 +111,17 @@ def experiment_of(name: str, reading: Reading) -> Experiment:
 
 
 def read_and_check(
-    source: str, assignments: Sequence[str], more_problems: Sequence[str], *, runs_here: bool
+    request: Request, more_problems: Sequence[str], *, runs_here: bool, load: Loader = load_source
 ) -> Reading:
     """For a run elsewhere, this machine's hardware and libraries do not count, and files are checked if here."""
-    path = find_settings(source)
-    overrides, problems = read_assignments(assignments)
-    values = _anchored(read_file(path), path.parent) | _anchored(overrides, Path())
-    settings, invalid = validate(values, plugins_may_be_missing=not runs_here)
-    problems += invalid
+    settings, invalid = validate(request.values, plugins_may_be_missing=not runs_here)
+    problems = [*request.problems, *invalid]
     reading = Reading(settings, [it.message for it in problems], {it.key for it in problems})
     # Decoding a user's files can take minutes, which would be lost under a default that stands in for a bad value.
     needed = _READING_KEYS if os.path.exists(settings.data.source) else ["data.source"]
     if reading.unknown.isdisjoint(needed) and (runs_here or is_at_hand(settings.data)):
         with reading.collecting():
-            reading.data = load_source(settings.data, settings.seed)
+            reading.data = load(settings.data, settings.seed)
             reading.settings = settings = with_partition(settings, reading.data)
     reading.conflicts += [*check_settings(settings), *(check_machine(settings) if runs_here else [])]
     if reading.data:
@@ -170,23 +161,3 @@ def _check_model(reading: Reading, *, runs_here: bool) -> None:
 
         target = initial_halves(spec, own)
         reading.public_weights = public_weights(spec, public, target) if public and spec.is_split else {}
-
-
-def find_settings(source: str) -> Path:
-    path = PRESETS.get(source, Path(source).expanduser())
-    if not path.exists() or path.is_dir():
-        raise InputError(f"{source} is neither a file nor a preset; the presets are: {', '.join(PRESETS)}")
-    return path
-
-
-def _anchored(values: Values, folder: Path) -> Values:
-    """Makes paths absolute, so that the run's settings.toml works from anywhere."""
-
-    def absolute(path: str | Path) -> Path:
-        return (folder / Path(path).expanduser()).absolute()
-
-    anchored = values | with_files_moved(values, absolute)
-    for key, words in PATH_KEYS.items():
-        if isinstance(text := values.get(key), str) and (text := text.strip()):
-            anchored[key] = text.lower() if text.lower() in words else str(absolute(text))
-    return anchored

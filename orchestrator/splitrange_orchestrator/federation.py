@@ -1,7 +1,7 @@
 """The orchestrator's calls to the services."""
 
 import asyncio
-from collections.abc import AsyncIterable, AsyncIterator, Callable
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable
 from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -12,6 +12,7 @@ from grpc_health.v1.health_pb2_grpc import HealthStub
 
 from splitrange.data.dataset import Images
 from splitrange.errors import RunError
+from splitrange.keeping.describing import UnsavableError
 from splitrange.models.halves import State
 from splitrange_orchestrator.briefing import Briefing
 from splitrange_orchestrator.concurrency import all_of
@@ -21,8 +22,8 @@ from splitrange_protos.v1.aggregator_pb2 import InversionPart, InversionRequest
 from splitrange_protos.v1.aggregator_pb2_grpc import AggregatorControlStub, AggregatorRefereeStub
 from splitrange_protos.v1.client_pb2 import PreviewRequest
 from splitrange_protos.v1.client_pb2_grpc import ClientControlStub, ClientRefereeStub
-from splitrange_protos.v1.control_pb2 import Configuration, Configured
-from splitrange_protos.v1.control_pb2_grpc import ControlStub, RefereeStub
+from splitrange_protos.v1.control_pb2 import Configuration, Configured, StatePart
+from splitrange_protos.v1.control_pb2_grpc import ControlStub, KeepingStub, RefereeStub
 from splitrange_protos.v1.key_service_pb2_grpc import KeyServiceControlStub
 from splitrange_protos.v1.round_pb2 import Cost, Probe, RoundId, RoundPlan
 from splitrange_protos.v1.split_server_pb2 import DecodingRequest, StepRecord
@@ -38,6 +39,8 @@ if TYPE_CHECKING:
 
 Answer = TypeVar("Answer")
 
+_LARGEST_STATE = 2**36
+
 
 class Training(NamedTuple):
     batches: list[StepRecord.Batch]
@@ -50,6 +53,7 @@ class Federation:
         self._site = site
         self._deadline = deadline_seconds
         self.channels = {name: dial(name, address, site.credentials) for name, address in site.addresses.items()}
+        self.stateful_parties = [name for name in site.addresses if name != Role.KEY_SERVICE]
         self._aggregator = AggregatorControlStub(self.channels[Role.AGGREGATOR])
         split, keys = self.channels.get(Role.SPLIT_SERVER), self.channels.get(Role.KEY_SERVICE)
         self._split_server = SplitServerControlStub(split) if split else None
@@ -162,6 +166,21 @@ class Federation:
             request = PreviewRequest(id=self.round_id(number), rows=rows, classes=classes)
             call = ClientRefereeStub(self.channels[name]).FetchPreview(request, timeout=self._deadline)
             return await receive_answer(call, forms, may_be_none=True)
+
+    async def fetch_state(self, name: str) -> AsyncIterator[bytes]:
+        size = 0
+        with calling(name):
+            async for part in KeepingStub(self.channels[name]).FetchState(self.round_id(0), timeout=self._deadline):
+                if part.refusal or (size := size + len(part.data)) > _LARGEST_STATE:
+                    raise UnsavableError(f"in {name}, {part.refusal or 'the state is over 64 GiB'}")
+                yield part.data
+
+    async def restore_state(self, name: str, pieces: Iterable[bytes]) -> None:
+        with calling(name):
+            call = KeepingStub(self.channels[name]).RestoreState(timeout=self._deadline)
+            await write_all(call, chain([StatePart(id=self.round_id(0))], (StatePart(data=it) for it in pieces)))
+            await call.done_writing()
+            await call
 
     def _client(self, name: str) -> "ClientControlAsyncStub":
         return ClientControlStub(self.channels[name])

@@ -2,23 +2,25 @@
 
 import time
 
-import numpy as np
-from numpy.typing import NDArray
-
+from splitrange_orchestrator.checkpoints import Checkpoint
 from splitrange_orchestrator.records import Result, RoundRecord, Timing
 from splitrange_orchestrator.run_folder import RunFolder
 from splitrange_orchestrator.tally import step_seconds
 
 
 class Journal:
-    def __init__(self, run: str, folder: RunFolder) -> None:
+    """A run that is resumed begins with its `checkpoint`'s rounds, and with the `seconds` that it has taken."""
+
+    def __init__(
+        self, result: Result, folder: RunFolder, checkpoint: Checkpoint | None = None, seconds: float = 0
+    ) -> None:
         self.folder = folder
-        self.result = Result(run=run)
-        self.rounds: list[RoundRecord] = []
-        self.generated_images: NDArray[np.uint8] | None = None
-        self.inversion_images: dict[str, NDArray[np.uint8]] = {}
-        self._began = time.monotonic()
+        self.result = result
+        self.checkpoint = checkpoint
+        self.rounds: list[RoundRecord] = list(checkpoint.manifest.rounds) if checkpoint else []
+        self._began = time.monotonic() - seconds
         self.note()
+        folder.write_rounds(self.rounds)
 
     def note(self, **fields: object) -> None:
         timing = Timing(total_seconds=time.monotonic() - self._began, step_seconds=step_seconds(self.rounds))

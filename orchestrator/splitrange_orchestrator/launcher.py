@@ -92,7 +92,7 @@ class Nursery:
 @asynccontextmanager
 async def open_nursery(logs: Path, *shared_code: str) -> AsyncIterator[Nursery]:
     """The nursery starts importing at once, `shared_code` too, and forks nothing until it is asked to."""
-    with (logs / "nursery.log").open("wb") as log:
+    with (logs / "nursery.log").open("ab") as log:
         process = await asyncio.create_subprocess_exec(
             # -P: a random.py in the user's folder must not stand in for the real one.
             *(sys.executable, "-P", "-m", "splitrange_orchestrator.nursery", *shared_code),

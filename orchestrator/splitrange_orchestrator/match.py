@@ -14,8 +14,10 @@ from splitrange.defences.privacy import epsilon
 from splitrange.settings.loading import with_values
 from splitrange_orchestrator.appraisal import Appraisal, appraise
 from splitrange_orchestrator.briefing import brief
+from splitrange_orchestrator.checkpointer import Checkpointer
 from splitrange_orchestrator.concurrency import unless_lost
 from splitrange_orchestrator.cores import usable_cores
+from splitrange_orchestrator.digests import Fingerprints
 from splitrange_orchestrator.experiment import Experiment
 from splitrange_orchestrator.federation import Federation
 from splitrange_orchestrator.ground_truth import GroundTruth, chosen_images
@@ -26,6 +28,7 @@ from splitrange_orchestrator.predictions import predictions_csv
 from splitrange_orchestrator.provenance import describe_data, describe_hardware, describe_software
 from splitrange_orchestrator.records import InversionResult, PrivacyResult
 from splitrange_orchestrator.referee import Examination, Referee
+from splitrange_orchestrator.report.gallery import GENERATED, write_row
 from splitrange_orchestrator.report.pictures import ORIGINALS, RECONSTRUCTIONS, png
 from splitrange_orchestrator.rounds import play_round
 from splitrange_orchestrator.schedule import Schedule
@@ -52,7 +55,10 @@ class Match:
         self._truth = GroundTruth.of(experiment)
         self._scoreboard = Scoreboard(journal.result.run, self._settings, schedule)
         journal.note(
-            data=describe_data(self._truth), versions=describe_software(experiment.backend), attacker=schedule.attacker
+            data=describe_data(self._truth),
+            versions=describe_software(experiment.backend),
+            inputs=Fingerprints().code_and_weights(self._settings),
+            attacker=schedule.attacker,
         )
 
     async def play(self, site: Site, metrics_address: str) -> None:
@@ -92,14 +98,20 @@ class Match:
         referee = Referee(federation, self._truth, self._schedule.attacker, self._settings.train.device)
         start = await referee.examine(0, is_start=True)
         self._journal.note(start=start.target)
-        self._view.show_start(start.target)
-        for number in range(1, last + 1):
+        checkpointer = Checkpointer(self._settings, self._journal, federation, self._view.show_note)
+        if checkpoint := self._journal.checkpoint:
+            await checkpointer.restore(checkpoint)
+            await referee.examine(len(self._journal.rounds))  # the next round's drift is from this one
+            self._scoreboard.post_round(self._journal.rounds[-1])
+        self._view.show_start(start.target, self._journal.rounds)
+        for number in range(len(self._journal.rounds) + 1, last + 1):
             plan = self._schedule.plan(number)
             on_batch = partial(self._view.show_batch, len(plan.roster))
             record = await play_round(plan, self._schedule, federation, referee, on_batch)
             self._journal.add_round(record)
             self._scoreboard.post_round(record)
             self._view.show_round(record)
+            await checkpointer.save_if_due()
         self._view.show_stage("finishing")
         await federation.finish(self._schedule.clients, last)
         final = await referee.examine(last) if last else start
@@ -112,7 +124,7 @@ class Match:
         preview = await referee.preview(last) if final.extraction else None
         if preview is not None and self._settings.report.images:
             pixels = Standardiser(self._truth.statistics, preview.device).to_pixels(preview[:_SHOWN_ROWS])
-            self._journal.generated_images = pixels.movedim(2, -1).numpy()
+            write_row(self._journal.folder.path, GENERATED, map(np.concatenate, pixels.permute(1, 0, 3, 4, 2).numpy()))
         queries = sum(client.queries for client in clients_in(self._journal.rounds, attacker=True))
         appraisal = await in_model_thread(appraise, self._experiment, self._truth, referee, final, preview, queries)
         self._conclude(final, appraisal, await self._probe(federation, final))
@@ -139,7 +151,9 @@ class Match:
         inversion = await probes.run()
         self._scoreboard.post_inversion(inversion)
         if self._settings.report.images:
-            self._journal.inversion_images = gallery = probes.gallery
+            gallery = probes.gallery
+            for name, images in gallery.items():
+                write_row(self._journal.folder.path, name, images)
             if inversion.label_floor:
                 for file, row in ((ORIGINALS, "original"), (RECONSTRUCTIONS, inversion.strongest)):
                     shown = gallery[row][:: max(1, inversion.images // _SHOWN_ROWS)][:_SHOWN_ROWS]
@@ -151,7 +165,7 @@ class Match:
         values, privacy = self._truth.update_values, None
         # In split mode the activations leave a client untouched, and no ε covers them.
         if "dp" in settings.defence.client and rounds and not self._experiment.is_split:
-            uploads = most_uploads(rounds)
+            uploads = most_uploads(rounds, self._journal.result.lost_uploads)
             privacy = PrivacyResult(
                 epsilon=epsilon(settings.defence, uploads), delta=settings.defence.dp_delta, uploads=uploads
             )

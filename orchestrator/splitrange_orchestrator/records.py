@@ -74,8 +74,14 @@ class DataResult(BaseModel):
     sites: list[str] = []
 
     @property
+    def class_counts(self) -> list[int]:
+        """Of the test images. A result without `test_counts` knows only the commonest class's."""
+        commonest, others = round(self.commonest_class_share * self.test_samples), self.test_classes - 1
+        return self.test_counts or [commonest, *[(self.test_samples - commonest) // max(1, others)] * others]
+
+    @property
     def has_unequal_classes(self) -> bool:
-        return are_unequal(self.test_counts)
+        return are_unequal(self.class_counts)
 
     def headline(self, score: "Score | ExtractionResult | FloorResult") -> float:
         return score.balanced_accuracy if self.has_unequal_classes else score.accuracy
@@ -194,6 +200,9 @@ class Result(BaseModel):
     status: Literal["running", "completed", "interrupted", "failed"] = "running"
     error: str | None = None
     rounds: int = 0
+    resumed: int = 0
+    #: How often each client may have uploaded in rounds that were then played again.
+    lost_uploads: dict[str, int] = {}
     data: DataResult | None = None
     start: Score | None = None
     target: Score | None = None
@@ -208,4 +217,6 @@ class Result(BaseModel):
     timing: Timing | None = None
     attacker: str | None = None
     versions: dict[str, str] = {}
+    #: The SHA-256 of each plug-in's code and each file of weights, by the key that names it.
+    inputs: dict[str, str] = {}
     hardware: Hardware | None = None

@@ -1,62 +1,103 @@
-"""What `splitrange run` does, once its arguments are read."""
+"""What `splitrange run` and `splitrange resume` do, once their arguments are read."""
 
 import asyncio
+import shlex
 import time
-from collections.abc import Sequence
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 from rich.console import Console
 
-from splitrange_orchestrator.experiment import Experiment, prepare
+from splitrange.errors import InputError, Interrupted
+from splitrange_orchestrator.checkpoints import Checkpoints
+from splitrange_orchestrator.experiment import Experiment, prepare_request
 from splitrange_orchestrator.journal import Journal
-from splitrange_orchestrator.run_folder import RunFolder, new_run_id, problems_with
+from splitrange_orchestrator.records import Result
+from splitrange_orchestrator.request import Request, read_request
+from splitrange_orchestrator.resumption import take_up
+from splitrange_orchestrator.run_folder import RunFolder, name_in, new_run_id, problems_with
 from splitrange_orchestrator.schedule import Schedule
-from splitrange_orchestrator.sites import read_site
+from splitrange_orchestrator.sites import Site, read_site
+from splitrange_orchestrator.stored_run import is_run, read_result
 from splitrange_orchestrator.supervisor import supervise
 from splitrange_orchestrator.verdict import describe_plan, verdict
 from splitrange_orchestrator.view import open_view, say, say_verdict
 from splitrange_services.parties import split_address
 
+_ANY_PORT = "127.0.0.1:0"
+
 
 def run_experiment(
-    source: str, assignments: Sequence[str], out: Path | None, services: Path | None, metrics_address: str
-) -> None:
+    request: Request, out: Path | None, services: Path | None = None, metrics_address: str = _ANY_PORT
+) -> Path:
     split_address(metrics_address)
-    experiment = prepare(source, assignments, problems_with(out))
+    experiment = prepare_request(request, problems_with(out))
     schedule = Schedule(experiment)
     site = read_site(services, schedule.parties) if services else None
     run = new_run_id(experiment.name)
-    folder = RunFolder(out or Path("runs", run))
-    folder.write_settings(experiment.settings)
-    journal = Journal(run, folder)
+    with closing(RunFolder(out or Path("runs", run))) as folder:
+        folder.write_settings(experiment.settings)
+        _play(experiment, schedule, site, metrics_address, Journal(Result(run=run), folder))
+    return folder.path
 
-    console = Console()
+
+def resume_experiment(
+    out: Path, services: Path | None = None, metrics_address: str = _ANY_PORT, request: Request | None = None
+) -> Path:
+    """A sweep gives its own `request`, in which the data and the code may have moved."""
+    split_address(metrics_address)
+    if not is_run(out):
+        raise InputError(f"{out} is no run's folder, as it has no result.json; a sweep goes on by its own command")
+    with closing(RunFolder(out, exists=True)) as folder:
+        if (earlier := read_result(out)).status == "completed":
+            from splitrange_orchestrator.report.page import write_report  # matplotlib is slow to import
+
+            if not folder.report.exists():
+                write_report(out)
+            say(Console(), f"The run is already complete.\nReport: {folder.report}")
+            return out
+        request = request or read_request(str(out / "settings.toml"), [])._replace(name=name_in(earlier.run))
+        experiment = prepare_request(request)
+        schedule = Schedule(experiment)
+        site = read_site(services, schedule.parties) if services else None
+        journal = take_up(folder, earlier, experiment, schedule, partial(say, Console()))
+        _play(experiment, schedule, site, metrics_address, journal)
+    return out
+
+
+def dry_run(request: Request, out: Path | None) -> None:
+    experiment, console = prepare_request(request, problems_with(out)), Console()
+    _introduce(experiment, console)
+    from splitrange_orchestrator.dry_run import show_dry_run  # imports torch, which mistakes do not wait for
+
+    show_dry_run(experiment, console)
+
+
+def _play(
+    experiment: Experiment, schedule: Schedule, site: Site | None, metrics_address: str, journal: Journal
+) -> None:
+    console, folder, run = Console(), journal.folder, journal.result.run
     _introduce(experiment, console)
     say(console, f"Run folder: {folder.path}")
     dashboard, began = site.options.dashboard if site else "", time.time()
     say(console, f"Dashboard: {dashboard}/d/splitrange?var-run={run}\n" if dashboard else "")
     with open_view(experiment, console) as view:
-        asyncio.run(supervise(experiment, schedule, site, metrics_address, journal, view))
+        try:
+            asyncio.run(supervise(experiment, schedule, site, metrics_address, journal, view))
+        except Interrupted as error:
+            raise Interrupted(error.number, f" To go on: splitrange resume {shlex.quote(str(folder.path))}") from error
+        Checkpoints(folder.path).clear()
         view.show_stage("writing the report")
-        from splitrange_orchestrator.report.page import render_report  # matplotlib is slow to import
+        from splitrange_orchestrator.report.page import write_report  # matplotlib is slow to import
 
-        folder.write(folder.report.name, render_report(experiment.name, experiment.settings, journal).encode())
+        write_report(folder.path, experiment.name)
         view.show_stage("done")
     say_verdict(console, verdict(experiment.settings, journal.result, journal.rounds))
     say(console, f"\nReport: {folder.report}")
     if dashboard:
-        say(
-            console,
-            f"Dashboard: {dashboard}/d/splitrange?var-run={run}&from={began * 1000:.0f}&to={time.time() * 1000:.0f}",
-        )
-
-
-def dry_run(source: str, assignments: Sequence[str], out: Path | None) -> None:
-    experiment, console = prepare(source, assignments, problems_with(out)), Console()
-    _introduce(experiment, console)
-    from splitrange_orchestrator.dry_run import show_dry_run  # imports torch, which mistakes do not wait for
-
-    show_dry_run(experiment, console)
+        window = f"from={began * 1000:.0f}&to={time.time() * 1000:.0f}"
+        say(console, f"Dashboard: {dashboard}/d/splitrange?var-run={run}&{window}")
 
 
 def _introduce(experiment: Experiment, console: Console) -> None:

@@ -1,9 +1,11 @@
 """The folder that a run writes, and that no other run may touch."""
 
 import datetime
+import fcntl
 import json
 import re
 import secrets
+from collections.abc import Sequence
 from pathlib import Path
 
 from splitrange.errors import InputError
@@ -13,9 +15,23 @@ from splitrange_orchestrator.records import Result, RoundRecord
 
 
 def new_run_id(name: str) -> str:
+    return f"{slug(name)}-{datetime.datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+
+
+def name_in(run_id: str) -> str:
+    return run_id.rsplit("-", 3)[0]
+
+
+def slug(name: str, length: int = 40) -> str:
     """Of characters that need no escaping in a path, a label or a query."""
-    stem = re.sub(r"[^A-Za-z0-9_-]+", "-", name).strip("-")[:40] or "run"
-    return f"{stem}-{datetime.datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+    return re.sub(r"[^A-Za-z0-9_-]+", "-", name).strip("-")[:length] or "run"
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """A reader sees the old file or the new one, never a part."""
+    partial = path.with_name(f".{path.name}.partial")
+    partial.write_bytes(content)
+    partial.replace(path)
 
 
 def problems_with(out: Path | None) -> list[str]:
@@ -38,33 +54,44 @@ def _unwritable(out: Path, error: OSError) -> str:
 
 
 class OutFolder:
-    def __init__(self, path: Path, claim: str) -> None:
+    def __init__(self, path: Path, claim: str, *, exists: bool = False) -> None:
         """Making the folder `claim` in it is the claim: of two commands that start together, only one succeeds."""
         self.path = path
         self.report = path / "report.html"
         try:
-            (path / claim).mkdir(parents=True)
+            (path / claim).mkdir(parents=True, exist_ok=exists)
         except OSError as error:
             raise InputError(_taken(path) if (path / claim).is_dir() else _unwritable(path, error)) from error
 
     def write(self, name: str, content: bytes) -> None:
-        """A reader sees the old file or the new one, never a part."""
-        partial = self.path / f".{name}.partial"
-        partial.write_bytes(content)
-        partial.replace(self.path / name)
+        write_whole(self.path / name, content)
 
 
 class RunFolder(OutFolder):
-    def __init__(self, path: Path) -> None:
-        super().__init__(path, "logs")
+    def __init__(self, path: Path, *, exists: bool = False) -> None:
+        """It is locked until it is closed, or until this process ends."""
+        super().__init__(path, "logs", exists=exists)
         self.logs = path / "logs"
-        (path / "rounds.jsonl").touch()
+        self._lock = (self.logs / ".lock").open("ab")
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError as error:
+            self.close()
+            raise InputError(f"{path} is still running; stop that first") from error
+        except OSError:  # a file system without locks
+            pass
+
+    def close(self) -> None:
+        self._lock.close()
 
     def write_settings(self, settings: Settings) -> None:
         self.write("settings.toml", to_toml(settings).encode())
 
     def write_result(self, result: Result) -> None:
         self.write("result.json", f"{result.model_dump_json(indent=2)}\n".encode())
+
+    def write_rounds(self, records: Sequence[RoundRecord]) -> None:
+        self.write("rounds.jsonl", "".join(f"{record.model_dump_json()}\n" for record in records).encode())
 
     def append_round(self, record: RoundRecord) -> None:
         with (self.path / "rounds.jsonl").open("a", encoding="utf-8") as file:

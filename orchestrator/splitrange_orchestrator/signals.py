@@ -2,7 +2,10 @@
 
 import asyncio
 import signal
+from collections.abc import Coroutine
 from typing import Any
+
+from splitrange.errors import Interrupted
 
 
 def cancel_on_signal(task: asyncio.Task[Any]) -> list[signal.Signals]:
@@ -18,3 +21,17 @@ def cancel_on_signal(task: asyncio.Task[Any]) -> list[signal.Signals]:
         if signal.getsignal(number) is not signal.SIG_IGN or number is not signal.SIGHUP:  # leaves nohup working
             asyncio.get_running_loop().add_signal_handler(number, interrupt, number)
     return received
+
+
+def run_until_signal(work: Coroutine[None, None, None]) -> None:
+    """Raises `Interrupted` once the work has cleaned up."""
+
+    async def watch() -> None:
+        task = asyncio.create_task(work)
+        received = cancel_on_signal(task)
+        await asyncio.wait([task])
+        if received:
+            raise Interrupted(received[0])
+        task.result()
+
+    asyncio.run(watch())

@@ -69,8 +69,9 @@ def tally_encryption(
     )
 
 
-def most_uploads(rounds: Sequence[RoundRecord]) -> int:
-    return max(Counter(name for it in rounds for name, client in it.clients.items() if client.averaged).values())
+def most_uploads(rounds: Sequence[RoundRecord], lost: dict[str, int]) -> int:
+    kept = Counter(name for it in rounds for name, client in it.clients.items() if client.averaged)
+    return max((kept + Counter(lost)).values())
 
 
 def tally_traffic(rounds: Sequence[RoundRecord]) -> Traffic:

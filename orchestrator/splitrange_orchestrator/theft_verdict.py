@@ -11,7 +11,7 @@ from splitrange_orchestrator.records import Result
 from splitrange_orchestrator.units import counted, percent
 
 # Renaming classes after the fact gains a few points by luck alone.
-_WORTH_RELABELLING = 0.05
+WORTH_RELABELLING = 0.05
 
 
 def describe_theft(settings: Settings, result: Result) -> Iterator[str]:
@@ -61,19 +61,19 @@ def _attack(settings: Settings, result: Result, guessing: str) -> Iterator[str]:
     measure = "balanced accuracy" if data.has_unequal_classes else "accuracy"
     scores = f"{percent(data.headline(stolen))} {measure} against the target's {percent(data.headline(target))}"
     relabelled = stolen.relabelled
-    has_groups = relabelled is not None and beats_guessing(relabelled.balanced_accuracy, data.test_counts)
-    if not beats_guessing(target.balanced_accuracy, data.test_counts):
+    has_groups = relabelled is not None and beats_guessing(relabelled.balanced_accuracy, data.class_counts)
+    if not beats_guessing(target.balanced_accuracy, data.class_counts):
         yield f"Inconclusive: the target learned too little to be worth stealing. The surrogate has {scores}."
-    elif beats_guessing(stolen.balanced_accuracy, data.test_counts):
+    elif beats_guessing(stolen.balanced_accuracy, data.class_counts):
         yield f"The server half was copied: {scores}."
-    elif beats_guessing(stolen.balanced_accuracy, data.test_counts, errors=0):
+    elif beats_guessing(stolen.balanced_accuracy, data.class_counts, errors=0):
         yield f"Inconclusive: there are too few test images to tell from luck that the surrogate has {scores}."
     elif has_groups:
         yield f"This attack tells some classes apart, but cannot name them: its surrogate has {scores}."
     else:
         yield f"This attack got little or nothing: its surrogate has {scores}."
     shown = data.headline
-    if relabelled and (not settings.sends_replies or shown(relabelled) - shown(stolen) > _WORTH_RELABELLING):
+    if relabelled and (not settings.sends_replies or shown(relabelled) - shown(stolen) > WORTH_RELABELLING):
         yield f"Under the best relabelling of its classes it has {percent(shown(relabelled))}."
     owned = f"owned {counted(attack.samples, 'real image')}" if attack.samples else "had no real images"
     if attack.weights:

@@ -51,7 +51,11 @@ class View:
         self._stage, self._stage_began = stage, time.monotonic()
         self._say(stage)
 
-    def show_start(self, start: Score) -> None:
+    def show_note(self, note: str) -> None:
+        say(self._console, note, "yellow")
+
+    def show_start(self, start: Score, earlier_rounds: Sequence[RoundRecord]) -> None:
+        self._rounds = list(earlier_rounds)
         balanced = "  (the classes are unequal, so accuracies here are balanced)" * self._is_balanced
         say(self._console, f"round 0/{self._settings.rounds}  target {percent(self._accuracy(start))}{balanced}")
         self._stage = ""

@@ -49,6 +49,7 @@ class Aggregator(
     control_pb2_grpc.RefereeServicer,
 ):
     setup_type = AggregatorSetup
+    kept = ("_half", "_shared")
 
     def __init__(self, credentials: Credentials, work: Worker, metrics: Metrics) -> None:
         super().__init__(credentials, work, metrics)

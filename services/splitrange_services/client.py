@@ -59,6 +59,7 @@ class Client(
     control_pb2_grpc.RefereeServicer,
 ):
     setup_type = ClientSetup
+    kept = ("_behaviour", "_defences", "_lasting_trainer")
 
     def __init__(self, credentials: Credentials, work: Worker, metrics: Metrics) -> None:
         super().__init__(credentials, work, metrics)

@@ -12,8 +12,13 @@ from splitrange.errors import OutOfTurnError, ProtocolError
 from splitrange.models.halves import State
 from splitrange.settings.section import Section
 from splitrange_protos.v1.control_pb2 import Configuration, Configured
-from splitrange_protos.v1.control_pb2_grpc import ControlServicer, add_ControlServicer_to_server
+from splitrange_protos.v1.control_pb2_grpc import (
+    ControlServicer,
+    add_ControlServicer_to_server,
+    add_KeepingServicer_to_server,
+)
 from splitrange_protos.v1.round_pb2 import RoundId, RoundPlan
+from splitrange_services.keeping import Keeping
 from splitrange_services.metrics import Metrics
 from splitrange_services.security.access import Context
 from splitrange_services.security.certificates import Credentials
@@ -29,6 +34,8 @@ _log = structlog.get_logger()
 class Service(ControlServicer, Generic[Setup]):
     setup_type: type[Setup]
     setup: Setup
+    #: The attributes that a checkpoint holds.
+    kept: tuple[str, ...] = ()
 
     def __init__(self, credentials: Credentials, work: Worker, metrics: Metrics) -> None:
         self.work = work
@@ -37,9 +44,12 @@ class Service(ControlServicer, Generic[Setup]):
         self._channels: list[grpc.aio.Channel] = []
         self._run = ""
         self._plan: RoundPlan | None = None
+        self._keeping = Keeping(self, self.kept)
 
     def register(self, server: grpc.aio.Server) -> None:
         add_ControlServicer_to_server(self, server)
+        if self.kept:
+            add_KeepingServicer_to_server(self._keeping, server)
 
     @abstractmethod
     def expected_tensors(self) -> Forms:
@@ -61,6 +71,7 @@ class Service(ControlServicer, Generic[Setup]):
         tensors = await receive_tensors(messages, forms, lambda message: message.chunk)
         await require_end(messages)
         configured = await self.configure(tensors)
+        await self.work(self._keeping.begin_run)
         self._run = first.run
         _log.info("configured", run=self._run, device=configured.device, precision=configured.precision)
         return configured

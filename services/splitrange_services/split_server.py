@@ -45,6 +45,7 @@ class SplitServer(
     control_pb2_grpc.RefereeServicer,
 ):
     setup_type = SplitServerSetup
+    kept = ("_lasting_trainer",)
 
     def __init__(self, credentials: Credentials, work: Worker, metrics: Metrics) -> None:
         super().__init__(credentials, work, metrics)

@@ -18,9 +18,10 @@ class MissingPluginError(InputError):
 class Interrupted(Exception):
     """A signal stopped the run."""
 
-    def __init__(self, number: signal.Signals) -> None:
+    def __init__(self, number: signal.Signals, advice: str = "") -> None:
         super().__init__(f"interrupted by {number.name}")
         self.number = number
+        self.advice = advice
 
 
 class RunError(Exception):

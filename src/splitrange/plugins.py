@@ -16,6 +16,8 @@ from splitrange.catalogue import KINDS, Kind, Needs
 from splitrange.errors import InputError, MissingPluginError
 from splitrange.settings.section import Section, is_plugin
 
+MODULE_PREFIX = "splitrange_plugin_"
+
 _plugin_modules: set[str] = set()
 
 
@@ -109,7 +111,7 @@ def place_in_plugin(error: BaseException) -> str:
 def _run_file(file: Path, source: bytes) -> ModuleType:
     """Anew when it has changed, since a service can outlive a run. The files beside it can be imported."""
     # Under a name of its own, so that a `random.py` replaces nothing.
-    module = ModuleType(f"splitrange_plugin_{hashlib.sha256(bytes(file) + source).hexdigest()[:12]}")
+    module = ModuleType(f"{MODULE_PREFIX}{hashlib.sha256(bytes(file) + source).hexdigest()[:12]}")
     module.__file__, sys.modules[module.__name__] = str(file), module
     sys.path.append(str(file.parent))
     exec(compile(source, file, "exec"), vars(module))

@@ -1,10 +1,8 @@
 """What `splitrange audit` does, once its arguments are read."""
 
-import asyncio
-import os
 import textwrap
 import time
-from collections.abc import Coroutine, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from rich.console import Console
@@ -16,10 +14,11 @@ from splitrange_orchestrator.audit.findings import Audit, Limits
 from splitrange_orchestrator.audit.judging import judge
 from splitrange_orchestrator.audit.runner import Runner
 from splitrange_orchestrator.audit.verdict import describe_candidate, not_tested, verdict
-from splitrange_orchestrator.cores import usable_cores
-from splitrange_orchestrator.experiment import Experiment, experiment_of, find_settings, read_and_check
+from splitrange_orchestrator.experiment import experiment_of, read_and_check
+from splitrange_orchestrator.request import read_request
 from splitrange_orchestrator.run_folder import OutFolder, new_run_id, problems_with
-from splitrange_orchestrator.signals import cancel_on_signal
+from splitrange_orchestrator.signals import run_until_signal
+from splitrange_orchestrator.slots import Slots, gpus_to_share, usual_jobs
 from splitrange_orchestrator.units import counted, duration
 from splitrange_orchestrator.view import say, say_verdict
 
@@ -29,15 +28,16 @@ _MOST_JOBS = 4
 def run_audit(source: str, assignments: Sequence[str], out: Path | None) -> bool:
     """Whether something met the limits."""
     began, console = time.monotonic(), Console()
-    reading = read_and_check(source, assignments, problems_with(out), runs_here=True)
-    experiment = experiment_of(find_settings(source).stem, reading)
+    request = read_request(source, assignments)
+    reading = read_and_check(request, problems_with(out), runs_here=True)
+    experiment = experiment_of(request.name, reading)
     settings, options = experiment.settings, experiment.settings.audit
     if not experiment.is_split or not settings.rounds:
         raise InputError("an audit attacks a cut while the model trains; set mode = split, and rounds to 1 or more")
     from splitrange_orchestrator.audit.search import Search  # imports torch, which mistakes do not wait for
     from splitrange_orchestrator.audit.trials import Trials
 
-    trials, jobs = Trials(experiment, reading.settings), options.jobs or _usual_jobs(experiment)
+    trials, jobs = Trials(experiment, reading.settings), options.jobs or usual_jobs([experiment], _MOST_JOBS)
     out = out or Path("runs", new_run_id(f"audit-{experiment.name}"))
     folder = OutFolder(out, "runs")
     limits = Limits(
@@ -47,13 +47,18 @@ def run_audit(source: str, assignments: Sequence[str], out: Path | None) -> bool
         accuracy_loss=options.max_accuracy_loss,
     )
     audit, counts_floor = Audit(limits=limits), bool(settings.attack.samples and settings.attack.floor_samples)
-    runner = Runner(out / "runs", jobs, usable_cores(), began + 60 * options.minutes, lambda line: say(console, line))
+    runner = Runner(
+        out / "runs",
+        Slots(jobs, gpus_to_share([experiment])),
+        began + 60 * options.minutes,
+        lambda line: say(console, line),
+    )
     plan = f"{counted(len(trials.cuts), 'cut')} of {settings.model.name} on {settings.data.source}"
     say(console, f"Auditing {plan}, {counted(jobs, 'run')} at a time, for at most {duration(60 * options.minutes)}.")
     for note in experiment.source.notes:
         say(console, note)
     try:
-        asyncio.run(_until_signal(Search(audit, trials, runner, counts_floor=counts_floor).run()))
+        run_until_signal(Search(audit, trials, runner, counts_floor=counts_floor).run())
         audit.status = "completed"
         judge(audit)
         audit.verdict, audit.not_tested = list(verdict(audit, settings)), list(not_tested(audit, settings))
@@ -65,31 +70,11 @@ def run_audit(source: str, assignments: Sequence[str], out: Path | None) -> bool
         folder.write("audit.json", f"{audit.model_dump_json(indent=2)}\n".encode())
     assert audit.recommended is not None
     folder.write("recommended.toml", _recommendation(audit, trials.recommended(audit.recommended)).encode())
-    from splitrange_orchestrator.report.audit_page import render_audit  # matplotlib is slow to import
+    from splitrange_orchestrator.report.audit_page import write_audit_report  # matplotlib is slow to import
 
-    folder.write(folder.report.name, render_audit(experiment.name, settings, audit, runner.folder).encode())
-    say_verdict(console, audit.verdict)
+    say_verdict(console, write_audit_report(out, experiment.name))
     say(console, f"\nReport: {folder.report}\nSettings: {out / 'recommended.toml'}")
     return audit.outcome == "meets"
-
-
-async def _until_signal(search: Coroutine[None, None, None]) -> None:
-    searching = asyncio.create_task(search)
-    received = cancel_on_signal(searching)
-    await asyncio.wait([searching])
-    if received:
-        raise Interrupted(received[0])
-    searching.result()
-
-
-def _usual_jobs(experiment: Experiment) -> int:
-    from splitrange.compute import Compute
-    from splitrange_orchestrator.estimates import estimate
-
-    if Compute.choose(experiment.settings.train.device, "float32").device.type == "cuda":
-        return 1  # processes take turns on a GPU
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return max(1, min(_MOST_JOBS, usable_cores(), int(memory / 1.5 / estimate(experiment).memory_bytes)))
 
 
 def _recommendation(audit: Audit, settings: Settings) -> str:

@@ -3,20 +3,29 @@
 import shlex
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Option
 
 from splitrange.errors import InputError
-from splitrange_orchestrator.command_line import Assignments, NewFolder, Source, exit_statuses
+from splitrange_orchestrator.command_line import (
+    Against,
+    Assignments,
+    NewFolder,
+    Seeds,
+    Source,
+    Variants,
+    Variations,
+    exit_statuses,
+)
 
 app = typer.Typer(help="Write an experiment as files for Docker Compose or Kubernetes.", no_args_is_help=True)
 
 Name = Annotated[str | None, Option(help="Keeps runs apart. Default: the preset's or the file's name.")]
 Image = Annotated[str | None, Option(help="The image of every party. Default: splitrange:VERSION.")]
-Cores = Annotated[int, Option(min=1, max=256, help="Threads for each service.")]
-Gpus = Annotated[int, Option(min=0, max=16, help="GPUs for the split server and for each client.")]
+Cores = Annotated[int, Option(min=1, max=256, help="Threads for each service, or cores for each Pod of a sweep.")]
+Gpus = Annotated[int, Option(min=0, max=16, help="GPUs for the split server and each client, or each Pod of a sweep.")]
 
 
 @app.command()
@@ -63,7 +72,7 @@ def k8s(
     namespace: Annotated[str | None, Option(help="An existing namespace. Default: kubectl's current one.")] = None,
     image: Image = None,
     cores: Cores = 1,
-    memory: Annotated[str | None, Option(help="Each Pod's request and limit. Default: 768Mi, and no limit.")] = None,
+    memory: Annotated[str | None, Option(help="Each Pod's request and limit. Default: 768Mi or 3Gi, no limit.")] = None,
     gpus: Gpus = 0,
     data_claim: Annotated[str | None, Option(help="A claim with the data and weights, mounted at /data.")] = None,
     plugins_claim: Annotated[str | None, Option(help="A claim to put on every party's Python path.")] = None,
@@ -71,12 +80,21 @@ def k8s(
     results_size: Annotated[str, Option(help="The size of that new claim.")] = "1Gi",
     scraper_namespace: Annotated[str, Option(help="Where the cluster's own Prometheus runs.")] = "monitoring",
     certificates: Annotated[bool, Option(help="Write the Secrets. Without them, the folder can be committed.")] = True,
+    vary: Variations = None,
+    variants: Variants = None,
+    seeds: Seeds = None,
+    against: Against = None,
+    shards: Annotated[int | None, Option(min=1, help="A sweep's Pods in all. Default: one for each run.")] = None,
+    parallel: Annotated[int, Option(min=1, help="A sweep's Pods at a time.")] = 8,
 ) -> None:
-    """Write a kustomization of Jobs, and an overlay with Prometheus and Grafana."""
+    """Write a kustomization of Jobs, and an overlay with Prometheus and Grafana; for a sweep, one Indexed Job."""
+    from splitrange_orchestrator.deploy.cluster import ClusterOptions
+    from splitrange_orchestrator.deploy.cluster_sweep import sweep_files
     from splitrange_orchestrator.deploy.deployment import Deployment
     from splitrange_orchestrator.deploy.files import write_files
-    from splitrange_orchestrator.deploy.kubernetes import ClusterOptions, ClusterRun
+    from splitrange_orchestrator.deploy.kubernetes import ClusterRun
     from splitrange_orchestrator.run_folder import problems_with
+    from splitrange_orchestrator.sweep.grid import is_sweep, read_grid
 
     with exit_statuses():
         claims = {"data_claim": data_claim, "plugins_claim": plugins_claim, "results_claim": results_claim}
@@ -89,7 +107,13 @@ def k8s(
             certificates=certificates,
         )
         problems = [*problems_with(out), *options.problems()]
-        deployment = Deployment.of(source, assignments or [], problems, name=name, image=image, cores=cores, gpus=gpus)
-        write_files(ClusterRun(deployment, options).files(), out)
-        typer.echo(f"Submit it with: kubectl apply -k {shlex.quote(str(out))}")
+        pods: dict[str, Any] = {"name": name, "image": image, "cores": cores, "gpus": gpus}
+        submit = f"Submit it with: kubectl apply -k {shlex.quote(str(out))}"
+        if vary or variants or seeds or shards or is_sweep(source):
+            grid = read_grid(source, assignments or [], vary or [], variants or [], seeds, against)
+            write_files(sweep_files(grid, options, problems, **pods, shards=shards, parallel=parallel), out)
+            typer.echo("\n".join([*grid.notes, submit]))
+            return
+        write_files(ClusterRun(Deployment.of(source, assignments or [], problems, **pods), options).files(), out)
+        typer.echo(submit)
         typer.echo(f"With Prometheus and Grafana: kubectl apply -k {shlex.quote(str(out / 'monitoring'))}")

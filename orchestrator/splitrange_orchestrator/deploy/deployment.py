@@ -20,7 +20,8 @@ from splitrange.settings.plugin_keys import with_files_moved
 from splitrange.settings.schema import Settings
 from splitrange.settings.section import is_plugin
 from splitrange.settings.writing import to_toml
-from splitrange_orchestrator.experiment import PATH_KEYS, find_settings, read_and_check
+from splitrange_orchestrator.experiment import read_and_check
+from splitrange_orchestrator.request import PATH_KEYS, read_request
 from splitrange_orchestrator.schedule import servers_of
 from splitrange_orchestrator.sites import SiteOptions
 from splitrange_services.parties import client_names, role_of
@@ -55,14 +56,10 @@ class Deployment:
         cores: int,
         gpus: int,
     ) -> Self:
-        name = find_settings(source).stem if name is None else name
-        problems = [
-            *mismatch("--name", name, _NAME, "up to 40 small letters, digits and hyphens, beginning with a letter"),
-            *mismatch("--image", image, r"[A-Za-z0-9][A-Za-z0-9._/:@-]*", "an image's name, such as team/splitrange:1"),
-            *more_problems,
-        ]
-        settings = read_and_check(source, assignments, problems, runs_here=False).settings
-        return cls(name, settings, image or IMAGE + ("-cuda" if gpus else ""), cores, gpus)
+        request = read_request(source, assignments)
+        name = request.name if name is None else name
+        settings = read_and_check(request, [*naming_problems(name, image), *more_problems], runs_here=False).settings
+        return cls(name, settings, image or usual_image(gpus), cores, gpus)
 
     @property
     def servers(self) -> list[str]:
@@ -125,6 +122,17 @@ class Deployment:
             moved["attack.auxiliary"] = str(mounted(Path(self._auxiliary)))
         settings = with_values(self.settings, moved | {key: str(path) for key, path in inputs.items()})
         return {f"{self.name}.toml": to_toml(settings), "_services.toml": tomli_w.dumps(site)}
+
+
+def usual_image(gpus: int) -> str:
+    return IMAGE + ("-cuda" if gpus else "")
+
+
+def naming_problems(name: str, image: str | None) -> Iterator[str]:
+    yield from mismatch("--name", name, _NAME, "up to 40 small letters, digits and hyphens, beginning with a letter")
+    yield from mismatch(
+        "--image", image, r"[A-Za-z0-9][A-Za-z0-9._/:@-]*", "an image's name, such as team/splitrange:1"
+    )
 
 
 def mismatch(option: str, value: str | None, pattern: str, wanted: str) -> Iterator[str]:

@@ -2,10 +2,8 @@
 
 import base64
 from collections.abc import Iterator
-from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
 
-from splitrange.errors import InputError
+from splitrange_orchestrator.deploy.cluster import ClusterOptions, ClusterPart
 from splitrange_orchestrator.deploy.cluster_monitoring import PROMETHEUS, grafana_objects, prometheus_objects
 from splitrange_orchestrator.deploy.deployment import (
     CONFIG,
@@ -13,19 +11,15 @@ from splitrange_orchestrator.deploy.deployment import (
     DATA,
     GRPC_PORT,
     METRICS_PORT,
-    PLUGINS,
     RUNS,
-    USER_ID,
     Deployment,
-    mismatch,
 )
 from splitrange_orchestrator.deploy.files import SECRETS, Document, Files, to_yaml
 from splitrange_orchestrator.deploy.manifests import (
-    Labels,
+    INDEX,
     Pod,
     headless_service,
     kustomization,
-    labels,
     manifest,
     network_policy,
     pods,
@@ -35,49 +29,20 @@ from splitrange_orchestrator.sites import SiteOptions
 from splitrange_services.parties import CALLERS, Role, role_of
 from splitrange_services.security.certificates import FILES, issue_credentials
 
-_DNS_LABEL = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
-_DNS_NAME = r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?"
-_QUANTITY = r"[1-9][0-9]*(Mi|Gi|Ti)"
 # Long enough to schedule a Pod and pull the image, and shorter than the services wait for the orchestrator.
 _START_SECONDS = 1200
 
 
-@dataclass(frozen=True)
-class ClusterOptions:
-    namespace: str | None = None
-    memory: str | None = None
-    data_claim: str | None = None
-    plugins_claim: str | None = None
-    results_claim: str | None = None
-    results_size: str = "1Gi"
-    scraper_namespace: str = "monitoring"
-    certificates: bool = True
-
-    def problems(self) -> Iterator[str]:
-        for option, value in [("--namespace", self.namespace), ("--scraper-namespace", self.scraper_namespace)]:
-            yield from mismatch(option, value, _DNS_LABEL, "a namespace's name: small letters, digits and hyphens")
-        for option, value in [("--memory", self.memory), ("--results-size", self.results_size)]:
-            yield from mismatch(option, value, _QUANTITY, "a size such as 512Mi or 4Gi")
-        for kind, value in [
-            ("data", self.data_claim),
-            ("plugins", self.plugins_claim),
-            ("results", self.results_claim),
-        ]:
-            yield from mismatch(f"--{kind}-claim", value, _DNS_NAME, "the name of a PersistentVolumeClaim")
-
-
-class ClusterRun:
+class ClusterRun(ClusterPart):
     def __init__(self, deployment: Deployment, options: ClusterOptions) -> None:
-        self._deployment = deployment
-        self._options = options
+        super().__init__(deployment, options)
         self._roles = [*deployment.servers, "client", "orchestrator"]
-        self._results_claim = options.results_claim or self._named("results")
 
     def files(self) -> Files:
         namespace = self._options.namespace
         run = {"jobs.yaml": list(self._jobs()), "network.yaml": list(self._network())}
         if not self._options.results_claim:
-            run["results.yaml"] = [self._results_volume()]
+            run["results.yaml"] = [self._results_volume("ReadWriteOnce")]
         if self._options.certificates:
             run[SECRETS] = list(self._secrets())
         # kustomize refuses an overlay that lies inside its base, so the base has a folder of its own.
@@ -88,16 +53,9 @@ class ClusterRun:
             "monitoring/kustomization.yaml": kustomization(["../run", "prometheus.yaml", "grafana.yaml"], namespace),
             "monitoring/prometheus.yaml": to_yaml(*prometheus_objects()),
             "monitoring/grafana.yaml": to_yaml(*grafana_objects()),
-            "reader/kustomization.yaml": kustomization(["pod.yaml"], namespace),
-            "reader/pod.yaml": to_yaml(self._reader()),
+            **self._reader_files(),
             ".gitignore": f"{SECRETS}\n",
         }
-
-    def _named(self, part: str) -> str:
-        return f"{self._deployment.name}-{part}"
-
-    def _labels(self, role: str | None = None) -> Labels:
-        return labels("splitrange", self._deployment.name, role)
 
     def _host_of(self, party: str) -> str:
         """An Indexed Job names its Pods JOB-INDEX, within the headless Service."""
@@ -118,16 +76,6 @@ class ClusterRun:
         yield pod.mount_config(CONFIG, self._named("settings"), self._labels("orchestrator"), files)
         yield self._job("orchestrator", pod)
 
-    def _input_path(self, key: str, file: Path) -> PurePosixPath:
-        if not self._options.data_claim:
-            raise InputError(f"{key} = {file} is a file, which a Pod reads from a volume; add --data-claim")
-        return PurePosixPath(file) if file.is_relative_to(DATA) else PurePosixPath(DATA, file.name)
-
-    def _mounted(self, file: Path) -> PurePosixPath:
-        if not self._options.plugins_claim:
-            raise InputError(f"{file} is a file, which a Pod reads from a volume; add --plugins-claim")
-        return PurePosixPath(file) if file.is_relative_to(PLUGINS) else PurePosixPath(PLUGINS, file.name)
-
     def _clients(self) -> Document:
         """One template serves every client, so each mounts only the folder of its own index."""
         names = self._deployment.clients
@@ -136,8 +84,7 @@ class ClusterRun:
             for name in names
         ]
         pod = self._service_pod(names[0], {"projected": {"sources": sources}}, subPathExpr="client-$(INDEX)")
-        index = {"fieldRef": {"fieldPath": "metadata.annotations['batch.kubernetes.io/job-completion-index']"}}
-        pod.container.setdefault("env", []).append({"name": "INDEX", "valueFrom": index})
+        pod.container.setdefault("env", []).append(INDEX)
         pod.spec["subdomain"] = self._named("client")
         return self._job("client", pod, completionMode="Indexed", completions=len(names), parallelism=len(names))
 
@@ -150,18 +97,10 @@ class ClusterRun:
         return pod
 
     def _pod(self, role: str, arguments: list[str]) -> Pod:
-        deployment, memory = self._deployment, self._options.memory
-        limits: Document = {"memory": memory} if memory else {}
-        limits |= {"nvidia.com/gpu": gpus} if (gpus := deployment.gpus_of(role)) else {}
         # Half of its threads: the parties take turns, so no one of them is busy all of the time.
-        requests = {"cpu": f"{500 * deployment.cores}m", "memory": memory or "768Mi"}
-        resources = {"requests": requests} | ({"limits": limits} if limits else {})
-        ports = [{"name": "metrics", "containerPort": METRICS_PORT}]
-        pod = Pod(role, deployment.image, USER_ID, args=arguments, ports=ports, resources=resources)
-        pod.spec["restartPolicy"] = "Never"
-        if self._options.plugins_claim:
-            pod.mount_claim("plugins", PLUGINS, self._options.plugins_claim)
-            pod.container["env"] = [{"name": "PYTHONPATH", "value": PLUGINS}]
+        cpu = f"{500 * self._deployment.cores}m"
+        pod = self._new_pod(role, arguments, cpu, "768Mi", self._deployment.gpus_of(role))
+        pod.container["ports"] = [{"name": "metrics", "containerPort": METRICS_PORT}]
         return pod
 
     def _job(self, role: str, pod: Pod, **spec: object) -> Document:
@@ -198,15 +137,3 @@ class ClusterRun:
         for party, credentials in issue_credentials(parties).items():
             data = {name: base64.b64encode(content).decode() for name, content in credentials.files().items()}
             yield manifest("Secret", self._named(party), self._labels(), data=data)
-
-    def _results_volume(self) -> Document:
-        """It lacks the run's labels, so that deleting the run by them keeps the results."""
-        spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": self._options.results_size}}}
-        return manifest("PersistentVolumeClaim", self._results_claim, labels("splitrange-results"), spec=spec)
-
-    def _reader(self) -> Document:
-        """`kubectl cp` needs a running Pod, and a Job's has ended."""
-        pod = Pod("reader", self._deployment.image, USER_ID, command=["sleep", "3600"])
-        pod.mount_claim("results", RUNS, self._results_claim)
-        spec = pod.spec | {"restartPolicy": "Never", "terminationGracePeriodSeconds": 1}
-        return manifest("Pod", self._named("reader"), labels("splitrange-results"), spec=spec)

@@ -8,6 +8,12 @@ _API_VERSIONS = {"Job": "batch/v1", "Deployment": "apps/v1", "NetworkPolicy": "n
 
 Labels = dict[str, str]
 
+# A Pod's place in an Indexed Job, as a variable.
+INDEX = {
+    "name": "INDEX",
+    "valueFrom": {"fieldRef": {"fieldPath": "metadata.annotations['batch.kubernetes.io/job-completion-index']"}},
+}
+
 
 def labels(name: str, instance: str | None = None, component: str | None = None) -> Labels:
     values = {"name": name, "instance": instance, "component": component}

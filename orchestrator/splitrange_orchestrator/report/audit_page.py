@@ -5,18 +5,35 @@ from pathlib import Path
 
 from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
+from pydantic import ValidationError
 
+from splitrange.errors import InputError
 from splitrange.settings.schema import Settings
 from splitrange_orchestrator.audit.findings import Audit
 from splitrange_orchestrator.report.drawing import ATTACKER, FIDELITY, HONEST, MUTED, as_shares, new_axes, svg
 from splitrange_orchestrator.report.page import template
 from splitrange_orchestrator.report.pictures import ORIGINALS, RECONSTRUCTIONS
+from splitrange_orchestrator.run_folder import write_whole
+from splitrange_orchestrator.stored_run import read_settings
 
 _WITHIN = "#009e73"
 _STYLES = [(ATTACKER, "o"), (HONEST, "s"), (FIDELITY, "^"), ("#cc79a7", "D"), ("#56b4e9", "v")]
 
 
-def render_audit(name: str, settings: Settings, audit: Audit, runs: Path) -> str:
+def write_audit_report(folder: Path, name: str | None = None) -> list[str]:
+    """From the audit's files alone. Gives the verdict."""
+    try:
+        audit = Audit.model_validate_json((folder / "audit.json").read_bytes())
+    except ValidationError as error:
+        raise InputError(f"{folder / 'audit.json'} is damaged") from error
+    if audit.status != "completed":
+        raise InputError(f"the audit in {folder} is {audit.status}, so it has no verdict")
+    page = _render(name or folder.resolve().name, read_settings(folder / "recommended.toml"), audit, folder / "runs")
+    write_whole(folder / "report.html", page.encode())
+    return audit.verdict
+
+
+def _render(name: str, settings: Settings, audit: Audit, runs: Path) -> str:
     def picture(run: str, file: str) -> str:
         return base64.b64encode((runs / run / file).read_bytes()).decode()
 

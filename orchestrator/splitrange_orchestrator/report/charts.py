@@ -24,9 +24,9 @@ _MOST_NAMED_CLIENTS = 12
 def scores_chart(result: Result, rounds: Sequence[RoundRecord]) -> str:
     axes, data = by_round(len(rounds)), result.data
     assert data is not None
-    assert result.start is not None
     shown = data.headline
-    line(axes, {0: shown(result.start)} | {it.round: shown(it.target) for it in rounds}, "target", HONEST)
+    start = {0: shown(result.start)} if result.start else {}
+    line(axes, start | {it.round: shown(it.target) for it in rounds}, "target", HONEST)
     axes.set_xlim(left=-0.5)
     if final := result.extraction:
         # An attack may finish its surrogate after the last round.

@@ -14,7 +14,10 @@ _MOST_MARKED_POINTS = 40
 
 
 def new_axes(inches: tuple[float, float] = (5.6, 3.2)) -> Axes:
-    axes = Figure(inches, layout="constrained").subplots()
+    return style(Figure(inches, layout="constrained").subplots())
+
+
+def style(axes: Axes) -> Axes:
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(axis="y", color="#e5e7eb")
     axes.set_axisbelow(True)
@@ -42,9 +45,13 @@ def as_shares(axes: Axes) -> None:
 
 def svg(axes: Axes) -> str:
     axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=5, frameon=False, columnspacing=1, handlelength=1.4)
-    text = io.StringIO()
     figure = axes.get_figure(root=True)
     assert figure is not None
+    return inline_svg(figure)
+
+
+def inline_svg(figure: Figure) -> str:
+    text = io.StringIO()
     with matplotlib.rc_context({"svg.fonttype": "none"}):
         figure.savefig(text, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
     return "<svg" + text.getvalue().partition("<svg")[2]

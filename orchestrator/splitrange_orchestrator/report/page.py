@@ -1,26 +1,34 @@
 """Filling the report's template."""
 
-import base64
+from pathlib import Path
 
-import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from rich.filesize import decimal
 
-from splitrange.data.dataset import Pixels
+from splitrange.errors import InputError
 from splitrange.settings.schema import Settings
-from splitrange_orchestrator.journal import Journal
 from splitrange_orchestrator.report.analysis_charts import drift_chart, mixtures_chart, spread_chart, transfer_chart
 from splitrange_orchestrator.report.charts import loss_chart, replies_chart, scores_chart
-from splitrange_orchestrator.report.pictures import png
+from splitrange_orchestrator.report.gallery import GENERATED, read_rows, rescue_from
+from splitrange_orchestrator.run_folder import name_in, write_whole
+from splitrange_orchestrator.stored_run import StoredRun, read_settings
 from splitrange_orchestrator.tally import tally_traffic
-from splitrange_orchestrator.units import decibels, dimensions, duration, percent
+from splitrange_orchestrator.units import counted, decibels, dimensions, duration, percent
 from splitrange_orchestrator.verdict import describe_plan, verdict
 
-_MOST_SHOWN = 16
+
+def write_report(folder: Path, name: str | None = None) -> list[str]:
+    """From the run's files alone. Gives the verdict."""
+    if not (run := StoredRun.read(folder)).is_completed:
+        raise InputError(f"{folder} is {run.result.status}, so it has no scores; go on with it by `splitrange resume`")
+    settings = read_settings(folder / "settings.toml")
+    rescue_from(report := folder / "report.html")
+    write_whole(report, _render(name or name_in(run.result.run), settings, run).encode())
+    return verdict(settings, run.result, run.rounds)
 
 
-def render_report(name: str, settings: Settings, journal: Journal) -> str:
-    result, rounds, images = journal.result, journal.rounds, journal.generated_images
+def _render(name: str, settings: Settings, run: StoredRun) -> str:
+    result, rounds, pictures = run.result, run.rounds, read_rows(run.folder)
     return template("report.html.jinja").render(
         name=name,
         plan=describe_plan(settings),
@@ -32,13 +40,13 @@ def render_report(name: str, settings: Settings, journal: Journal) -> str:
         scores_chart=rounds and scores_chart(result, rounds),
         loss_chart=rounds and loss_chart(result, rounds),
         replies_chart=rounds and settings.mode == "split" and replies_chart(result, rounds),
-        drift_chart=result.extraction and rounds[1:] and drift_chart(rounds),
+        drift_chart=result.extraction and rounds[1:] and rounds[0].drift and drift_chart(rounds),
         mixtures_chart=result.analyses and mixtures_chart(result.analyses),
         spread_chart=result.analyses and spread_chart(result.analyses),
         transfer_chart=result.transfer and transfer_chart(result.transfer),
-        gallery={name: list(map(_png, row[:_MOST_SHOWN])) for name, row in journal.inversion_images.items()},
-        image_columns=[] if images is None else [_png(np.concatenate(column)) for column in images.swapaxes(0, 1)],
-        settings_toml=(journal.folder.path / "settings.toml").read_text("utf-8"),
+        image_columns=pictures.pop(GENERATED, []),
+        gallery=pictures,
+        settings_toml=(run.folder / "settings.toml").read_text("utf-8"),
     )
 
 
@@ -46,9 +54,7 @@ def template(name: str) -> Template:
     environment = Environment(
         loader=PackageLoader("splitrange_orchestrator", "report"), autoescape=True, undefined=StrictUndefined
     )
-    environment.filters |= {it.__name__: it for it in (percent, duration, decibels, dimensions)} | {"size": decimal}
+    environment.filters |= {it.__name__: it for it in (percent, duration, decibels, dimensions, counted)} | {
+        "size": decimal
+    }
     return environment.get_template(name)
-
-
-def _png(pixels: Pixels) -> str:
-    return base64.b64encode(png(pixels)).decode()

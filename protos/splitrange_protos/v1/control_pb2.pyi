@@ -5,6 +5,7 @@ isort:skip_file
 
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
+from splitrange_protos.v1 import round_pb2 as _round_pb2
 from splitrange_protos.v1 import tensor_pb2 as _tensor_pb2
 import builtins as _builtins
 import sys
@@ -108,3 +109,32 @@ class Renewed(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Renewed: _TypeAlias = Renewed  # noqa: Y015
+
+@_typing.final
+class StatePart(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    DATA_FIELD_NUMBER: _builtins.int
+    REFUSAL_FIELD_NUMBER: _builtins.int
+    data: _builtins.bytes
+    refusal: _builtins.str
+    """In place of any data: why this party's state cannot be saved."""
+    @_builtins.property
+    def id(self) -> _round_pb2.RoundId:
+        """In the first part that is sent to a party."""
+
+    def __init__(
+        self,
+        *,
+        id: _round_pb2.RoundId | None = ...,
+        data: _builtins.bytes = ...,
+        refusal: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["id", b"id"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "id", b"id", "refusal", b"refusal"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___StatePart: _TypeAlias = StatePart  # noqa: Y015

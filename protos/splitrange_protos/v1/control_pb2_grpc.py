@@ -293,3 +293,123 @@ class Referee:
             timeout,
             metadata,
             _registered_method=True)
+
+
+class KeepingStub:
+    """Between rounds. The key service has no such service, so no key is ever in a checkpoint.
+    """
+
+    def __init__(self, channel):
+        """Constructor.
+
+        Args:
+            channel: A grpc.Channel.
+        """
+        self.FetchState = channel.unary_stream(
+                '/splitrange.v1.Keeping/FetchState',
+                request_serializer=splitrange__protos_dot_v1_dot_round__pb2.RoundId.SerializeToString,
+                response_deserializer=splitrange__protos_dot_v1_dot_control__pb2.StatePart.FromString,
+                _registered_method=True)
+        self.RestoreState = channel.stream_unary(
+                '/splitrange.v1.Keeping/RestoreState',
+                request_serializer=splitrange__protos_dot_v1_dot_control__pb2.StatePart.SerializeToString,
+                response_deserializer=splitrange__protos_dot_v1_dot_round__pb2.Done.FromString,
+                _registered_method=True)
+
+
+class KeepingServicer:
+    """Between rounds. The key service has no such service, so no key is ever in a checkpoint.
+    """
+
+    def FetchState(self, request, context):
+        """The bytes of one safetensors file.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RestoreState(self, request_iterator, context):
+        """Into a party that has just been configured as the saved one was.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+
+def add_KeepingServicer_to_server(servicer, server):
+    rpc_method_handlers = {
+            'FetchState': grpc.unary_stream_rpc_method_handler(
+                    servicer.FetchState,
+                    request_deserializer=splitrange__protos_dot_v1_dot_round__pb2.RoundId.FromString,
+                    response_serializer=splitrange__protos_dot_v1_dot_control__pb2.StatePart.SerializeToString,
+            ),
+            'RestoreState': grpc.stream_unary_rpc_method_handler(
+                    servicer.RestoreState,
+                    request_deserializer=splitrange__protos_dot_v1_dot_control__pb2.StatePart.FromString,
+                    response_serializer=splitrange__protos_dot_v1_dot_round__pb2.Done.SerializeToString,
+            ),
+    }
+    generic_handler = grpc.method_handlers_generic_handler(
+            'splitrange.v1.Keeping', rpc_method_handlers)
+    server.add_generic_rpc_handlers((generic_handler,))
+    server.add_registered_method_handlers('splitrange.v1.Keeping', rpc_method_handlers)
+
+
+ # This class is part of an EXPERIMENTAL API.
+class Keeping:
+    """Between rounds. The key service has no such service, so no key is ever in a checkpoint.
+    """
+
+    @staticmethod
+    def FetchState(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/splitrange.v1.Keeping/FetchState',
+            splitrange__protos_dot_v1_dot_round__pb2.RoundId.SerializeToString,
+            splitrange__protos_dot_v1_dot_control__pb2.StatePart.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RestoreState(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_unary(
+            request_iterator,
+            target,
+            '/splitrange.v1.Keeping/RestoreState',
+            splitrange__protos_dot_v1_dot_control__pb2.StatePart.SerializeToString,
+            splitrange__protos_dot_v1_dot_round__pb2.Done.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)

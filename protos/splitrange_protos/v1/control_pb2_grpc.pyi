@@ -126,3 +126,46 @@ class RefereeServicer(metaclass=_abc_1.ABCMeta):
         """
 
 def add_RefereeServicer_to_server(servicer: RefereeServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
+
+class KeepingStub:
+    """Between rounds. The key service has no such service, so no key is ever in a checkpoint."""
+
+    @_typing.overload
+    def __new__(cls, channel: _grpc.Channel) -> _Self: ...
+    @_typing.overload
+    def __new__(cls, channel: _aio.Channel) -> KeepingAsyncStub: ...
+    FetchState: _grpc.UnaryStreamMultiCallable[_round_pb2.RoundId, _control_pb2.StatePart]
+    """The bytes of one safetensors file."""
+    RestoreState: _grpc.StreamUnaryMultiCallable[_control_pb2.StatePart, _round_pb2.Done]
+    """Into a party that has just been configured as the saved one was."""
+
+@_typing.type_check_only
+class KeepingAsyncStub(KeepingStub):
+    """Between rounds. The key service has no such service, so no key is ever in a checkpoint."""
+
+    def __init__(self, channel: _aio.Channel) -> None: ...
+    FetchState: _aio.UnaryStreamMultiCallable[_round_pb2.RoundId, _control_pb2.StatePart]  # type: ignore[assignment]
+    """The bytes of one safetensors file."""
+    RestoreState: _aio.StreamUnaryMultiCallable[_control_pb2.StatePart, _round_pb2.Done]  # type: ignore[assignment]
+    """Into a party that has just been configured as the saved one was."""
+
+class KeepingServicer(metaclass=_abc_1.ABCMeta):
+    """Between rounds. The key service has no such service, so no key is ever in a checkpoint."""
+
+    @_abc_1.abstractmethod
+    def FetchState(
+        self,
+        request: _round_pb2.RoundId,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_control_pb2.StatePart], _abc.AsyncIterator[_control_pb2.StatePart]]:
+        """The bytes of one safetensors file."""
+
+    @_abc_1.abstractmethod
+    def RestoreState(
+        self,
+        request_iterator: _MaybeAsyncIterator[_control_pb2.StatePart],
+        context: _ServicerContext,
+    ) -> _typing.Union[_round_pb2.Done, _abc.Awaitable[_round_pb2.Done]]:
+        """Into a party that has just been configured as the saved one was."""
+
+def add_KeepingServicer_to_server(servicer: KeepingServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

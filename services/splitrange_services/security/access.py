@@ -13,6 +13,7 @@ _CALLERS = {
     "splitrange.v1.Aggregator": Role.CLIENT,
     "splitrange.v1.KeyService": Role.AGGREGATOR,
     "splitrange.v1.Control": Role.ORCHESTRATOR,
+    "splitrange.v1.Keeping": Role.ORCHESTRATOR,
     "splitrange.v1.Lease": Role.ORCHESTRATOR,
     "splitrange.v1.SplitServerControl": Role.ORCHESTRATOR,
     "splitrange.v1.AggregatorControl": Role.ORCHESTRATOR,

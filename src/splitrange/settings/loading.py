@@ -44,11 +44,15 @@ def flatten(table: Values, prefix: str = "") -> Values:
 
 
 def read_file(path: Path) -> Values:
+    return flatten(read_tables(path))
+
+
+def read_tables(path: Path) -> Values:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise InputError(f"{path} is over 1 MiB, so it is no settings file; data is named by data.source")
-        if values := flatten(tomllib.loads(path.read_text("utf-8-sig"))):
-            return values
+        if flatten(tables := tomllib.loads(path.read_text("utf-8-sig"))):
+            return tables
         # What a failed `>` leaves behind. Running the defaults would report on a model that nobody asked about.
         raise InputError(f"{path} sets nothing; `splitrange presets demo` prints a file to start from")
     except OSError as error:
@@ -60,7 +64,6 @@ def read_file(path: Path) -> Values:
 
 
 def read_assignments(assignments: Sequence[str]) -> tuple[Values, list[Problem]]:
-    """A value is TOML if it reads as TOML, and text otherwise, so that names and paths need no quotes."""
     values: Values = {}
     problems = []
     for assignment in assignments:
@@ -68,11 +71,16 @@ def read_assignments(assignments: Sequence[str]) -> tuple[Values, list[Problem]]
         if not (key and equals):
             problems.append(Problem(key, f"--set {assignment}: write it as KEY=VALUE, such as --set rounds=5"))
             continue
-        try:
-            values |= flatten({key: tomllib.loads(f"value = {text}")["value"]})
-        except tomllib.TOMLDecodeError:
-            values[key] = text
+        values |= flatten({key: read_value(text)})
     return values, problems
+
+
+def read_value(text: str) -> Any:
+    """TOML if it reads as TOML, and text otherwise, so that names and paths need no quotes."""
+    try:
+        return tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        return text
 
 
 def validate(values: Values, *, plugins_may_be_missing: bool = False) -> tuple[Settings, list[Problem]]:

@@ -241,6 +241,11 @@ class ReportSettings(Section):
     """Show originals, reconstructions and generated images. If false, no image is written anywhere."""
 
 
+class CheckpointSettings(Section):
+    seconds: float = Field(60, ge=0)
+    """The least time between checkpoints, which a large state lengthens. 0 is one after every round."""
+
+
 class Settings(Section):
     seed: int = Field(0, ge=0, lt=2**63)
     """Every random draw but the keys and the noise of `dp` comes from this."""
@@ -261,6 +266,7 @@ class Settings(Section):
     inversion: InversionSettings = InversionSettings()
     transfer: TransferSettings = TransferSettings()
     report: ReportSettings = ReportSettings()
+    checkpoint: CheckpointSettings = CheckpointSettings()
     audit: AuditSettings = AuditSettings()
 
     @property

@@ -28,3 +28,10 @@ def toml_value(value: object) -> str:
     if isinstance(value, tuple | list):
         return f"[{', '.join(map(toml_value, value))}]"
     return tomli_w.dumps({"value": value}).removeprefix("value = ").rstrip("\n")
+
+
+def as_typed(value: object) -> str:
+    """As it would follow `--set KEY=`."""
+    if isinstance(value, tuple | list):
+        return f"[{','.join(map(as_typed, value))}]"
+    return value if isinstance(value, str) else toml_value(value)

@@ -1,0 +1,73 @@
+"""When a run takes a checkpoint, and how the services get one back."""
+
+import asyncio
+import hashlib
+import time
+from collections.abc import Callable
+from functools import cached_property, partial
+
+from splitrange.errors import InputError
+from splitrange.keeping.describing import UnsavableError
+from splitrange.settings.schema import Settings
+from splitrange_orchestrator.checkpoints import Checkpoint, Checkpoints, Manifest, durably
+from splitrange_orchestrator.digests import lasting_fingerprint
+from splitrange_orchestrator.federation import Federation
+from splitrange_orchestrator.journal import Journal
+from splitrange_services.transport.tensors import CHUNK_BYTES
+
+# A large state on a slow disk is saved less often, so that saving takes at most this share of the run.
+_MOST_SHARE = 0.05
+
+
+class Checkpointer:
+    def __init__(
+        self, settings: Settings, journal: Journal, federation: Federation, say: Callable[[str], None]
+    ) -> None:
+        self._settings, self._journal, self._federation, self._say = settings, journal, federation, say
+        self._checkpoints = Checkpoints(journal.folder.path)
+        self._due = time.monotonic() + settings.checkpoint.seconds
+
+    async def save_if_due(self) -> None:
+        """A run goes on without the checkpoint, if it cannot have one."""
+        if (began := time.monotonic()) < self._due:
+            return
+        least = self._settings.checkpoint.seconds
+        try:
+            await self._save()
+        except UnsavableError as error:
+            self._say(f"This run takes no checkpoints: {error}. Give that class state_dict and load_state_dict.")
+            least = float("inf")
+        except OSError as error:
+            self._say(f"A checkpoint could not be written ({error.strerror}); the earlier ones are kept.")
+        now = time.monotonic()
+        self._due = now + (least and max(least, (now - began) / _MOST_SHARE))
+
+    async def restore(self, checkpoint: Checkpoint) -> None:
+        if checkpoint.manifest.devices != self._devices:
+            devices = " and ".join(checkpoint.manifest.devices)
+            raise InputError(f"{checkpoint.folder} was made on {devices}; set train.device to that, or delete it")
+        for party in self._federation.stateful_parties:
+            with checkpoint.file_of(party).open("rb") as file:
+                await self._federation.restore_state(party, iter(partial(file.read, CHUNK_BYTES), b""))
+
+    async def _save(self) -> None:
+        journal, fingerprint = self._journal, await asyncio.to_thread(lambda: self._fingerprint)
+        manifest = Manifest(fingerprint=fingerprint, devices=self._devices, rounds=journal.rounds)
+        with self._checkpoints.adding(manifest) as checkpoint:
+            # One at a time, since each holds a copy of its state meanwhile.
+            for party in self._federation.stateful_parties:
+                digest = hashlib.sha256()
+                with durably(checkpoint.file_of(party)) as file:
+                    async for data in self._federation.fetch_state(party):
+                        file.write(data)
+                        digest.update(data)
+                manifest.sha256[party] = digest.hexdigest()
+
+    @cached_property
+    def _fingerprint(self) -> str:
+        return lasting_fingerprint(self._settings)
+
+    @property
+    def _devices(self) -> list[str]:
+        assert self._journal.result.hardware is not None
+        return self._journal.result.hardware.devices

@@ -1,0 +1,87 @@
+"""Digests of all that a result depends on but its settings only name: code, weights and images."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterable
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+
+from splitrange.data.imagenet import IMAGENET12
+from splitrange.data.sources import load_source
+from splitrange.plugin_code import files_of
+from splitrange.settings.data_settings import DataSettings
+from splitrange.settings.loading import flatten, with_values
+from splitrange.settings.plugin_keys import plugins_in, with_files_moved
+from splitrange.settings.schema import Settings
+from splitrange.settings.section import is_plugin
+from splitrange_orchestrator.request import PATH_KEYS
+
+# No score depends on these.
+_BESIDE_THE_POINT = ("audit.", "checkpoint.", "deadline_seconds", "data.imagenet")
+
+
+class Fingerprints:
+    """Equal for two runs only if they would give the same result. Each file is read once, when first needed."""
+
+    def __init__(self) -> None:
+        self._of_code, self._of_file, self._of_images = cache(_of_code), cache(digest_of_file), cache(_of_images)
+        self._version = version("splitrange")
+
+    def of(self, settings: Settings) -> str:
+        """Contents stand in for paths, so that moving or touching a file changes nothing."""
+        values = flatten(settings.model_dump(mode="json"))
+        values |= with_files_moved(values, lambda file: Path(file.name))
+        for key, digest in self.code_and_weights(settings).items():
+            values[key] = digest if key in PATH_KEYS else [values[key], digest]
+        for key in ("data.source", "attack.auxiliary", "inversion.proxy"):
+            if values[key] == IMAGENET12 or values[key] not in PATH_KEYS[key]:
+                kept = {"imagenet", "size", *(["layout", "bits"] if key == "data.source" else [])}
+                values[key] = self._of_images(
+                    DataSettings(source=values[key], **settings.data.model_dump(include=kept))
+                )
+        counted = {key: value for key, value in values.items() if counts_for_result(key)}
+        return _digest([json.dumps([self._version, counted], sort_keys=True)])
+
+    def code_and_weights(self, settings: Settings) -> dict[str, str]:
+        values = flatten(settings.model_dump())
+        names = [(plugin.kind.key, plugin.name) for plugin in plugins_in(values)]
+        names += [("model.name", settings.model.name)] * is_plugin(settings.model.name)
+        code = {key: _digest(self._of_code(name) for its, name in names if its == key) for key, _ in names}
+        weights = {"model.weights": settings.model.weights, "attack.weights": settings.attack.weights}
+        return code | {key: self._of_file(Path(file)) for key, file in weights.items() if file}
+
+
+def lasting_fingerprint(settings: Settings) -> str:
+    """Of a run's settled settings, without what each machine settles for itself."""
+    unsettled = dict.fromkeys(["train.device", "train.precision", "encryption.backend"], "auto")
+    return Fingerprints().of(with_values(settings, unsettled))
+
+
+def counts_for_result(key: str) -> bool:
+    return not key.startswith(_BESIDE_THE_POINT)
+
+
+def _of_code(name: str) -> str:
+    return _digest(map(digest_of_file, files_of(name)))
+
+
+def digest_of_file(file: Path) -> str:
+    if not os.path.isfile(file):  # the checks name it, if it is used
+        return "missing"
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()
+
+
+def _of_images(data: DataSettings) -> str:
+    path = Path(data.source)
+    if data.source != IMAGENET12 and (path.suffix.lower() == ".npz" or not os.path.exists(path)):
+        return digest_of_file(path)
+    # The pixels come from the cache, which knows when a file has changed. Names and a table can hold the groups.
+    images = load_source(data, seed=0)
+    return _digest([images.sha256(), digest_of_file(path), ascii((images.sites, list(images.files)))])
+
+
+def _digest(parts: Iterable[str]) -> str:
+    return hashlib.sha256("\n".join(parts).encode()).hexdigest()

@@ -1,0 +1,1 @@
+"""`splitrange sweep`: many runs, each done once, and their comparison."""

@@ -1,0 +1,71 @@
+"""`splitrange_orchestrator.run`."""
+
+import asyncio
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import psutil
+import pytest
+
+import splitrange_orchestrator
+from command import PATIENCE_SECONDS, pid_of, read_result, read_rounds, wait_until
+from live import SMALL
+from splitrange_orchestrator import InputError, RunError, run, run_async
+
+QUIET = """
+from splitrange.defences.reply import ReplyDefence
+class Quiet(ReplyDefence):
+    def reply(self, batch, gradient):
+        return None
+"""
+
+
+async def test_it_runs_inside_a_running_loop_with_the_callers_modules(tmp_path, monkeypatch, capsys):
+    (tmp_path / "quiet_replies.py").write_text(QUIET)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    handler = signal.getsignal(signal.SIGINT)
+    result = run("demo", SMALL | {"seed": np.int64(3), "defence": {"reply": "quiet_replies:Quiet"}})
+    assert result.folder.parent == tmp_path / "runs"
+    assert result.model_dump(mode="json") == read_result(result.folder)
+    assert (result.dispatch.honest_withheld, [it.round for it in result.history]) == (1, [1, 2])
+    assert "seed 3." in capsys.readouterr().out
+    assert signal.getsignal(signal.SIGINT) is handler
+
+
+@pytest.mark.parametrize(
+    ("overrides", "words"),
+    [
+        ({"model.cut": 14, "roundz": 1}, "(?s)roundz.*model.cut = 14"),
+        (["rounds"], "KEY=VALUE"),
+        ({"seed": None}, "as text"),
+    ],
+)
+def test_bad_settings_raise_and_write_nothing(tmp_path, overrides, words):
+    with pytest.raises(InputError, match=words):
+        run("demo", overrides, tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+async def test_a_lost_service_raises_its_name(tmp_path):
+    running = asyncio.create_task(run_async("demo", SMALL | {"rounds": 9999}, tmp_path, quiet=True))
+    await asyncio.to_thread(wait_until, lambda: read_rounds(tmp_path))
+    psutil.Process(pid_of(tmp_path, "aggregator")).kill()
+    with pytest.raises(RunError, match="aggregator"):
+        await running
+
+
+def test_an_interrupt_stops_the_services_before_it_is_raised(tmp_path):
+    code = f"from splitrange_orchestrator import run; run('demo', {SMALL | {'rounds': 9999}}, {str(tmp_path)!r})"
+    with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as caller:
+        wait_until(lambda: read_rounds(tmp_path))
+        caller.send_signal(signal.SIGINT)
+        assert b"KeyboardInterrupt" in caller.communicate(timeout=PATIENCE_SECONDS)[1]
+    assert read_result(tmp_path)["status"] == "interrupted"
+    assert not psutil.pid_exists(pid_of(tmp_path, "aggregator"))
+
+
+def test_the_package_offers_what_it_lists():
+    assert all(callable(getattr(splitrange_orchestrator, name)) for name in splitrange_orchestrator.__all__)
