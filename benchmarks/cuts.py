@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from measured_run import read_run, run_missing
+from measured_run import read_run, swept
 
 TRAINING = ["rounds=15", "train.lr_drops=[0.6,0.8]", "data.rotate=0"]
 DECODING = ["rounds=0", "data.test_samples=5000", "inversion.attack=decoder", "inversion.images=128"]
@@ -15,19 +15,16 @@ if __name__ == "__main__":
     parser.add_argument("--out", type=Path, default=Path("runs/cuts"), help="finished runs in it are kept")
     arguments = parser.parse_args()
     common = [f"data.source={arguments.data}", "attack.name=none", "encryption.fraction=0", "attack.floor_samples=0"]
-    run_missing({(trained := arguments.out / "trained"): ("emgan-cifar10", common + TRAINING)})
+    (trained,) = swept("emgan-cifar10", {"trained": common + TRAINING}, arguments.out).values()
     weights = f"model.weights={trained / 'target.safetensors'}"
-    runs = {
-        arguments.out / str(cut): ("emgan-cifar10", [*common, *DECODING, weights, f"model.cut={cut}"])
-        for cut in range(1, 9)
-    }
-    run_missing(runs)
+    cuts = {cut: [*common, *DECODING, weights, f"model.cut={cut}"] for cut in range(1, 9)}
+    runs = swept("emgan-cifar10", cuts, arguments.out)
     print(f"Target: {read_run(trained)[0]['target']['accuracy']:.1%}")
     print("| Cut | Decoder's MSE | With search | PSNR | SSIM | Leaked | Still gaining |\n" + "| --- " * 7 + "|")
-    for out in runs:
+    for cut, out in runs.items():
         it = read_run(out)[0]["inversion"]
         naive, adaptive = it["attackers"]["naive"], it["attackers"]["adaptive"]
         figures = f"{naive['mse']:.4f} | {adaptive['mse']:.4f} | {it['psnr']:.1f} | {it['ssim']:.2f}"
-        print(f"| {out.name} | {figures} | {max(naive['leaked'], adaptive['leaked'])} | {it['still_gaining']:.1f} |")
+        print(f"| {cut} | {figures} | {max(naive['leaked'], adaptive['leaked'])} | {it['still_gaining']:.1f} |")
     for name in ("label_floor", "floor"):
         print(f"| {name} | {it[name]['mse']:.4f} | | {it[name]['psnr']:.1f} | {it[name]['ssim']:.2f} | | |")

@@ -1,6 +1,6 @@
 """The selective-encryption paper's table, and the leak against the encrypted fraction, for several models.
 
-Every cell is a run of `inversion-demo` in its own folder under --out, on one core. Finished runs are not repeated.
+Every cell is a run of `inversion-demo` in one sweep under --out. Finished runs are not repeated.
 """
 
 import argparse
@@ -8,7 +8,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from measured_run import completed_run, run_missing
+from measured_run import read_run, swept
 
 TRAINED = "rounds=10 clients.count=20 clients.per_round=3 train.batch_size=32 train.steps_per_round=60 train.lr=0.03"
 RESNET20 = "model.name=resnet20 inversion.images=4 inversion.iterations=1000"
@@ -41,12 +41,8 @@ MODELS = {
 }
 
 
-def folder_of(model, cell):
-    return arguments.out / model.replace(", ", "-").replace(" ", "-") / cell.replace(", ", "-").replace(" ", "-")
-
-
 def result_of(model, cell):
-    return completed_run(folder_of(model, cell))
+    return read_run(folder) if (folder := folders.get(f"{model}; {cell}")) else None
 
 
 def settings_of(model, cell):
@@ -109,7 +105,7 @@ if __name__ == "__main__":
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     arguments = parser.parse_args()
     wanted = [(model, cell) for model, (_, cells) in MODELS.items() if arguments.only in model for cell in cells]
-    run_missing({folder_of(*it): ("inversion-demo", settings_of(*it)) for it in wanted})
+    folders = swept("inversion-demo", {"; ".join(it): settings_of(*it) for it in wanted}, arguments.out)
     for model in MODELS:
         print_table(model)
     draw_curves(arguments.out / "leaks.png")

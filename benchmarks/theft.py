@@ -4,12 +4,10 @@ Each core takes one run at a time. Started again, it skips the runs that have fi
 """
 
 import argparse
-import hashlib
-import sys
 from pathlib import Path
 from statistics import fmean
 
-from measured_run import completed_run, run_missing
+from measured_run import read_run, swept
 
 SEEDS = (0, 1, 2)
 WITH_SAMPLES = ["attack.samples=50"]
@@ -76,10 +74,9 @@ def attacks_for(defence, honest):
 
 
 def run_each(runs, out):
-    """The results. A folder is named by its settings, so the tables share the runs that they have in common."""
-    folders = [out / hashlib.sha256(repr(run).encode()).hexdigest()[:12] for run in runs]
-    run_missing(dict(zip(folders, runs, strict=True)))
-    return [(completed_run(folder) or sys.exit(f"the run in {folder} failed"))[0] for folder in folders]
+    """The results of runs of one source. The tables share the runs that they have in common."""
+    folders = swept(runs[0][0], {f"run {number}": changes for number, (_, changes) in enumerate(runs)}, out)
+    return [read_run(folder)[0] for folder in folders.values()]
 
 
 def figure(result, part, key):

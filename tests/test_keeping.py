@@ -13,11 +13,17 @@ from torch import nn
 
 import own_models
 from splitrange.compute import Compute
+from splitrange.data.batches import Augmentation, BatchStream
+from splitrange.data.dataset import Images, PixelStatistics
 from splitrange.errors import RunError
+from splitrange.extraction import emgan_plus
+from splitrange.extraction.attack import AttackerKnowledge
 from splitrange.keeping.describing import UnsavableError
 from splitrange.keeping.keeper import Keeper
-from splitrange.models.halves import build_halves
+from splitrange.models.halves import build_halves, snapshot
 from splitrange.models.spec import ModelSpec
+from splitrange.settings.schema import AttackSettings, TrainSettings
+from splitrange.training.client import ClientTrainer
 
 
 class Learner:
@@ -74,9 +80,31 @@ def test_a_twin_goes_on_exactly_as_the_original_does(steps):
     assert futures[0] == futures[1]
 
 
+def test_an_attacker_that_has_replaced_its_generators_goes_on_exactly(monkeypatch):
+    monkeypatch.setattr(emgan_plus, "_EARLIEST_RENEWAL", 1)
+    spec, train = ModelSpec(width=2, channels=1, size=8, classes=2), TrainSettings(batch_size=4)
+    compute, half = Compute.choose("cpu", "float32"), snapshot(build_halves(spec).client)
+    images = Images(np.arange(640, dtype=np.uint8).reshape(10, 8, 8, 1), np.arange(10) % 2)
+
+    def build():
+        samples = BatchStream(images, PixelStatistics.of(images), Augmentation(crop=1), compute, 0)
+        knowledge = AttackerKnowledge(spec, train, samples, None, 2, compute, 0)
+        attack = emgan_plus.EmganPlus(AttackSettings(generators=2, generator_width=4), knowledge)
+        return ClientTrainer(attack, [], spec, train, compute, 0)
+
+    def play(trainer):
+        trainer.begin_round(half, 1, 0.1)
+        for _ in range(3):
+            trainer.learn((activation := trainer.ask()[0]).sin())
+        return activation
+
+    original, twin = twin_after(build, play)
+    assert torch.equal(play(original), play(twin))
+
+
 scalars = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text()
 values = st.recursive(
-    scalars | st.frozensets(scalars) | st.sets(scalars) | st.text().map(Counter),
+    scalars | st.binary() | st.slices(9) | st.frozensets(scalars) | st.sets(scalars) | st.text().map(Counter),
     lambda inner: st.lists(inner) | st.lists(inner).map(tuple) | st.dictionaries(scalars | st.tuples(scalars), inner),
 )
 

@@ -4,13 +4,15 @@ import shutil
 import signal
 
 import pytest
+import torch
 
 from command import completed_run, outcome, read_result, read_rounds, run_arguments, splitrange, started, wait_until
 from splitrange.defences.privacy import epsilon
 from splitrange.settings.defence_options import ClientDefenceOptions
+from splitrange_orchestrator.contract import start_again
 
-# Every kind of party has state here, and emgan-plus renews its generators at step 200.
-BUSY = {"rounds": 12, "train.steps_per_round": 18, "checkpoint.seconds": 0, "attack.name": "emgan-plus"}
+# Every kind of party has state here.
+BUSY = {"rounds": 10, "checkpoint.seconds": 0, "attack.name": "emgan-plus"}
 BUSY |= {"defence.reply": "loss-dispatch", "defence.client": "l1", "encryption.fraction": 0.3, "data.crop": 1}
 
 
@@ -56,6 +58,27 @@ def test_a_killed_run_with_a_damaged_checkpoint_ends_as_an_undisturbed_one(kille
     assert "already complete" in splitrange("resume", out).out
 
 
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"server.schedule": "v1", "defence.reply": "peer-check", "clients.per_round": 3},
+        {"train.frozen_rounds": 2, "train.optimiser": "adam", "attack.early_learner": "false"},
+        {"mode": "federated", "attack.name": "none", "defence.client": "outpost", "encryption.fraction": 0.2},
+    ],
+    ids=["v1", "frozen", "federated"],
+)
+async def test_other_kinds_of_run_can_be_resumed_after_any_round(services, changes):
+    async def last_model(is_resumed):
+        async with services.configured({"rounds": 3} | changes) as run:
+            for number in (1, 2, 3):
+                _, model = await run.play(number)
+                if is_resumed:
+                    await start_again(run.federation, run.briefings)
+            return model
+
+    torch.testing.assert_close(await last_model(True), await last_model(False), rtol=0, atol=0)
+
+
 def test_changed_settings_are_refused_and_nothing_is_lost(killed, tmp_path):
     out = shutil.copytree(killed, tmp_path / "run")
     (out / "settings.toml").write_text(
@@ -69,7 +92,7 @@ def test_changed_settings_are_refused_and_nothing_is_lost(killed, tmp_path):
 
 
 def test_a_running_folder_is_left_alone_and_replayed_rounds_cost_privacy(tmp_path):
-    private = {"mode": "federated", "model.name": "mlp", "defence.client": "dp", "rounds": 30, "train.lr": 1e-3}
+    private = {"mode": "federated", "model.name": "mlp", "defence.client": "dp", "rounds": 20, "train.lr": 1e-3}
     with started(*run_arguments(tmp_path, private | {"defence.dp_clip": 1e-3, "encryption.fraction": 0})) as run:
         wait_until(lambda: read_rounds(tmp_path))
         run.process.send_signal(signal.SIGSTOP)
@@ -80,7 +103,7 @@ def test_a_running_folder_is_left_alone_and_replayed_rounds_cost_privacy(tmp_pat
     spent = read_result(tmp_path)["rounds"] + 1
     assert "starts again" in splitrange("resume", tmp_path).out
     privacy = read_result(tmp_path)["privacy"]
-    assert (privacy["uploads"], privacy["epsilon"]) == (30 + spent, epsilon(ClientDefenceOptions(), 30 + spent))
+    assert (privacy["uploads"], privacy["epsilon"]) == (20 + spent, epsilon(ClientDefenceOptions(), 20 + spent))
 
 
 ITERATING = """

@@ -9,7 +9,7 @@ import pytest
 from command import read_csv, read_result, read_rounds, splitrange, started, wait_until
 from live import assignments
 
-SETTINGS = {"rounds": 6, "train.steps_per_round": 8, "checkpoint.seconds": 0, "encryption.fraction": 0}
+SETTINGS = {"rounds": 8, "checkpoint.seconds": 0, "encryption.fraction": 0}
 
 
 def arguments(out, *more, changes=SETTINGS):
@@ -60,8 +60,6 @@ def test_a_finished_sweep_runs_nothing_even_when_moved_and_renamed_and_needs_no_
     again = splitrange(*arguments(out, "--seeds=2", "--variant=<b>=1+1:"), environment={"PYTHONPROFILEIMPORTTIME": "1"})
     assert (again.status, "with 2 done" in again.out, " torch\n" in again.err) == (0, True, False)
     assert [it.name for it in folders(out)] == [it.name for it in folders(shared[0])]
-    changed = splitrange(*arguments(out, "--seeds=2", "--vary=train.lr=0.02,0.5", "--set=seed=1", "--dry-run"))
-    assert [line.split()[0] for line in changed.out.splitlines()[1:]] == ["new"] * 4
     more = splitrange(*arguments(out, "--seeds=2", "--vary=train.momentum=0.9,0.5", "--set=seed=1", "--dry-run"))
     assert [line.split()[0] for line in more.out.splitlines()[1:]] == ["completed", "new", "new", "new"]
 

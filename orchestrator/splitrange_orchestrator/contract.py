@@ -127,8 +127,8 @@ class Contract:
                     await referee.examine(number)
                     await referee.preview(number)
                 if is_resumed:
-                    await _start_again(federation, briefings)
-            await federation.finish(schedule.clients, settings.rounds)
+                    await start_again(federation, briefings)
+            await federation.finish(schedule.clients, schedule.plan(settings.rounds))
             final = await referee.examine(settings.rounds)
             if self._kind is ATTACK and final.surrogate is None:
                 raise RunError("it has no surrogate after the last round")
@@ -166,7 +166,7 @@ class Contract:
         return replies | snapshot(trainer.half)
 
 
-async def _start_again(federation: Federation, briefings: dict[str, Briefing]) -> None:
+async def start_again(federation: Federation, briefings: dict[str, Briefing]) -> None:
     saved = {name: [it async for it in federation.fetch_state(name)] for name in federation.stateful_parties}
     await federation.configure(briefings)
     for name, pieces in saved.items():

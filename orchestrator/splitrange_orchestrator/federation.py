@@ -54,6 +54,7 @@ class Federation:
         self._deadline = deadline_seconds
         self.channels = {name: dial(name, address, site.credentials) for name, address in site.addresses.items()}
         self.stateful_parties = [name for name in site.addresses if name != Role.KEY_SERVICE]
+        self._is_restored = False
         self._aggregator = AggregatorControlStub(self.channels[Role.AGGREGATOR])
         split, keys = self.channels.get(Role.SPLIT_SERVER), self.channels.get(Role.KEY_SERVICE)
         self._split_server = SplitServerControlStub(split) if split else None
@@ -71,6 +72,7 @@ class Federation:
 
     async def open_round(self, plan: Round) -> RoundPlan:
         """Opens the round at the servers, and returns what its clients are told."""
+        self._is_restored = False
         round_id, size = self.round_id(plan.number, plan.attempt), len(plan.roster)
         # The servers do not learn which images a probe uses.
         probe = plan.probe and Probe(batch_size=plan.probe.batch_size, defended=plan.probe.defended)
@@ -152,8 +154,10 @@ class Federation:
             await call.done_writing()
             return await _follow_attack(call, forms, on_progress)
 
-    async def finish(self, clients: list[str], last_round: int) -> None:
-        await all_of(self._call(name, self._client(name).Finish, self.round_id(last_round)) for name in clients)
+    async def finish(self, clients: list[str], last: Round) -> None:
+        if self._is_restored:  # the aggregator hands out its half only within a round
+            await self.close_round(await self.open_round(last), has_sum=False)
+        await all_of(self._call(name, self._client(name).Finish, self.round_id(last.number)) for name in clients)
 
     async def fetch_model(self, name: str, number: int, forms: Forms) -> State:
         """Empty if the party has no model to show."""
@@ -176,6 +180,7 @@ class Federation:
                 yield part.data
 
     async def restore_state(self, name: str, pieces: Iterable[bytes]) -> None:
+        self._is_restored = True
         with calling(name):
             call = KeepingStub(self.channels[name]).RestoreState(timeout=self._deadline)
             await write_all(call, chain([StatePart(id=self.round_id(0))], (StatePart(data=it) for it in pieces)))

@@ -113,7 +113,7 @@ class Match:
             self._view.show_round(record)
             await checkpointer.save_if_due()
         self._view.show_stage("finishing")
-        await federation.finish(self._schedule.clients, last)
+        await federation.finish(self._schedule.clients, self._schedule.plan(last))
         final = await referee.examine(last) if last else start
         self._scoreboard.post_scores(final.target, final.extraction)
         for name, state in final.whole_models().items():

@@ -2,6 +2,8 @@
 
 import itertools
 import math
+import re
+import textwrap
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -31,7 +33,7 @@ _WIDTH = 6.5
 _COLOURS = (HONEST, ATTACKER, "#009e73", "#cc79a7", FIDELITY, "#56b4e9", "#000000")
 _MARKERS, _DASHES = "osD^vPX", ("-", "--", ":")
 _MOST_SERIES, _MOST_ROWS = 14, 60
-_LONGEST_NAME, _LEGEND_LETTERS = 60, 112
+_LONGEST_NAME, _LEGEND_LETTERS = 96, 112
 # More than this between the ends of an axis, and it is drawn on a logarithmic scale.
 _WIDE_RANGE = 15
 
@@ -77,7 +79,7 @@ def _by_row(name: str, title: str, rows: Sequence[Row], series: Sequence[Series]
                 seeds = measure.scale * np.array(list(measure.by_seed(row).values()))
                 axes.plot(seeds, [place + offset] * len(seeds), ".", color=colour, alpha=0.4, markersize=4, mew=0)
                 axes.errorbar(measure.scale * it.mean, place + offset, xerr=_bar(measure, it), **_point(colour, marker))
-    axes.set_yticks(range(len(shown)), [_short(row.name) for row in shown])
+    axes.set_yticks(range(len(shown)), [_in_two_lines(row.name) for row in shown])
     axes.set_yticks(np.arange(len(shown)) + 0.5, minor=True)
     axes.set(ylim=(len(shown) - 0.5, -0.5), xlabel=unit)
     axes.tick_params(axis="y", which="both", length=0)
@@ -142,9 +144,7 @@ def _trade_off(attacked: Sequence[Row], rows: Sequence[Row], target: Measure, su
 
 
 def _trend(rows: Sequence[Row], key: str, units: dict[Measure, str]) -> Chart:
-    lines: dict[str, list[Row]] = defaultdict(list)
-    for row in sorted(rows, key=lambda row: float(row.varied[key])):
-        lines[row.name.replace(f"{key}={row.varied[key]}", "").replace(", , ", ", ").strip(", ")].append(row)
+    lines = _lines_along(key, rows)
     figure, panels = _new_figure(len(units), 2.6)
     ticks = {float(row.varied[key]): row.varied[key] for row in rows}
     shown = dict(itertools.islice(lines.items(), _MOST_SERIES))
@@ -165,14 +165,22 @@ def _trend(rows: Sequence[Row], key: str, units: dict[Measure, str]) -> Chart:
 
 
 def _last_numeric_key(rows: Sequence[Row]) -> str | None:
-    """Of three or more values."""
+    """Along which some line has three points."""
     for key in reversed(rows[0].varied if rows else {}):
         try:
-            if len({float(row.varied[key]) for row in rows}) > 2:
+            if max(map(len, _lines_along(key, rows).values())) > 2:
                 return key
         except (KeyError, ValueError):
             continue
     return None
+
+
+def _lines_along(key: str, rows: Sequence[Row]) -> dict[str, list[Row]]:
+    """The rows that differ only in that key, under what is left of their name."""
+    lines = defaultdict(list)
+    for row in rows:
+        lines[re.sub(f"{re.escape(f'{key}={row.varied[key]}')}(, |$)", "", row.name).strip(",: ")].append(row)
+    return {name: sorted(own, key=lambda row: float(row.varied[key])) for name, own in lines.items()}
 
 
 def _new_figure(panels: int, height: float, **sharing: Any) -> tuple[Figure, list[Axes]]:
@@ -224,6 +232,10 @@ def _short(name: str) -> str:
     """Cut in the middle, since rows differ at either end."""
     name = " ".join(name.split())
     return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME // 2]}…{name[1 - _LONGEST_NAME // 2 :]}"
+
+
+def _in_two_lines(name: str) -> str:
+    return textwrap.fill(_short(name), _LONGEST_NAME // 2 + 4, break_on_hyphens=False)
 
 
 def _left_out(every: Sequence[object] | dict[str, Any], shown: Sequence[object] | dict[str, Any]) -> str:

@@ -1,7 +1,7 @@
 """Rows from runs that no sweep has named: those with the same settings and code are one row."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from splitrange.settings.writing import as_typed
@@ -14,7 +14,7 @@ _DERIVED = (
     *("data.train_samples", "data.test_samples", "data.size", "data.channels", "model.width", "clients.per_round"),
     *("clients.samples", "train.steps_per_round", "train.lr", "attack.start_round", "attack.lr_factor"),
 )
-_DIGITS = 8
+_DIGITS, _KEYS_A_NAME = 8, 2
 
 
 def rows_of(runs: Sequence[StoredRun]) -> list[Row]:
@@ -29,9 +29,13 @@ def rows_of(runs: Sequence[StoredRun]) -> list[Row]:
             repeats.append({})
         next(it for it in repeats if seed not in it)[seed] = run
     keys, rows = _telling_keys(list(facts.values())), []
+    # Many keys in every name would hide the one that matters, so a value that most rows have goes unsaid.
+    counts = Counter((key, own.get(key)) for own in facts.values() for key in keys)
+    unsaid = {pair for pair, count in counts.items() if 2 * count > len(facts) and len(keys) > _KEYS_A_NAME}
     for identity, repeats in groups.items():
         varied = {key: facts[identity][key] for key in keys if key in facts[identity]}
-        name = ", ".join(f"{key}={text}" for key, text in varied.items()) or "all runs"
+        name = ", ".join(f"{key}={text}" for key, text in varied.items() if (key, text) not in unsaid)
+        name = name or "the common settings"
         for number, seeds in enumerate(repeats):
             rows.append(Row(name + f" (repeat {number})" * bool(number), dict(sorted(seeds.items())), varied))
     return rows

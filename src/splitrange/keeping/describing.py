@@ -26,6 +26,8 @@ _CONSTANTS = (
     *(Images, BaseModel, torch.fx.Graph, torch._ops.OpOverload, torch._ops.OpOverloadPacket, enum.Enum),
     *(type, ModuleType, FunctionType, BuiltinFunctionType, functools.partial),
 )
+# These say nothing of the run: the versions of a state dict's layers, and the type in `Counter[str]()`.
+_LABELS = {"_metadata", "__orig_class__"}
 
 
 class UnsavableError(RunError):
@@ -57,7 +59,7 @@ class Describer:
             return [self.describe(value, f"{path}[…]") for value in values]
 
         def attributes(values: Mapping[str, object]) -> dict[str, Node]:
-            return {name: self.describe(value, f"{path}.{name}") for name, value in values.items()}
+            return {name: self.describe(values[name], f"{path}.{name}") for name in values if name not in _LABELS}
 
         match it:
             case Tensor() if type(it) in (Tensor, nn.Parameter) and it.layout is torch.strided:
@@ -76,6 +78,10 @@ class Describer:
                 return {"kind": "torch random", "at": self._keep(it.get_state()), "device": str(it.device)}
             case torch.device() | PurePath():
                 return {"kind": "text", "class": _name(type(it)), "text": str(it)}
+            case slice() | range():
+                return {"kind": "span", "class": _name(type(it)), "items": items([it.start, it.stop, it.step])}
+            case bytes():
+                return {"kind": "bytes", "hex": it.hex()}
             case torch.dtype() | torch.memory_format():
                 return {"kind": "named", "name": ["torch", str(it).removeprefix("torch.")]}
             case FunctionType() if is_original and it.__closure__ and not it.__module__.startswith("torch"):
@@ -130,8 +136,7 @@ def _has_name(it: object) -> bool:
 
 
 def _is_bare(container: object) -> bool:
-    # A state dict carries its layers' versions, which say nothing of the run.
-    return _has_name(type(container)) and getattr(container, "__dict__", {}).keys() <= {"_metadata"}
+    return _has_name(type(container)) and getattr(container, "__dict__", {}).keys() <= _LABELS
 
 
 def _is_plain(kind: Any) -> bool:

@@ -54,6 +54,10 @@ class Rebuilder:
                 return torch.Generator(node["device"]).set_state(self._tensors[node["at"]])
             case "text":
                 return _named(node["class"])(node["text"])
+            case "span":
+                return _named(node["class"])(*map(self.rebuild, node["items"]))
+            case "bytes":
+                return bytes.fromhex(node["hex"])
             case "named":
                 return _named(node["name"])
             case "method":
