@@ -25,6 +25,11 @@ class MeasuredRun(NamedTuple):
     aggregator_peak_bytes: int
 
 
+def start_run(source, assignments, out):
+    command = [SPLITRANGE, "run", source, "--out", out, *(f"--set={it}" for it in assignments)]
+    return psutil.Popen(command, stdout=subprocess.DEVNULL)
+
+
 def read_run(out):
     """The result and the rounds."""
     lines = (out / "rounds.jsonl").read_text("utf-8").splitlines()
@@ -43,8 +48,7 @@ def measured_run(source, assignments, watch_memory=False):
     """Memory is the proportional set size, which counts a shared page once (Linux only)."""
     with tempfile.TemporaryDirectory() as folder:
         out, began, peak, peaks = Path(folder), time.monotonic(), 0, Counter()
-        command = [SPLITRANGE, "run", source, "--out", out, *(f"--set={it}" for it in assignments)]
-        run = psutil.Popen(command, stdout=subprocess.DEVNULL)
+        run = start_run(source, assignments, out)
         while watch_memory and run.poll() is None:
             with suppress(psutil.NoSuchProcess):
                 sizes = Counter({it.pid: it.memory_full_info().pss for it in (run, *run.children(recursive=True))})

@@ -11,7 +11,7 @@ import numpy as np
 import psutil
 from PIL import Image
 
-from measured_run import read_run, run_missing, start_run
+from measured_run import read_run, start_run, swept
 from splitrange.data.sources import load_source
 from splitrange.settings.data_settings import DataSettings
 
@@ -55,10 +55,10 @@ def forms(root):
     for place, form in enumerate([*choices, lambda it: choices[sum(it.tobytes()) % len(choices)](it)]):
         write(root / str(place) / "train", SAMPLE.train, form)
         write(root / str(place) / "test", SAMPLE.test, form)
-        runs[root / f"run-{place}"] = "demo", [f"data.source={root / str(place)}", *TRAINING]
-    run_missing(runs)
+        runs[names[place]] = [f"data.source={root / str(place)}", *TRAINING]
+    folders = swept("demo", runs, root / "runs")
     print("| Form | Accuracy | Same pixels as clean |\n| --- | --- | --- |")
-    results = [read_run(out)[0] for out in runs]
+    results = [read_run(out)[0] for out in folders.values()]
     for name, it in zip(names, results, strict=True):
         is_same = it["data"]["sha256"] == results[0]["data"]["sha256"]
         print(f"| {name} | {100 * it['target']['accuracy']:.1f} | {is_same} |")

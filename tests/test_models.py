@@ -1,3 +1,5 @@
+import copy
+
 import pytest
 import torch
 import torchvision
@@ -74,3 +76,17 @@ def test_resnet20_has_the_usual_size():
 def test_auto_precision_follows_the_processor(monkeypatch, capabilities, precision):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: capabilities)
     assert Compute.choose("cpu", "auto").precision == precision
+
+
+@pytest.mark.parametrize(("kernel", "side"), [(3, 1), (7, 1), (3, 2), (3, 5)])
+def test_a_strided_convolution_on_a_tiny_map_has_the_right_gradient_in_bfloat16(kernel, side):
+    torch.manual_seed(0)
+    compute, exact = Compute.choose("cpu", "bfloat16"), torch.nn.Conv2d(16, 16, kernel, 2, kernel // 2)
+    placed, images = compute.place(copy.deepcopy(exact)), torch.randn(4, 16, side, side)
+    (wanted,) = torch.autograd.grad(exact(images).sum(), exact.weight)
+    for _ in range(5):
+        with compute.autocast():
+            total = placed(compute.move(images)).sum()
+        for size in (600, 1200, 4096, 2**18):
+            torch.full((size,), torch.nan)  # what an unwritten gradient would then hold
+        torch.testing.assert_close(torch.autograd.grad(total, placed.weight)[0], wanted, atol=0.2, rtol=0.05)

@@ -17,6 +17,7 @@ from subprocess import PIPE
 
 from splitrange.errors import InputError, Interrupted, RunError
 from splitrange_orchestrator.request import Request
+from splitrange_services.environment import spare_full_collections
 
 _LONGEST_LINE = 2**24
 
@@ -78,6 +79,7 @@ def _stop_when_unwanted() -> None:
 
 
 def _obey() -> None:
+    spare_full_collections()
     from splitrange_orchestrator.run_command import resume_experiment, run_experiment
 
     orders = json.loads(sys.stdin.readline())

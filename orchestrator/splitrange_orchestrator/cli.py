@@ -22,7 +22,7 @@ from splitrange_orchestrator.command_line import (
 )
 from splitrange_orchestrator.deploy import cli as deploy
 from splitrange_orchestrator.presets import PRESETS, describe
-from splitrange_services.environment import TUNING
+from splitrange_services.environment import TUNING, spare_full_collections
 from splitrange_services.parties import SERVICE_CLASSES, Role, client_names, role_of, split_address
 
 app = typer.Typer(
@@ -30,6 +30,7 @@ app = typer.Typer(
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
+    callback=spare_full_collections,
 )
 app.add_typer(deploy.app, name="deploy")
 

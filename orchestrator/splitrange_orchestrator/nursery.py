@@ -19,7 +19,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
-from splitrange_services.host import serve
+from splitrange_services.environment import spare_full_collections
 from splitrange_services.parties import SERVICE_CLASSES, role_of
 from splitrange_services.security.certificates import Credentials
 
@@ -28,7 +28,8 @@ _ANY_PORT = "127.0.0.1:0"
 
 
 def main() -> None:
-    for name in (*SERVICE_CLASSES.values(), *sys.argv[1:]):
+    spare_full_collections()
+    for name in ("splitrange_services.host", *SERVICE_CLASSES.values(), *sys.argv[1:]):
         resolve_name(name)
     importlib.import_module("torch._dynamo")  # the first optimiser would import it in every service
     gc.freeze()  # a collection would touch, and so copy, every shared page
@@ -53,6 +54,8 @@ def main() -> None:
 
 
 def _run(order: dict[str, Any], lifeline: int) -> None:
+    from splitrange_services.host import serve  # `main` has loaded it
+
     events = os.dup(_STDOUT)
     log = os.open(order["log"], os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
     for stream in (_STDOUT, _STDERR):

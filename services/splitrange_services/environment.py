@@ -1,6 +1,8 @@
-"""How a service's process is tuned."""
+"""How our processes are tuned."""
 
+import atexit
 import ctypes
+import gc
 import platform
 
 # Variables to start with. The user's own values win.
@@ -15,6 +17,12 @@ TUNING = {
     # numpy's own thread pool is never used, and would be started in every service.
     "OPENBLAS_NUM_THREADS": "1",
 }
+
+
+def spare_full_collections() -> None:
+    """They are a third of the time that torch takes to load and to unload, and afterwards hardly ever fall due."""
+    gc.set_threshold(*gc.get_threshold()[:2], 10_000)
+    atexit.register(gc.freeze)
 
 
 def give_back_memory() -> None:

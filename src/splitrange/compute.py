@@ -33,6 +33,10 @@ class Compute:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bfloat16")
 
     def place(self, module: ModuleT) -> ModuleT:
+        if (self.device.type, self.precision) == ("cpu", "bfloat16"):
+            for layer in module.modules():
+                if isinstance(layer, nn.Conv2d) and layer.stride[1] > 1 and layer.padding[1]:
+                    layer.register_forward_pre_hook(_drop_idle_stride)
         if getattr(module, "needs_plain_layout", False):
             return module.to(self.device)
         return module.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload, no-any-return]
@@ -50,6 +54,19 @@ class Compute:
             if on_gpu:
                 torch.cuda.manual_seed_all(seed)
             yield
+
+
+def _drop_idle_stride(layer: nn.Conv2d, inputs: tuple[Tensor, ...]) -> None:
+    """oneDNN's bfloat16 kernel leaves garbage in the weights' gradient when it strides over a map one pixel wide.
+
+    Where the kernel has only one place to be, the stride changes nothing else.
+    """
+    if (
+        inputs
+        and inputs[0].shape[-1] == 1
+        and 2 * int(layer.padding[1]) == layer.dilation[1] * (layer.kernel_size[1] - 1)
+    ):
+        layer.stride = layer.stride[0], 1
 
 
 def _has_native_bfloat16(device: torch.device) -> bool:
