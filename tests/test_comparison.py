@@ -138,6 +138,11 @@ def test_a_folder_that_cannot_be_read_is_named(tmp_path, damage, words, is_compa
     assert not (tmp_path / "out").exists()
 
 
+def test_a_sweep_with_no_completed_run_has_a_table_that_says_so(tmp_path):
+    write_comparison(Comparison("x", [Row("a", {0: None}), Row("b", {0: None})]), tmp_path, "scores.csv")
+    assert "left out: 2 of 2 runs" in (tmp_path / "report.html").read_text("utf-8")
+
+
 def test_a_comparison_is_never_written_over_a_run(tmp_path):
     run = run_with(tmp_path / "run", 0, 0.5).folder
     with pytest.raises(InputError, match="neither empty nor"):

@@ -126,11 +126,11 @@ def test_a_fingerprint_follows_the_settings_that_decide_a_result():
 @pytest.mark.parametrize("key", ["data.source", "model.weights", "attack.auxiliary"])
 def test_a_fingerprint_follows_a_files_contents_and_not_its_place(tmp_path, stripes, key):
     np.savez(file := tmp_path / "a.npz", **stripes)
-    before = fingerprint(f"{key}={file}")
-    assert fingerprint(f"{key}={shutil.copy(file, tmp_path / 'b.npz')}") == before
+    before = fingerprint(attack := "attack.name=gm-me", f"{key}={file}")
+    assert fingerprint(attack, f"{key}={shutil.copy(file, tmp_path / 'b.npz')}") == before
     stripes["x_test"][0, 0, 0, 0] += 1
     np.savez(file, **stripes)
-    assert fingerprint(f"{key}={file}") != before
+    assert fingerprint(attack, f"{key}={file}") != before
 
 
 def test_a_fingerprint_follows_the_images_that_a_table_lists(tmp_path):

@@ -57,7 +57,8 @@ async def run_apart(
         ending = dict(json.loads(last_words))
     except (ValueError, TypeError) as error:
         code = process.returncode or 0
-        raise RunError(f"it was killed by {signal.Signals(-code).name}" if code < 0 else last_words) from error
+        cause = f"it was killed by {signal.Signals(-code).name}" if code < 0 else last_words
+        raise RunError(cause or f"it ended with exit status {code}") from error
     if "folder" in ending:
         return Path(ending["folder"])
     raise InputError(*ending["problems"]) if "problems" in ending else RunError(ending["failure"])

@@ -1,16 +1,14 @@
 """When a run takes a checkpoint, and how the services get one back."""
 
-import asyncio
 import hashlib
 import time
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 
 from splitrange.errors import InputError
 from splitrange.keeping.describing import UnsavableError
 from splitrange.settings.schema import Settings
 from splitrange_orchestrator.checkpoints import Checkpoint, Checkpoints, Manifest, durably
-from splitrange_orchestrator.digests import lasting_fingerprint
 from splitrange_orchestrator.federation import Federation
 from splitrange_orchestrator.journal import Journal
 from splitrange_services.transport.tensors import CHUNK_BYTES
@@ -21,9 +19,10 @@ _MOST_SHARE = 0.05
 
 class Checkpointer:
     def __init__(
-        self, settings: Settings, journal: Journal, federation: Federation, say: Callable[[str], None]
+        self, settings: Settings, fingerprint: str, journal: Journal, federation: Federation, say: Callable[[str], None]
     ) -> None:
         self._settings, self._journal, self._federation, self._say = settings, journal, federation, say
+        self._fingerprint = fingerprint
         self._checkpoints = Checkpoints(journal.folder.path)
         self._due = time.monotonic() + settings.checkpoint.seconds
 
@@ -51,8 +50,7 @@ class Checkpointer:
                 await self._federation.restore_state(party, iter(partial(file.read, CHUNK_BYTES), b""))
 
     async def _save(self) -> None:
-        journal, fingerprint = self._journal, await asyncio.to_thread(lambda: self._fingerprint)
-        manifest = Manifest(fingerprint=fingerprint, devices=self._devices, rounds=journal.rounds)
+        manifest = Manifest(fingerprint=self._fingerprint, devices=self._devices, rounds=self._journal.rounds)
         with self._checkpoints.adding(manifest) as checkpoint:
             # One at a time, since each holds a copy of its state meanwhile.
             for party in self._federation.stateful_parties:
@@ -62,10 +60,6 @@ class Checkpointer:
                         file.write(data)
                         digest.update(data)
                 manifest.sha256[party] = digest.hexdigest()
-
-    @cached_property
-    def _fingerprint(self) -> str:
-        return lasting_fingerprint(self._settings)
 
     @property
     def _devices(self) -> list[str]:

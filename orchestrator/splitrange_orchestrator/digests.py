@@ -8,9 +8,11 @@ from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
+from splitrange.catalogue import ATTACK, DECODER
 from splitrange.data.imagenet import IMAGENET12
 from splitrange.data.sources import load_source
 from splitrange.plugin_code import files_of
+from splitrange.plugins import needs_of
 from splitrange.settings.data_settings import DataSettings
 from splitrange.settings.loading import flatten, with_values
 from splitrange.settings.plugin_keys import plugins_in, with_files_moved
@@ -35,7 +37,12 @@ class Fingerprints:
         values |= with_files_moved(values, lambda file: Path(file.name))
         for key, digest in self.code_and_weights(settings).items():
             values[key] = digest if key in PATH_KEYS else [values[key], digest]
-        for key in ("data.source", "attack.auxiliary", "inversion.proxy"):
+        is_read = {
+            "data.source": True,
+            "attack.auxiliary": needs_of(ATTACK, settings.attack.name).auxiliary_images,
+            "inversion.proxy": settings.inversion.attack == DECODER,
+        }
+        for key in filter(is_read.get, is_read):
             if values[key] == IMAGENET12 or values[key] not in PATH_KEYS[key]:
                 kept = {"imagenet", "size", *(["layout", "bits"] if key == "data.source" else [])}
                 values[key] = self._of_images(

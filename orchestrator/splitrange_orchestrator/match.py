@@ -17,7 +17,7 @@ from splitrange_orchestrator.briefing import brief
 from splitrange_orchestrator.checkpointer import Checkpointer
 from splitrange_orchestrator.concurrency import unless_lost
 from splitrange_orchestrator.cores import usable_cores
-from splitrange_orchestrator.digests import Fingerprints
+from splitrange_orchestrator.digests import Fingerprints, lasting_fingerprint
 from splitrange_orchestrator.experiment import Experiment
 from splitrange_orchestrator.federation import Federation
 from splitrange_orchestrator.ground_truth import GroundTruth, chosen_images
@@ -53,6 +53,8 @@ class Match:
         self._journal = journal
         self._view = view
         self._truth = GroundTruth.of(experiment)
+        # Now, as the files may be edited while the run goes on.
+        self._fingerprint = lasting_fingerprint(self._settings) if self._settings.rounds else ""
         self._scoreboard = Scoreboard(journal.result.run, self._settings, schedule)
         journal.note(
             data=describe_data(self._truth),
@@ -98,7 +100,7 @@ class Match:
         referee = Referee(federation, self._truth, self._schedule.attacker, self._settings.train.device)
         start = await referee.examine(0, is_start=True)
         self._journal.note(start=start.target)
-        checkpointer = Checkpointer(self._settings, self._journal, federation, self._view.show_note)
+        checkpointer = Checkpointer(self._settings, self._fingerprint, self._journal, federation, self._view.show_note)
         if checkpoint := self._journal.checkpoint:
             await checkpointer.restore(checkpoint)
             await referee.examine(len(self._journal.rounds))  # the next round's drift is from this one

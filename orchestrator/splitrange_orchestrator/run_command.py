@@ -53,6 +53,7 @@ def resume_experiment(
         if (earlier := read_result(out)).status == "completed":
             from splitrange_orchestrator.report.page import write_report  # matplotlib is slow to import
 
+            Checkpoints(out).clear()
             if not folder.report.exists():
                 write_report(out)
             say(Console(), f"The run is already complete.\nReport: {folder.report}")
@@ -91,7 +92,7 @@ def _play(
         view.show_stage("writing the report")
         from splitrange_orchestrator.report.page import write_report  # matplotlib is slow to import
 
-        write_report(folder.path, experiment.name)
+        write_report(folder.path, experiment.name, experiment.settings)
         view.show_stage("done")
     say_verdict(console, verdict(experiment.settings, journal.result, journal.rounds))
     say(console, f"\nReport: {folder.report}")

@@ -61,11 +61,8 @@ def _drop_idle_stride(layer: nn.Conv2d, inputs: tuple[Tensor, ...]) -> None:
 
     Where the kernel has only one place to be, the stride changes nothing else.
     """
-    if (
-        inputs
-        and inputs[0].shape[-1] == 1
-        and 2 * int(layer.padding[1]) == layer.dilation[1] * (layer.kernel_size[1] - 1)
-    ):
+    is_centred = 2 * int(layer.padding[1]) == layer.dilation[1] * (layer.kernel_size[1] - 1)
+    if is_centred and inputs and inputs[0].shape[-1] == 1:
         layer.stride = layer.stride[0], 1
 
 

@@ -72,7 +72,7 @@ def run_audit(source: str, assignments: Sequence[str], out: Path | None) -> bool
     folder.write("recommended.toml", _recommendation(audit, trials.recommended(audit.recommended)).encode())
     from splitrange_orchestrator.report.audit_page import write_audit_report  # matplotlib is slow to import
 
-    say_verdict(console, write_audit_report(out, experiment.name))
+    say_verdict(console, write_audit_report(out, experiment.name, settings))
     say(console, f"\nReport: {folder.report}\nSettings: {out / 'recommended.toml'}")
     return audit.outcome == "meets"
 

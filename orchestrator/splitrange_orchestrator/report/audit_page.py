@@ -20,15 +20,16 @@ _WITHIN = "#009e73"
 _STYLES = [(ATTACKER, "o"), (HONEST, "s"), (FIDELITY, "^"), ("#cc79a7", "D"), ("#56b4e9", "v")]
 
 
-def write_audit_report(folder: Path, name: str | None = None) -> list[str]:
-    """From the audit's files alone. Gives the verdict."""
+def write_audit_report(folder: Path, name: str | None = None, settings: Settings | None = None) -> list[str]:
+    """The audit's files are enough. Gives the verdict."""
     try:
         audit = Audit.model_validate_json((folder / "audit.json").read_bytes())
     except ValidationError as error:
         raise InputError(f"{folder / 'audit.json'} is damaged") from error
     if audit.status != "completed":
         raise InputError(f"the audit in {folder} is {audit.status}, so it has no verdict")
-    page = _render(name or folder.resolve().name, read_settings(folder / "recommended.toml"), audit, folder / "runs")
+    settings = settings or read_settings(folder / "recommended.toml")
+    page = _render(name or folder.resolve().name, settings, audit, folder / "runs")
     write_whole(folder / "report.html", page.encode())
     return audit.verdict
 

@@ -17,11 +17,11 @@ from splitrange_orchestrator.units import counted, decibels, dimensions, duratio
 from splitrange_orchestrator.verdict import describe_plan, verdict
 
 
-def write_report(folder: Path, name: str | None = None) -> list[str]:
-    """From the run's files alone. Gives the verdict."""
+def write_report(folder: Path, name: str | None = None, settings: Settings | None = None) -> list[str]:
+    """The run's files are enough. Gives the verdict."""
     if not (run := StoredRun.read(folder)).is_completed:
         raise InputError(f"{folder} is {run.result.status}, so it has no scores; go on with it by `splitrange resume`")
-    settings = read_settings(folder / "settings.toml")
+    settings = settings or read_settings(folder / "settings.toml")
     rescue_from(report := folder / "report.html")
     write_whole(report, _render(name or name_in(run.result.run), settings, run).encode())
     return verdict(settings, run.result, run.rounds)

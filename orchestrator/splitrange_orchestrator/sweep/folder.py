@@ -86,7 +86,8 @@ class SweepFolder:
         return run
 
     def is_done(self, fingerprint: str) -> bool:
-        return (run := self.run_of(fingerprint)) is not None and run.is_completed
+        run = self.run_of(fingerprint)
+        return run is not None and run.is_completed and (run.folder / "report.html").exists()
 
     @contextmanager
     def claim(self, fingerprint: str) -> Iterator[int | None]:

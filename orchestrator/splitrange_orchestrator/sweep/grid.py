@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import tomli_w
-from pydantic import Field, StrictInt, ValidationError
+from pydantic import Field, ValidationError
 
 from splitrange.errors import InputError
 from splitrange.settings.loading import Values, flatten, read_assignments, read_tables, read_value
@@ -28,7 +28,7 @@ _VALUE = re.compile(r"""(?:\[[^\]]*\]|"[^"]*"|'[^']*'|[^,])+""")
 
 class SweepTable(Section):
     base: str | None = None
-    seeds: StrictInt = Field(1, ge=1)
+    seeds: int = Field(1, ge=1)
     against: str = FIRST
     vary: dict[str, Any] = Field({})
     variants: dict[str, dict[str, Any]] = Field({})
