@@ -1,3 +1,6 @@
+import asyncio
+from contextlib import AsyncExitStack
+
 import numpy as np
 import pytest
 import torch
@@ -31,10 +34,20 @@ def _own_cache(tmp_path_factory):
         yield
 
 
-@pytest.fixture(scope="module")
-async def services(tmp_path_factory):
-    async with start_services(tmp_path_factory.mktemp("logs")) as started:
-        yield started
+@pytest.fixture(scope="session")
+def services(tmp_path_factory):
+    """They outlast every test's event loop. Each test configures them anew."""
+    with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
+        stack = AsyncExitStack()
+        yield runner.run(stack.enter_async_context(start_services(tmp_path_factory.mktemp("services"))))
+        runner.run(stack.aclose())
+
+
+def pytest_collection_modifyitems(items):
+    """The slowest files first, so that the two workers end together."""
+    items.sort(
+        key=lambda item: item.path.stem not in ("test_manual", "test_deployed_runs", "test_sweep", "test_faults")
+    )
 
 
 @pytest.fixture

@@ -5,9 +5,12 @@ from dataclasses import dataclass
 
 import grpc
 import pytest
+import tomli_w
+from typer.testing import CliRunner
 
 from splitrange.models.halves import outline
 from splitrange_orchestrator.briefing import brief
+from splitrange_orchestrator.cli import app
 from splitrange_orchestrator.cores import CoreShare
 from splitrange_orchestrator.experiment import prepare
 from splitrange_orchestrator.federation import Federation
@@ -70,9 +73,19 @@ class Run:
 class Services:
     """Holds every party's certificate, so that a test can call as any of them."""
 
-    def __init__(self, site, credentials):
+    def __init__(self, site, credentials, folder):
         self.site = site
         self.credentials = credentials
+        credentials["orchestrator"].save(folder / "keys")
+        self.file = folder / "services.toml"
+        self.file.write_text(tomli_w.dumps({"credentials": "keys", **site.addresses}))
+
+    def run(self, out, changes=None, source="demo", base=SMALL):
+        """What `splitrange run --services` prints. It runs in this process, which has imported torch already."""
+        settings = [f"--set={key}={value}" for key, value in (base | (changes or {})).items()]
+        command = CliRunner().invoke(app, ["run", str(source), f"--out={out}", f"--services={self.file}", *settings])
+        assert (command.exit_code, command.stderr) == (0, ""), command.exception
+        return command.stdout
 
     def channel(self, caller, callee):
         return dial(callee, self.site.addresses[callee], self.credentials[caller])
@@ -89,12 +102,12 @@ class Services:
 
 
 @asynccontextmanager
-async def start_services(logs, clients=4):
+async def start_services(logs, clients=16):
     names = ["split-server", "aggregator", "key-service", *client_names(clients)]
     credentials = issue_credentials(["orchestrator", "stranger", "client-999", *names])
     async with open_nursery(logs) as nursery:
         site = await nursery.start_services(dict.fromkeys(names, CoreShare(1, 0)), credentials)
-        yield Services(site, credentials)
+        yield Services(site, credentials, logs)
 
 
 async def refusal(call):

@@ -113,7 +113,7 @@ def test_latex_sets_every_table_and_figure_with_the_names_as_they_are(oddly_name
     head = r"\documentclass{article}\usepackage{booktabs,graphicx}\pdfpagewidth=20in\begin{document}"
     (tmp_path / "paper.tex").write_text("\n".join([head, *body, r"\end{document}"]))
     output_of("pdflatex", "-halt-on-error", "-interaction=nonstopmode", "paper.tex", cwd=tmp_path)
-    assert len(body) == 4 + 5
+    assert len(body) == 4 + 4
     assert "Type 3" not in output_of("pdffonts", oddly_named / "figures" / "curves.pdf")
     assert all(name in output_of("pdftotext", oddly_named / "figures" / "curves.pdf", "-") for name in NAMES)
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from command import completed_run, read_result, read_rounds, splitrange
+from command import read_result, read_rounds, splitrange
 from splitrange.data.sources import load_source
 from splitrange.settings.data_settings import DataSettings
 from splitrange_orchestrator.experiment import prepare
@@ -17,11 +17,13 @@ from splitrange_orchestrator.ground_truth import GroundTruth
 QUICK = {"data.size": 16, "inversion.images": 4, "inversion.iterations": 300, "data.test_samples": 100}
 
 
-def probed(out, changes=None, source="inversion-demo"):
-    settings = [f"--set={key}={value}" for key, value in (QUICK | (changes or {})).items()]
-    command = splitrange("run", source, "--out", out, *settings)
-    assert (command.status, command.err) == (0, "")
-    return read_result(out)["inversion"], command.out
+@pytest.fixture
+def probed(services):
+    def run(out, changes=None, source="inversion-demo"):
+        printed = services.run(out, changes, source, QUICK)
+        return read_result(out)["inversion"], printed
+
+    return run
 
 
 def images_in(out):
@@ -34,7 +36,9 @@ def images_in(out):
 @pytest.fixture(scope="module")
 def reference(tmp_path_factory):
     out = tmp_path_factory.mktemp("reference")
-    return out, *probed(out)
+    command = splitrange("run", "inversion-demo", "--out", out, *(f"--set={key}={it}" for key, it in QUICK.items()))
+    assert (command.status, command.err) == (0, "")
+    return out, read_result(out)["inversion"], command.out
 
 
 def test_the_largest_tenth_stops_only_the_naive_attacker_and_the_headline_says_so(reference):
@@ -58,13 +62,13 @@ def test_the_reports_pictures_give_the_reported_figures(reference):
         assert np.mean(-10 * np.log10(np.maximum(errors, 1e-10))) == pytest.approx(inversion[figure])
 
 
-def test_the_resolved_settings_repeat_the_attack_and_a_switch_leaves_the_images_out(reference, tmp_path):
+def test_the_resolved_settings_repeat_the_attack_and_a_switch_leaves_the_images_out(probed, reference, tmp_path):
     again, _ = probed(tmp_path, {"report.images": "false"}, reference[0] / "settings.toml")
     assert again["attackers"] == reference[1]["attackers"]
     assert "data:image" not in (tmp_path / "report.html").read_text("utf-8")
 
 
-def test_full_encryption_leaves_the_floor(tmp_path):
+def test_full_encryption_leaves_the_floor(probed, tmp_path):
     inversion, printed = probed(tmp_path, {"encryption.fraction": 1, "encryption.scheme": "ckks"})
     assert inversion["psnr"] == inversion["naive_psnr"] == inversion["floor_psnr"]
     assert inversion["outcome"] == "held"
@@ -72,30 +76,30 @@ def test_full_encryption_leaves_the_floor(tmp_path):
 
 
 @pytest.mark.parametrize("changes", [{"inversion.iterations": 1}, {"inversion.control": "false"}])
-def test_an_attack_that_has_not_worked_undefended_is_inconclusive(tmp_path, changes):
+def test_an_attack_that_has_not_worked_undefended_is_inconclusive(probed, tmp_path, changes):
     inversion, printed = probed(tmp_path, {"encryption.fraction": 1} | changes)
     assert inversion["outcome"] == "inconclusive"
     assert "\nInconclusive" in printed
 
 
-def test_a_failed_attack_on_a_partial_encryption_is_not_called_a_measurement(tmp_path):
+def test_a_failed_attack_on_a_partial_encryption_is_not_called_a_measurement(probed, tmp_path):
     inversion, printed = probed(tmp_path, {"inversion.iterations": 1})
     assert inversion["outcome"] == "inconclusive"
     assert "could not measure what that leaks" in printed
 
 
-def test_a_shared_mask_is_probed_as_it_is_after_an_average(tmp_path):
+def test_a_shared_mask_is_probed_as_it_is_after_an_average(probed, tmp_path):
     inversion, _ = probed(tmp_path, {"encryption.mask": "shared", "inversion.control": "false"})
     assert inversion["psnr"] > 26
 
 
-def test_a_batch_is_rebuilt(tmp_path):
+def test_a_batch_is_rebuilt(probed, tmp_path):
     inversion, _ = probed(tmp_path, {"encryption.fraction": 0, "inversion.batch_size": 2})
     assert inversion["psnr"] == inversion["undefended"]["psnr"] > 22
 
 
 @pytest.mark.parametrize("defence", ["outpost", "soteria"])
-def test_knowing_the_defence_pays(tmp_path, defence):
+def test_knowing_the_defence_pays(probed, tmp_path, defence):
     changes = {"encryption.fraction": 0, "defence.client": defence, "defence.soteria_share": 0.8}
     inversion, _ = probed(tmp_path, changes | {"inversion.control": "false"})
     assert inversion["attackers"]["adaptive"]["psnr"] > inversion["naive_psnr"] + 3
@@ -103,27 +107,27 @@ def test_knowing_the_defence_pays(tmp_path, defence):
 
 @pytest.mark.parametrize("mode", ["federated", "split"])
 @pytest.mark.parametrize("fraction", [0, 0.1])
-def test_the_analytic_attack_is_exact(tmp_path, mode, fraction):
+def test_the_analytic_attack_is_exact(probed, tmp_path, mode, fraction):
     changes = {"model.name": "mlp", "inversion.attack": "analytic", "mode": mode, "encryption.fraction": fraction}
     inversion, _ = probed(tmp_path, changes | {"rounds": 1, "train.steps_per_round": 2})
     assert (inversion["mse"], inversion["ssim"]) == (0, 1)
 
 
-def test_a_probe_changes_no_model_and_no_other_score(tmp_path):
+def test_a_probe_changes_no_model_and_no_other_score(services, tmp_path):
     busy = {
         "defence.reply": "loss-dispatch",
         "defence.beta": 1000,
         "defence.client": "noise",
         "encryption.fraction": 0.3,
     }
-    quiet = completed_run(tmp_path / "quiet", busy)
-    completed_run(
+    quiet = services.run(tmp_path / "quiet", busy)
+    services.run(
         tmp_path / "probed", busy | {"inversion.attack": "ig", "inversion.iterations": 5, "report.images": "false"}
     )
     results = [read_result(tmp_path / name) for name in ("quiet", "probed")]
     assert all(results[0][part] == results[1][part] for part in ("target", "extraction", "dispatch"))
     assert results[1]["inversion"]["undefended"]["psnr"] != results[1]["inversion"]["floor_psnr"]
-    assert "Nothing was measured of what that leaks" in quiet.out
+    assert "Nothing was measured of what that leaks" in quiet
     assert (len(images_in(tmp_path / "quiet")), images_in(tmp_path / "probed")) == (10, {})
 
 
@@ -136,20 +140,20 @@ def test_the_average_image_owes_nothing_to_the_attacked_ones():
     assert attacked <= {image.tobytes() for image in load_source(DataSettings(), 0).train.pixels}
 
 
-def test_sampled_federated_clients_learn_and_dp_counts_the_busiest(tmp_path):
+def test_sampled_federated_clients_learn_and_dp_counts_the_busiest(services, tmp_path):
     changes = {"mode": "federated", "attack.name": "none", "model.name": "convnet", "model.width": 8, "rounds": 6}
     changes |= {"clients.count": 16, "clients.per_round": 5, "data.train_samples": 2400, "train.steps_per_round": 25}
-    printed = completed_run(
+    printed = services.run(
         tmp_path, changes | {"defence.client": "dp", "defence.dp_clip": 10, "defence.dp_noise": 1e-4}
     )
     result, rosters = read_result(tmp_path), [list(record["clients"]) for record in read_rounds(tmp_path)]
     assert result["target"]["accuracy"] > 0.5
     assert {len(roster) for roster in rosters} == {5}
     assert result["privacy"]["uploads"] == max(np.unique(rosters, return_counts=True)[1]) < 6
-    assert "for all of one client's data" in printed.out
-    assert "promises next to nothing" in printed.out
+    assert "for all of one client's data" in printed
+    assert "promises next to nothing" in printed
 
 
-def test_dp_has_no_epsilon_in_split_mode(tmp_path):
-    assert "There is no ε" in completed_run(tmp_path, {"defence.client": "dp"}).out
+def test_dp_has_no_epsilon_in_split_mode(services, tmp_path):
+    assert "There is no ε" in services.run(tmp_path, {"defence.client": "dp"})
     assert read_result(tmp_path)["privacy"] is None

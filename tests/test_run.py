@@ -100,20 +100,20 @@ def test_running_the_resolved_settings_repeats_the_run(reference, tmp_path):
     assert outcome(again) == outcome(out)
 
 
-def test_both_he_libraries_give_the_same_models(reference, tmp_path):
-    completed_run(tmp_path, BUSY | {"encryption.backend": require_backend("pyfhel")})
+def test_both_he_libraries_give_the_same_models(services, reference, tmp_path):
+    services.run(tmp_path, BUSY | {"encryption.backend": require_backend("pyfhel")})
     assert read_result(tmp_path)["encryption"]["backend"] == "pyfhel"
     assert outcome(tmp_path) == outcome(reference[0])
 
 
-def test_encryption_changes_no_bit_of_the_models(reference, tmp_path):
-    assert "not encrypted" in completed_run(tmp_path, BUSY | {"encryption.fraction": 0}).out
+def test_encryption_changes_no_bit_of_the_models(services, reference, tmp_path):
+    assert "not encrypted" in services.run(tmp_path, BUSY | {"encryption.fraction": 0})
     assert read_result(tmp_path)["encryption"] is None
     assert outcome(tmp_path) == outcome(reference[0])
 
 
-def test_another_seed_gives_another_run(reference, tmp_path):
-    completed_run(tmp_path, BUSY | {"seed": 6})
+def test_another_seed_gives_another_run(services, reference, tmp_path):
+    services.run(tmp_path, BUSY | {"seed": 6})
     assert outcome(tmp_path)[0] != outcome(reference[0])[0]
 
 
@@ -136,20 +136,20 @@ def test_services_started_one_by_one_give_the_same_run(reference, tmp_path):
     assert outcome(tmp_path / "out") == outcome(reference[0])
 
 
-def test_a_data_free_attacker_steals_an_easy_model(tmp_path, stripes):
+def test_a_data_free_attacker_steals_an_easy_model(services, tmp_path, stripes):
     np.savez(tmp_path / "stripes.npz", **stripes)
     task = {"data.source": tmp_path / "stripes.npz", "data.train_samples": 60, "data.test_samples": 30}
     task |= {"rounds": 8, "train.steps_per_round": 15, "train.batch_size": 16, "model.dropout": 0, "model.width": 8}
-    completed_run(tmp_path / "theft", task)
+    services.run(tmp_path / "theft", task)
     result = read_result(tmp_path / "theft")
     assert min(result["target"]["accuracy"], result["extraction"]["accuracy"], result["extraction"]["fidelity"]) > 0.9
 
 
-def test_the_report_is_self_contained_and_keeps_class_names_as_text(tmp_path, stripes):
+def test_the_report_is_self_contained_and_keeps_class_names_as_text(services, tmp_path, stripes):
     np.savez(tmp_path / "[red]<i>.npz", **stripes, classes=["<script>alert(1)</script>", r"$\bad{$", "猫 & {{7*7}}"])
     own_data = {"data.source": tmp_path / "[red]<i>.npz", "data.train_samples": "auto", "data.test_samples": "auto"}
-    command = completed_run(tmp_path / "out", own_data | {"attack.early_learner": "false", "model.cut": 9})
-    assert "[red]<i>.npz" in command.out
+    printed = services.run(tmp_path / "out", own_data | {"attack.early_learner": "false", "model.cut": 9})
+    assert "[red]<i>.npz" in printed
     assert [it["extraction"] for it in read_rounds(tmp_path / "out")] == [None, None]
     assert read_result(tmp_path / "out")["extraction"]["queries"] == 2 * 3 * 8
     page = (tmp_path / "out" / "report.html").read_text("utf-8")

@@ -136,7 +136,9 @@ def test_any_text_is_taken_or_refused_by_name(key, text):
 
 @pytest.mark.parametrize("preset", PRESETS)
 def test_resolved_settings_have_every_key_and_read_back_the_same(preset, tmp_path):
-    settings = prepare(preset, ["data.source=fashion-sample"]).settings
+    settings = prepare(
+        preset, ["data.source=fashion-sample", "data.train_samples=auto", "data.test_samples=auto"]
+    ).settings
     (tmp_path / "settings.toml").write_text(to_toml(settings), "utf-8")
     assert sorted(flatten(tomllib.loads(to_toml(settings)))) == sorted(KEYS)
     assert prepare(str(tmp_path / "settings.toml"), []).settings == settings

@@ -7,7 +7,6 @@ stays open for as long as the orchestrator lives, so no service outlives that, h
 
 import asyncio
 import gc
-import importlib
 import json
 import multiprocessing
 import os
@@ -31,7 +30,7 @@ def main() -> None:
     spare_full_collections()
     for name in ("splitrange_services.host", *SERVICE_CLASSES.values(), *sys.argv[1:]):
         resolve_name(name)
-    importlib.import_module("torch._dynamo")  # the first optimiser would import it in every service
+    resolve_name("torch.fx.experimental.symbolic_shapes")  # the first backward pass would import it in every service
     gc.freeze()  # a collection would touch, and so copy, every shared page
     orders = json.loads(sys.stdin.readline())
     lifeline = os.dup(_STDIN)

@@ -7,7 +7,7 @@ from torch.nn.functional import cross_entropy
 from splitrange.catalogue import CLIENT_DEFENCES
 from splitrange.defences.client import ClientDefence, Step
 from splitrange.settings.schema import TrainSettings
-from splitrange.training.optimiser import class_weights, optimiser_for, set_lr, step_and_clear
+from splitrange.training.optimiser import class_weights, optimiser_for
 
 # Heads that start small are soon shaped by the data alone, so that the clients pull their halves the same way.
 _START_SCALE = 0.1
@@ -31,5 +31,5 @@ class LocalHead(ClientDefence):
         return cross_entropy(self._head(features), step.labels, weights, label_smoothing=self.options.head_smoothing)
 
     def on_gradients(self, step: Step) -> None:
-        set_lr(self._optimiser, step.lr)
-        step_and_clear(self._optimiser)
+        self._optimiser.lr = step.lr
+        self._optimiser.step_and_clear()

@@ -7,7 +7,7 @@ from splitrange.data.batches import Batch
 from splitrange.extraction.attack import AttackerKnowledge
 from splitrange.extraction.offline import Memory, OfflineAttack
 from splitrange.settings.attack_options import BaselineOptions
-from splitrange.training.optimiser import step_and_clear
+from splitrange.training.optimiser import Adam
 
 
 class CraftMe(OfflineAttack):
@@ -23,13 +23,13 @@ class CraftMe(OfflineAttack):
             move = self.knowledge.compute.move
             images = move(self.options.craft_noise * torch.randn(self._shape)).requires_grad_()
             self._crafting = Batch(images, move(torch.randint(self.knowledge.spec.classes, self._shape[:1])))
-            self._optimiser = torch.optim.Adam([images], self.options.craft_lr)
+            self._optimiser = Adam([images], self.options.craft_lr, fused=False)
         return self._crafting
 
     def learn(self, query: Batch, activation: Tensor, gradient: Tensor | None) -> None:
         if gradient is not None:
             activation.backward(gradient)
-            step_and_clear(self._optimiser)
+            self._optimiser.step_and_clear()
         self._steps += 1
         if self._steps % self.options.craft_steps == 0:
             self._memory.kept.append(query)

@@ -9,7 +9,7 @@ from torch.nn.functional import cross_entropy
 
 from splitrange.data.batches import Batch
 from splitrange.extraction.attack import AttackerKnowledge
-from splitrange.training.optimiser import optimiser_for, set_lr, step_and_clear
+from splitrange.training.optimiser import optimiser_for
 
 
 class SurrogateLearner:
@@ -31,8 +31,8 @@ class SurrogateLearner:
         with self._compute.autocast():
             loss = cross_entropy(self._surrogate(activation.detach()).float(), labels)
         loss.backward()
-        set_lr(self._optimiser, self._lr_factor * lr)
-        step_and_clear(self._optimiser)
+        self._optimiser.lr = self._lr_factor * lr
+        self._optimiser.step_and_clear()
         self._has_learned = True
 
     def fit(self, client_half: nn.Module, draw: Callable[[], Batch], rates: Iterator[float]) -> None:

@@ -11,7 +11,7 @@ from torch.nn.functional import cosine_similarity, cross_entropy, hardsigmoid
 from torch.overrides import TorchFunctionMode
 
 from splitrange.extraction.attack import AttackerKnowledge
-from splitrange.training.optimiser import set_lr, step_and_clear
+from splitrange.training.optimiser import Adam
 
 _LARGEST_NORM = 5
 # Replies to rows that the server is sure of are tiny, and their direction still counts.
@@ -33,7 +33,7 @@ class GradientMatcher:
         for layer in self.surrogate.modules():
             if isinstance(layer, nn.Dropout):  # the server's is noise in every reply, and a second draw adds more
                 layer.p = 0
-        self._optimiser = torch.optim.AdamW(self.surrogate.parameters(), weight_decay=0.05, fused=True)
+        self._optimiser = Adam(self.surrogate.parameters(), weight_decay=0.05, decoupled=True)
 
     def step(
         self, activation: Tensor, labels: Tensor, reply: Tensor | None, label_weights: Tensor | float, lr: float
@@ -50,5 +50,5 @@ class GradientMatcher:
             loss = loss + 1 - cosines.mean()
         loss.backward(inputs=list(self.surrogate.parameters()))
         nn.utils.clip_grad_norm_(self.surrogate.parameters(), _LARGEST_NORM)
-        set_lr(self._optimiser, lr)
-        step_and_clear(self._optimiser)
+        self._optimiser.lr = lr
+        self._optimiser.step_and_clear()

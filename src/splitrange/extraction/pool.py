@@ -8,7 +8,7 @@ from splitrange.extraction.attack import AttackerKnowledge
 from splitrange.extraction.generator import Generator
 from splitrange.seeds import derive_seed, random_stream
 from splitrange.settings.attack_options import EmganOptions
-from splitrange.training.optimiser import step_and_clear
+from splitrange.training.optimiser import Adam
 
 _PREVIEW_BATCH = 64
 
@@ -23,8 +23,7 @@ class GeneratorPool:
                 for _ in range(options.generators)
             ]
         self._optimisers = [
-            torch.optim.Adam(generator.parameters(), options.generator_lr, betas=(0.5, 0.999), fused=True)
-            for generator in self._generators
+            Adam(generator.parameters(), options.generator_lr, (0.5, 0.999)) for generator in self._generators
         ]
         self._turn = -1
 
@@ -39,7 +38,7 @@ class GeneratorPool:
 
     def step(self) -> None:
         """Updates the generator that made the last images, from the gradient that has reached it."""
-        step_and_clear(self._optimisers[self._turn])
+        self._optimisers[self._turn].step_and_clear()
 
     @torch.no_grad()
     def preview(self, rows: int, classes: int) -> Tensor:

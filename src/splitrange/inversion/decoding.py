@@ -16,7 +16,7 @@ from splitrange.data.dataset import Images, PixelStatistics
 from splitrange.defences.client import ClientDefence
 from splitrange.inversion.decoder import Decoder
 from splitrange.settings.attack_options import DecoderOptions
-from splitrange.training.optimiser import set_lr, step_and_clear
+from splitrange.training.optimiser import Adam
 
 UNLABELLED = -1
 _SEARCHED_PIXELS = 2**19
@@ -138,7 +138,7 @@ class Decoding:
     def _train(self, lessons: _Pairs, checks: _Pairs) -> float:
         """Keeps the decoder that did best on the `checks`, as few proxy images are soon learned by heart."""
         steps, errors = self._options.decoder_steps, dict[int, float]()
-        optimiser = torch.optim.AdamW(self._decoder.parameters(), weight_decay=0.05, fused=True)
+        optimiser = Adam(self._decoder.parameters(), weight_decay=0.05, decoupled=True)
         looks = {round(steps * look / _LOOKS) for look in range(_LOOKS + 1)}
         for step in range(steps + 1):
             if step in looks:
@@ -147,11 +147,11 @@ class Decoding:
                     best = copy.deepcopy(self._decoder.state_dict())
             if step < steps:
                 done = (step + 0.5) / steps
-                set_lr(optimiser, self._options.decoder_lr * min(done / _WARM_UP, (1 + math.cos(math.pi * done)) / 2))
+                optimiser.lr = self._options.decoder_lr * min(done / _WARM_UP, (1 + math.cos(math.pi * done)) / 2)
                 activations, labels, images = lessons.at(torch.randint(len(lessons.labels), (self._batch,)))
                 self._decoder.train()
                 (self._decoded(activations, labels) - images).square().mean().backward()
-                step_and_clear(optimiser)
+                optimiser.step_and_clear()
                 self._on_progress(_TRAINING_SHARE * done)
         self._decoder.load_state_dict(best)
         halfway = min(error for step, error in errors.items() if 2 * step <= steps)
@@ -171,14 +171,14 @@ class Decoding:
 
     def _search(self, start: Tensor, wanted: Tensor, done_before: float, done_after: float) -> Tensor:
         images, steps = start.clone().requires_grad_(), self._options.decoder_search_steps
-        optimiser = torch.optim.Adam([images], eps=1e-16)
+        optimiser = Adam([images], eps=1e-16, fused=False)
         lr = _SEARCH_LR / float(np.mean(self._knowledge.statistics.deviation))
         for step in range(steps):
-            set_lr(optimiser, lr * (1 - step / steps))
+            optimiser.lr = lr * (1 - step / steps)
             if not (misfit := (self._activate(images).float() - wanted.float()).square().mean()).requires_grad:
                 break  # a defence has cut the gradient off
             misfit.backward()
-            step_and_clear(optimiser)
+            optimiser.step_and_clear()
             with torch.no_grad():
                 images.clamp_(*self._bounds)
             self._on_progress(done_before + (done_after - done_before) * step / steps)

@@ -14,7 +14,7 @@ from splitrange.inversion.objectives import AdaptiveObjective, NaiveObjective
 from splitrange.inversion.replica import Replica
 from splitrange.models.halves import activation_shape
 from splitrange.seeds import derive_seed
-from splitrange.training.optimiser import step_and_clear
+from splitrange.training.optimiser import Adam
 
 _NAIVE_LR, _NAIVE_DROPS = 0.1, (3 / 8, 5 / 8, 7 / 8)
 _ADAPTIVE_LR, _REPLY_LR = 0.3, 0.01
@@ -54,12 +54,10 @@ class InvertingGradients(InversionAttack):
 
         lrs = (_ADAPTIVE_LR if self.adaptive else _NAIVE_LR, _REPLY_LR)
         betas = (0.9, 0.99 if self.adaptive else 0.999)
-        optimiser = torch.optim.Adam([{"params": [images]}, {"params": [reply]}], betas=betas, fused=True)
+        optimisers = [Adam([it], betas=betas) for it in (images, reply)]
         lowest, best = images.new_full((len(evidence),), torch.inf), images.detach().clone()
         for iteration in range(options.iterations):
             done = iteration / options.iterations
-            for group, lr in zip(optimiser.param_groups, lrs, strict=True):
-                group["lr"] = lr * self._lr_share(done)
             if self.adaptive:
                 replica.soften_gates(_softness(done))
             values = objective(images, replica.run(images, loss))
@@ -69,7 +67,9 @@ class InvertingGradients(InversionAttack):
                 lowest = lowest.fmin(values)
                 if not self.adaptive and images.grad is not None:
                     images.grad.sign_()
-                step_and_clear(optimiser)
+                for optimiser, lr in zip(optimisers, lrs, strict=True):
+                    optimiser.lr = lr * self._lr_share(done)
+                    optimiser.step_and_clear()
                 images.clamp_(darkest, brightest)
             on_progress(done)
         if self.adaptive and not knowledge.spec.is_split:

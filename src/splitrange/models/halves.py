@@ -82,8 +82,9 @@ def trains_on_one_image(spec: ModelSpec) -> bool:
 
 @torch.no_grad()
 def _tried(spec: ModelSpec, *, is_training: bool) -> Tensor:
-    half, device = (outline(spec).client, "meta") if spec.is_built_in else (build_halves(spec).client, "cpu")
-    output: Tensor = half.train(is_training)(torch.zeros(1, spec.channels, spec.size, spec.size, device=device))
+    # Not on the meta device, where a forward pass imports torch's compiler.
+    half = blank_client_half(spec, torch.device("cpu"))
+    output: Tensor = half.train(is_training)(torch.zeros(1, spec.channels, spec.size, spec.size))
     return output
 
 

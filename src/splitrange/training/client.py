@@ -17,7 +17,7 @@ from splitrange.models.spec import ModelSpec
 from splitrange.seeds import derive_seed
 from splitrange.settings.schema import TrainSettings
 from splitrange.training.behaviour import Behaviour, Turn
-from splitrange.training.optimiser import class_weights, optimiser_for, set_lr
+from splitrange.training.optimiser import class_weights, optimiser_for
 
 
 class ClientTrainer:
@@ -48,7 +48,7 @@ class ClientTrainer:
         self.half.load_state_dict(averaged_half)
         self._started_from, self._steps_before = averaged_half, self._steps
         self.defence_seconds = 0.0
-        set_lr(self._optimiser, lr)
+        self._optimiser.lr = lr
         self._lr, self._is_frozen = lr, frozen
         if frozen:
             self.half.eval()
@@ -79,8 +79,8 @@ class ClientTrainer:
             if gradient is not None and not self._is_frozen:
                 for defence in self._timed_defences():
                     defence.on_gradients(step)
-                self._optimiser.step()
-        self._optimiser.zero_grad()
+                self._optimiser.step_and_clear()
+        self._optimiser.clear()
 
     def _with_own_losses(self, reply: Tensor | None, activation: Tensor, step: Step) -> Tensor | None:
         """Adds their gradients at the cut, so that one backward pass through the client half serves them all."""

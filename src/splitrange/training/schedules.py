@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.optim import Optimizer
 
 from splitrange.models.halves import State, saved_buffers
-from splitrange.training.optimiser import optimiser_for, set_lr, step_and_clear
+from splitrange.training.optimiser import Optimiser, optimiser_for
 from splitrange.training.server import ServerRecipe, ServerTrainer
 
 # How far ahead of its turn a batch is answered. Each such batch holds a whole gradient of the server half.
@@ -32,7 +31,7 @@ class _OneHalfTrainer(ServerTrainer):
 
     def begin_round(self, roster: Sequence[str], lr: float) -> None:
         super().begin_round(roster, lr)
-        set_lr(self._optimiser, lr)
+        self._optimiser.lr = lr
 
 
 class SyncTrainer(_OneHalfTrainer):
@@ -54,7 +53,7 @@ class SyncTrainer(_OneHalfTrainer):
                 parameter.grad = gradient
             for buffer, total in zip(saved_buffers(self.half).values(), self._total.buffers, strict=True):
                 buffer.copy_(_mean(total, self._added))
-            step_and_clear(self._optimiser)
+            self._optimiser.step_and_clear()
         super().end_step()
         self._begin_step()
 
@@ -77,7 +76,7 @@ class SyncTrainer(_OneHalfTrainer):
     def _take_gradients(self) -> list[Tensor]:
         # Through `.grad`, which has its parameter's memory layout: the fused optimiser relies on that.
         gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in self._trained]
-        self._optimiser.zero_grad()
+        self._optimiser.clear()
         return gradients
 
 
@@ -89,7 +88,7 @@ class CopyingTrainer(ServerTrainer):
         self._copies = {client: copy.deepcopy(self.half) for client in roster}
         self._optimisers = {client: optimiser_for(half, self.recipe.train) for client, half in self._copies.items()}
         for optimiser in self._optimisers.values():
-            set_lr(optimiser, lr)
+            optimiser.lr = lr
 
     def end_round(self, kept_out: Sequence[str]) -> None:
         if states := [half.state_dict() for client, half in self._copies.items() if client not in kept_out]:
@@ -113,11 +112,11 @@ class SequentialTrainer(_OneHalfTrainer):
         _step(self.half, self._optimiser, buffers)
 
 
-def _step(half: nn.Module, optimiser: Optimizer, buffers: State | None) -> None:
+def _step(half: nn.Module, optimiser: Optimiser, buffers: State | None) -> None:
     if buffers is not None:
         for name, buffer in buffers.items():
             half.get_buffer(name).copy_(buffer)
-        step_and_clear(optimiser)
+        optimiser.step_and_clear()
 
 
 def _mean(total: Tensor, count: int) -> Tensor:
