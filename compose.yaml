@@ -49,6 +49,7 @@ services:
     - ALL
     security_opt:
     - no-new-privileges:true
+    restart: on-failure:6
     command:
     - serve
     - split-server
@@ -56,7 +57,7 @@ services:
     - --listen=0.0.0.0:7000
     - --metrics=split-server-metrics:9100
     - --threads=1
-    - --lease=120
+    - --lease=1800
     depends_on:
       certificates:
         condition: service_completed_successfully
@@ -88,6 +89,7 @@ services:
     - ALL
     security_opt:
     - no-new-privileges:true
+    restart: on-failure:6
     command:
     - serve
     - aggregator
@@ -95,7 +97,7 @@ services:
     - --listen=0.0.0.0:7000
     - --metrics=aggregator-metrics:9100
     - --threads=1
-    - --lease=120
+    - --lease=1800
     depends_on:
       certificates:
         condition: service_completed_successfully
@@ -126,6 +128,7 @@ services:
     - ALL
     security_opt:
     - no-new-privileges:true
+    restart: on-failure:6
     command:
     - serve
     - key-service
@@ -133,7 +136,7 @@ services:
     - --listen=0.0.0.0:7000
     - --metrics=key-service-metrics:9100
     - --threads=1
-    - --lease=120
+    - --lease=1800
     depends_on:
       certificates:
         condition: service_completed_successfully
@@ -161,6 +164,7 @@ services:
     - ALL
     security_opt:
     - no-new-privileges:true
+    restart: on-failure:6
     command:
     - serve
     - client
@@ -168,7 +172,7 @@ services:
     - --listen=0.0.0.0:7000
     - --metrics=127.0.0.1:9100
     - --threads=1
-    - --lease=120
+    - --lease=1800
     depends_on:
       certificates:
         condition: service_completed_successfully
@@ -196,6 +200,7 @@ services:
     - ALL
     security_opt:
     - no-new-privileges:true
+    restart: on-failure:6
     command:
     - serve
     - client
@@ -203,7 +208,7 @@ services:
     - --listen=0.0.0.0:7000
     - --metrics=127.0.0.1:9100
     - --threads=1
-    - --lease=120
+    - --lease=1800
     depends_on:
       certificates:
         condition: service_completed_successfully
@@ -231,6 +236,7 @@ services:
     - ALL
     security_opt:
     - no-new-privileges:true
+    restart: on-failure:6
     command:
     - serve
     - client
@@ -238,7 +244,7 @@ services:
     - --listen=0.0.0.0:7000
     - --metrics=127.0.0.1:9100
     - --threads=1
-    - --lease=120
+    - --lease=1800
     depends_on:
       certificates:
         condition: service_completed_successfully
@@ -266,6 +272,7 @@ services:
     - ALL
     security_opt:
     - no-new-privileges:true
+    restart: on-failure:6
     command:
     - serve
     - client
@@ -273,7 +280,7 @@ services:
     - --listen=0.0.0.0:7000
     - --metrics=127.0.0.1:9100
     - --threads=1
-    - --lease=120
+    - --lease=1800
     depends_on:
       certificates:
         condition: service_completed_successfully
@@ -301,6 +308,7 @@ services:
     - ALL
     security_opt:
     - no-new-privileges:true
+    restart: on-failure:6
     command:
     - serve
     - client
@@ -308,7 +316,7 @@ services:
     - --listen=0.0.0.0:7000
     - --metrics=127.0.0.1:9100
     - --threads=1
-    - --lease=120
+    - --lease=1800
     depends_on:
       certificates:
         condition: service_completed_successfully
@@ -348,6 +356,7 @@ services:
     - ALL
     security_opt:
     - no-new-privileges:true
+    restart: on-failure:6
     entrypoint:
     - as-owner-of
     - /work/runs
@@ -361,6 +370,7 @@ services:
     - /config/demo.toml
     - --services=/config/_services.toml
     - --metrics=orchestrator-metrics:9100
+    - --launch=compose
     depends_on:
       split-server:
         condition: service_healthy

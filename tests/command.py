@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import re
 import secrets
 import subprocess
 import sys
@@ -25,10 +26,10 @@ def run_arguments(out, changes=None):
 class Command:
     """Marks the environment, which finds every process that the command starts, even an orphaned one."""
 
-    def __init__(self, arguments, environment=None, **options):
+    def __init__(self, arguments, environment=None, program=(SPLITRANGE,), **options):
         self._mark = secrets.token_hex(8)
         self.process = subprocess.Popen(
-            [SPLITRANGE, *map(str, arguments)],
+            [*program, *map(str, arguments)],
             env=os.environ | {"TEST_MARK": self._mark} | (environment or {}),
             start_new_session=True,
             **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options,
@@ -99,4 +100,5 @@ def outcome(out):
 
 
 def pid_of(out, party):
-    return json.loads((out / "logs" / f"{party}.log").read_text().splitlines()[0])["pid"]
+    """Of its latest process."""
+    return int(re.findall(r'"pid": (\d+)', (out / "logs" / f"{party}.log").read_text())[-1])

@@ -45,9 +45,8 @@ def services(tmp_path_factory):
 
 def pytest_collection_modifyitems(items):
     """The slowest files first, so that the two workers end together."""
-    items.sort(
-        key=lambda item: item.path.stem not in ("test_manual", "test_deployed_runs", "test_sweep", "test_faults")
-    )
+    slowest = ("test_manual", "test_deployed_runs", "test_sweep", "test_faults")
+    items.sort(key=lambda item: item.path.stem not in slowest)
 
 
 @pytest.fixture

@@ -13,6 +13,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlencode
 
+import psutil
+
 from command import PATIENCE_SECONDS
 from dockerfile import stages
 from tools import ROOT, lacking, output_of, program
@@ -112,6 +114,11 @@ class Lab(ExitStack):
         self.callback(process.wait)
         self.callback(process.kill)
         self.processes[name] = process
+
+    def terminate(self, name):
+        """As an eviction does. Gives the exit status."""
+        psutil.Process(self.processes[name].pid).children(recursive=True)[-1].terminate()
+        return self.processes[name].wait(PATIENCE_SECONDS)
 
     def log_of(self, name):
         return (self.folder / f"{name}.log").read_text()

@@ -84,7 +84,7 @@ class Services:
         """What `splitrange run --services` prints. It runs in this process, which has imported torch already."""
         settings = [f"--set={key}={value}" for key, value in (base | (changes or {})).items()]
         command = CliRunner().invoke(app, ["run", str(source), f"--out={out}", f"--services={self.file}", *settings])
-        assert (command.exit_code, command.stderr) == (0, ""), command.exception
+        assert (command.exit_code, command.stderr) == (0, ""), f"{command.stderr} {command.exception!r}"
         return command.stdout
 
     def channel(self, caller, callee):
@@ -96,7 +96,8 @@ class Services:
         truth, schedule = GroundTruth.of(experiment), Schedule(experiment)
         addresses = {name: self.site.addresses[name] for name in schedule.parties}
         briefings = brief(experiment, truth, schedule, addresses)
-        async with aclosing(Federation(new_run_id("test"), Site(addresses, self.site.credentials), 120)) as federation:
+        site, deadline = Site(addresses, self.site.credentials), experiment.settings.deadline_seconds
+        async with aclosing(Federation(new_run_id("test"), site, deadline)) as federation:
             await federation.configure(briefings)
             yield Run(experiment, truth, schedule, briefings, federation)
 
@@ -106,7 +107,8 @@ async def start_services(logs, clients=16):
     names = ["split-server", "aggregator", "key-service", *client_names(clients)]
     credentials = issue_credentials(["orchestrator", "stranger", "client-999", *names])
     async with open_nursery(logs) as nursery:
-        site = await nursery.start_services(dict.fromkeys(names, CoreShare(1, 0)), credentials)
+        site = nursery.site_of(dict.fromkeys(names, CoreShare(1, 0)), credentials)
+        await nursery.start_all()
         yield Services(site, credentials, logs)
 
 

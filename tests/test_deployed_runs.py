@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import yaml
 
-from command import completed_run, outcome, read_csv, read_result, splitrange, wait_until
+from command import completed_run, outcome, read_csv, read_result, read_rounds, splitrange, wait_until
 from lab import Lab
 from live import assignments
 from splitrange.data.sources import load_source
@@ -170,9 +170,10 @@ def test_the_kubernetes_jobs_play_the_local_run_and_feed_the_dashboard(tmp_path,
         check_dashboard(lab, "splitrange-grafana", read_result(folder), began)
 
 
-def test_a_federated_project_has_no_split_server_and_plays_the_local_run(tmp_path):
+def test_a_federated_project_has_no_split_server_and_plays_the_local_run_through_restarts(services, tmp_path):
     changes = {"mode": "federated", "model.name": "mlp", "encryption.fraction": 0.1, "inversion.attack": "analytic"}
-    completed_run(tmp_path / "local", changes)
+    changes |= {"rounds": 40, "checkpoint.seconds": 0, "model.width": 8}
+    services.run(tmp_path / "local", changes)
     deploy("compose", out := tmp_path / "project", changes)
     project, parties = read_compose(out / "compose.yaml"), ["orchestrator", *SERVERS[1:], *CLIENTS[:3]]
     assert set(project["services"]) == {*parties, "certificates", "prometheus", "grafana"}
@@ -182,9 +183,18 @@ def test_a_federated_project_has_no_split_server_and_plays_the_local_run(tmp_pat
         lab.require_success("certificates")
         for name in parties:
             lab.start(name)
+        assert {project["services"][name]["restart"] for name in parties} == {"on-failure:6"}
+        for name, rounds in [("orchestrator", 3), ("aggregator", 10)]:
+            wait_until(lambda rounds=rounds: any(len(read_rounds(it)) >= rounds for it in out.glob("runs/demo-*")))
+            assert lab.terminate(name) == 143
+            lab.start(name)
         for name in parties:
             lab.require_success(name)
+        lab.start("orchestrator")
+        lab.require_success("orchestrator")
+        assert "already complete" in lab.log_of("orchestrator")
     (deployed,), local = map(read_result, (out / "runs").glob("demo-*")), read_result(tmp_path / "local")
+    assert (deployed["resumed"], len(deployed["setbacks"]), deployed["absences"]) == (1, 1, {})
     assert (deployed["target"], deployed["inversion"]["attackers"]) == (
         local["target"],
         local["inversion"]["attackers"],

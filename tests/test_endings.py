@@ -67,29 +67,6 @@ def test_runs_that_start_together_never_share_a_folder(tmp_path):
         RunFolder(tmp_path / "out")
 
 
-@pytest.mark.parametrize("party", ["split-server", "aggregator", "key-service", "client-1", "nursery"])
-def test_a_killed_service_ends_the_run_with_its_name(tmp_path, party):
-    with started(*run_arguments(tmp_path, ENDLESS)) as run:
-        wait_until(lambda: read_rounds(tmp_path))
-        nursery = psutil.Process(pid_of(tmp_path, "aggregator")).ppid()
-        os.kill(nursery if party == "nursery" else pid_of(tmp_path, party), signal.SIGKILL)
-        assert run.finish().status == 1
-        assert run.processes() == []
-    assert run.err.startswith(f"Failed: {party} {'ended' if party == 'nursery' else 'was killed by SIGKILL'}")
-    result = read_result(tmp_path)
-    assert (result["status"], result["target"], result["extraction"]) == ("failed", None, None)
-    assert result["error"] in run.err
-
-
-def test_a_frozen_service_ends_the_run_at_the_deadline(tmp_path):
-    with started(*run_arguments(tmp_path, ENDLESS | {"deadline_seconds": 15})) as run:
-        wait_until(lambda: read_rounds(tmp_path))
-        os.kill(pid_of(tmp_path, "key-service"), signal.SIGSTOP)
-        assert run.finish().status == 1
-        assert run.processes() == []
-    assert "did not answer in time" in run.err
-
-
 def test_training_that_diverges_fails_with_that_cause_and_no_scores(tmp_path):
     command = splitrange(*run_arguments(tmp_path, {"train.lr": 1e9}))
     assert command.status == 1
@@ -123,10 +100,12 @@ def test_a_signal_cuts_the_floors_training_short(tmp_path):
     assert "Traceback" not in run.err
 
 
-def test_services_do_not_outlive_a_killed_orchestrator(tmp_path):
+def test_services_do_not_outlive_a_killed_orchestrator_even_if_frozen(tmp_path):
     with started(*run_arguments(tmp_path, ENDLESS)) as run:
         wait_until(lambda: read_rounds(tmp_path))
         assert len(run.processes()) == 9
+        for frozen in (pid := pid_of(tmp_path, "aggregator"), psutil.Process(pid).ppid()):
+            os.kill(frozen, signal.SIGSTOP)
         run.process.kill()
         wait_until(lambda: not run.processes())
 

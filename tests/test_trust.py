@@ -25,6 +25,7 @@ ALLOWED = {
             "Control/Configure",
             "SplitServerControl/OpenRound",
             "SplitServerControl/FollowRound",
+            "SplitServerControl/Dismiss",
             "SplitServerReferee/Decode",
             "Referee/FetchModel",
         },
@@ -34,6 +35,7 @@ ALLOWED = {
         "orchestrator": {
             "Control/Configure",
             "AggregatorControl/OpenRound",
+            "AggregatorControl/SealRound",
             "AggregatorControl/CloseRound",
             "AggregatorReferee/Invert",
             "Referee/FetchModel",
@@ -55,7 +57,7 @@ ALLOWED = {
     },
 }
 for party, roles in ALLOWED.items():
-    roles["orchestrator"] |= {"Lease/Renew", "Lease/Release"}
+    roles["orchestrator"] |= {"Lease/Renew", "Lease/Release", "Control/Check"}
     if party != "key-service":
         roles["orchestrator"] |= {"Keeping/FetchState", "Keeping/RestoreState"}
 CALLERS = ["orchestrator", "split-server", "aggregator", "key-service", "client-0", "client-1", "stranger"]

@@ -8,7 +8,19 @@ metadata:
     app.kubernetes.io/instance: demo
     app.kubernetes.io/component: split-server
 spec:
-  backoffLimit: 0
+  backoffLimit: 6
+  podFailurePolicy:
+    rules:
+    - action: Ignore
+      onPodConditions:
+      - type: DisruptionTarget
+        status: 'True'
+    - action: FailJob
+      onExitCodes:
+        operator: In
+        values:
+        - 1
+        - 2
   template:
     metadata:
       labels:
@@ -38,7 +50,7 @@ spec:
         - --listen=0.0.0.0:7000
         - --metrics=0.0.0.0:9100
         - --threads=1
-        - --lease=120
+        - --lease=1800
         resources:
           requests:
             cpu: '500m'
@@ -98,7 +110,19 @@ metadata:
     app.kubernetes.io/instance: demo
     app.kubernetes.io/component: aggregator
 spec:
-  backoffLimit: 0
+  backoffLimit: 6
+  podFailurePolicy:
+    rules:
+    - action: Ignore
+      onPodConditions:
+      - type: DisruptionTarget
+        status: 'True'
+    - action: FailJob
+      onExitCodes:
+        operator: In
+        values:
+        - 1
+        - 2
   template:
     metadata:
       labels:
@@ -128,7 +152,7 @@ spec:
         - --listen=0.0.0.0:7000
         - --metrics=0.0.0.0:9100
         - --threads=1
-        - --lease=120
+        - --lease=1800
         resources:
           requests:
             cpu: '500m'
@@ -188,7 +212,19 @@ metadata:
     app.kubernetes.io/instance: demo
     app.kubernetes.io/component: key-service
 spec:
-  backoffLimit: 0
+  backoffLimit: 6
+  podFailurePolicy:
+    rules:
+    - action: Ignore
+      onPodConditions:
+      - type: DisruptionTarget
+        status: 'True'
+    - action: FailJob
+      onExitCodes:
+        operator: In
+        values:
+        - 1
+        - 2
   template:
     metadata:
       labels:
@@ -218,7 +254,7 @@ spec:
         - --listen=0.0.0.0:7000
         - --metrics=0.0.0.0:9100
         - --threads=1
-        - --lease=120
+        - --lease=1800
         resources:
           requests:
             cpu: '500m'
@@ -281,7 +317,19 @@ spec:
   completionMode: Indexed
   completions: 5
   parallelism: 5
-  backoffLimit: 0
+  backoffLimitPerIndex: 6
+  podFailurePolicy:
+    rules:
+    - action: Ignore
+      onPodConditions:
+      - type: DisruptionTarget
+        status: 'True'
+    - action: FailIndex
+      onExitCodes:
+        operator: In
+        values:
+        - 1
+        - 2
   template:
     metadata:
       labels:
@@ -311,7 +359,7 @@ spec:
         - --listen=0.0.0.0:7000
         - --metrics=0.0.0.0:9100
         - --threads=1
-        - --lease=120
+        - --lease=1800
         resources:
           requests:
             cpu: '500m'
@@ -430,7 +478,7 @@ data:
     rounds = 18
     # `split`: clients hold the first layers of the model and the split server the rest. `federated`: all.
     mode = "split"
-    # The longest that any one call may take. A round's training is one call, and so is a search for images.
+    # The longest wait for one step, upload or other call, a search for images included. A late party is lost.
     deadline_seconds = 7200.0
 
     [data]
@@ -740,7 +788,19 @@ metadata:
     app.kubernetes.io/instance: demo
     app.kubernetes.io/component: orchestrator
 spec:
-  backoffLimit: 0
+  backoffLimit: 6
+  podFailurePolicy:
+    rules:
+    - action: Ignore
+      onPodConditions:
+      - type: DisruptionTarget
+        status: 'True'
+    - action: FailJob
+      onExitCodes:
+        operator: In
+        values:
+        - 1
+        - 2
   template:
     metadata:
       labels:
@@ -768,6 +828,7 @@ spec:
         - /config/demo.toml
         - --services=/config/_services.toml
         - --metrics=0.0.0.0:9100
+        - --launch=$(JOB_ID)
         resources:
           requests:
             cpu: '500m'
@@ -794,6 +855,11 @@ spec:
         ports:
         - name: metrics
           containerPort: 9100
+        env:
+        - name: JOB_ID
+          valueFrom:
+            fieldRef:
+              fieldPath: metadata.labels['batch.kubernetes.io/controller-uid']
       volumes:
       - name: tmp
         emptyDir: {}

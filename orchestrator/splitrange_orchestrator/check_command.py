@@ -29,7 +29,8 @@ async def _count_breaches(contract: Contract, logs: Path) -> int:
     breaches = 0
     async with open_nursery(logs) as nursery:
         shares = dict.fromkeys(PARTIES, CoreShare(1, 0))
-        site = await nursery.start_services(shares, issue_credentials([Role.ORCHESTRATOR, *shares]))
+        site = nursery.site_of(shares, issue_credentials([Role.ORCHESTRATOR, *shares]))
+        await nursery.start_all()
         async for promise, breach, note in contract.findings(site):
             typer.echo(f"{'broken' if breach else 'kept':8}{promise}")
             if breach or note:

@@ -1,28 +1,29 @@
 """A run's checkpoints on disk. One counts only once it is whole, and only while its files have their digests."""
 
 import hashlib
-import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 from pydantic import BaseModel
 
 from splitrange_orchestrator.digests import digest_of_file
 from splitrange_orchestrator.records import RoundRecord
+from splitrange_orchestrator.run_folder import durably
 
 _MANIFEST = "checkpoint.json"
 _KEPT = 2
 
 
 class Manifest(BaseModel):
-    """`fingerprint` is of the run's settings, code and data."""
+    """`fingerprint` is of the run's settings, code and data. A client that was `absent` has no file."""
 
     fingerprint: str
     devices: list[str]
     rounds: list[RoundRecord]
+    absent: dict[str, str] = {}
     sha256: dict[str, str] = {}
 
 
@@ -69,18 +70,12 @@ class Checkpoints:
 
     def clear(self) -> None:
         for folder in self.path.glob("*"):
+            if folder.is_file():
+                folder.unlink()
             shutil.rmtree(folder, ignore_errors=True)
 
     def _all(self) -> list[Path]:
         return sorted(self.path.glob("round-*"))
-
-
-@contextmanager
-def durably(path: Path) -> Iterator[BinaryIO]:
-    with path.open("wb") as file:
-        yield file
-        file.flush()
-        os.fsync(file.fileno())
 
 
 def _mark(manifest: bytes) -> str:

@@ -48,6 +48,10 @@ def run(
     out: OptionalFolder = None,
     services: Services = None,
     metrics_address: MetricsAddress = "127.0.0.1:0",
+    launch: Annotated[
+        str | None,
+        Option(metavar="ID", help="With --services: go on with the run of this ID and these certificates."),
+    ] = None,
     dry_run: Annotated[
         bool, Option("--dry-run", help="Check everything, print the counts, the cuts and the cost, and start nothing.")
     ] = False,
@@ -61,7 +65,7 @@ def run(
         if dry_run:
             run_command.dry_run(request, out)
         else:
-            run_command.run_experiment(request, out, services, metrics_address)
+            run_command.run_experiment(request, out, services, metrics_address, launch)
 
 
 @app.command()

@@ -43,5 +43,5 @@ def exit_statuses() -> Iterator[None]:
         typer.echo(f"Failed: {error}", err=True)
         raise typer.Exit(1) from error
     except Interrupted as error:
-        typer.echo(f"The run was {error}, and its services are stopped.{error.advice}", err=True)
+        typer.echo(f"The run was {error}.{error.advice}", err=True)
         raise typer.Exit(128 + error.number) from error

@@ -1,15 +1,19 @@
 """Waiting for several calls, of which any may fail."""
 
 import asyncio
-from collections.abc import Coroutine, Iterable
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable, Mapping
 from typing import Any, TypeVar
 
 from splitrange.errors import RunError
+from splitrange_services.transport.statuses import late
 
 Result = TypeVar("Result")
+# Hears of a party whose call has failed. If it returns, the others go on.
+OnFault = Callable[[str, RunError], Awaitable[None]]
 
-# A broken call can be noticed a moment before the death that caused it.
-_CAUSE_SECONDS = 0.5
+
+async def fail(name: str, error: RunError) -> None:
+    raise error
 
 
 async def all_of(calls: Iterable[Coroutine[Any, Any, Result]]) -> list[Result]:
@@ -22,19 +26,29 @@ async def all_of(calls: Iterable[Coroutine[Any, Any, Result]]) -> list[Result]:
     return [task.result() for task in tasks]
 
 
-async def unless_lost(play: Coroutine[Any, Any, None], lost: asyncio.Future[Any] | None) -> None:
-    """If a service's process ends meanwhile, that is the cause that is raised."""
-    if lost is None:
-        return await play
-    playing = asyncio.create_task(play)
+async def each_of(
+    calls: Mapping[str, Coroutine[Any, Any, Result]], seconds: float, on_fault: OnFault = fail
+) -> dict[str, Result]:
+    """The results of the parties that succeed. The rest are late once no call at all has ended for `seconds`."""
+    names = {asyncio.create_task(call): name for name, call in calls.items()}
+    pending, results = set(names), {}
     try:
-        await asyncio.wait([playing, lost], return_when=asyncio.FIRST_COMPLETED)
-        if playing.done() and playing.exception() is None:
-            return None
-        await asyncio.wait([lost], timeout=_CAUSE_SECONDS)
-        if lost.done():
-            raise RunError(lost.result())
-        return playing.result()
+        while pending:
+            done, pending = await asyncio.wait(pending, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+            if not done:
+                done, pending = pending, set()
+                await _call_off(done)
+            for task in sorted(done, key=names.__getitem__):
+                if isinstance(error := late(names[task]) if task.cancelled() else task.exception(), RunError):
+                    await on_fault(names[task], error)
+                else:
+                    results[names[task]] = task.result()
     finally:
-        playing.cancel()
-        await asyncio.gather(playing, return_exceptions=True)
+        await _call_off(names)
+    return {name: results[name] for name in calls if name in results}
+
+
+async def _call_off(tasks: Collection[asyncio.Task[Any]]) -> None:
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)

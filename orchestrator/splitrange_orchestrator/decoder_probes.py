@@ -67,7 +67,7 @@ class DecoderProbes:
             )
             told = await self._federation.open_round(plan)
             await self._federation.train(told, roster, lambda: None)
-            await self._federation.close_round(told)
+            await self._federation.forget_key(told)
         images = Form((len(victims), spec.channels, spec.size, spec.size), (torch.uint8,))
         forms = {"naive": images, "adaptive": images, "still_gaining": Form((), (torch.float32,))}
         found = await self._federation.decode(told.id, self._client_half, self._proxy, forms, self._on_progress)

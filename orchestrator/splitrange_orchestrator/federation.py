@@ -2,8 +2,9 @@
 
 import asyncio
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable
+from contextlib import suppress
 from itertools import chain
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import grpc
 import torch
@@ -11,13 +12,14 @@ from grpc_health.v1.health_pb2 import HealthCheckRequest
 from grpc_health.v1.health_pb2_grpc import HealthStub
 
 from splitrange.data.dataset import Images
-from splitrange.errors import RunError
+from splitrange.errors import ProtocolError, RunError
 from splitrange.keeping.describing import UnsavableError
 from splitrange.models.halves import State
 from splitrange_orchestrator.briefing import Briefing
-from splitrange_orchestrator.concurrency import all_of
+from splitrange_orchestrator.concurrency import OnFault, all_of, each_of, fail
 from splitrange_orchestrator.schedule import Round
 from splitrange_orchestrator.sites import Site
+from splitrange_orchestrator.stepping import Stepping, Training
 from splitrange_protos.v1.aggregator_pb2 import InversionPart, InversionRequest
 from splitrange_protos.v1.aggregator_pb2_grpc import AggregatorControlStub, AggregatorRefereeStub
 from splitrange_protos.v1.client_pb2 import PreviewRequest
@@ -26,25 +28,24 @@ from splitrange_protos.v1.control_pb2 import Configuration, Configured, StatePar
 from splitrange_protos.v1.control_pb2_grpc import ControlStub, KeepingStub, RefereeStub
 from splitrange_protos.v1.key_service_pb2_grpc import KeyServiceControlStub
 from splitrange_protos.v1.round_pb2 import Cost, Probe, RoundId, RoundPlan
-from splitrange_protos.v1.split_server_pb2 import DecodingRequest, StepRecord
+from splitrange_protos.v1.split_server_pb2 import DecodingRequest
 from splitrange_protos.v1.split_server_pb2_grpc import SplitServerControlStub, SplitServerRefereeStub
 from splitrange_protos.v1.tensor_pb2 import TensorChunk
 from splitrange_services.parties import Role
-from splitrange_services.transport.channels import calling, dial, write_all
+from splitrange_services.transport.channels import dial, write_all
+from splitrange_services.transport.statuses import calling
 from splitrange_services.transport.tensors import Forms, pack, receive_answer
 
 if TYPE_CHECKING:
+    from splitrange_protos.v1.aggregator_pb2_grpc import AggregatorControlAsyncStub
     from splitrange_protos.v1.client_pb2_grpc import ClientControlAsyncStub
-    from splitrange_protos.v1.split_server_pb2_grpc import SplitServerControlAsyncStub
+    from splitrange_protos.v1.key_service_pb2_grpc import KeyServiceControlAsyncStub
 
 Answer = TypeVar("Answer")
 
 _LARGEST_STATE = 2**36
-
-
-class Training(NamedTuple):
-    batches: list[StepRecord.Batch]
-    fetched_bytes: int
+_LONGEST_SECONDS = 10**9
+_RETRY_SECONDS = 0.5
 
 
 class Federation:
@@ -52,13 +53,11 @@ class Federation:
         self._run = run
         self._site = site
         self._deadline = deadline_seconds
-        self.channels = {name: dial(name, address, site.credentials) for name, address in site.addresses.items()}
+        # A service that has yet to be started has no address.
+        self.channels = {name: dial(name, it, site.credentials) for name, it in site.addresses.items() if it}
         self.stateful_parties = [name for name in site.addresses if name != Role.KEY_SERVICE]
+        self.is_split = Role.SPLIT_SERVER in site.addresses
         self._is_restored = False
-        self._aggregator = AggregatorControlStub(self.channels[Role.AGGREGATOR])
-        split, keys = self.channels.get(Role.SPLIT_SERVER), self.channels.get(Role.KEY_SERVICE)
-        self._split_server = SplitServerControlStub(split) if split else None
-        self._key_service = KeyServiceControlStub(keys) if keys else None
 
     async def aclose(self) -> None:
         await asyncio.gather(*(channel.close() for channel in self.channels.values()))
@@ -66,9 +65,33 @@ class Federation:
     def round_id(self, number: int, attempt: int = 1) -> RoundId:
         return RoundId(run=self._run, round=number, attempt=attempt)
 
-    async def configure(self, briefings: dict[str, Briefing]) -> list[Configured]:
-        await all_of(self._wait_until_healthy(name) for name in briefings)
-        return await all_of(self._configure(name, briefing) for name, briefing in briefings.items())
+    async def redial(self, name: str) -> None:
+        old = self.channels.get(name)
+        self.channels[name] = dial(name, self._site.addresses[name], self._site.credentials)
+        if old:
+            await old.close()
+
+    async def wait_for(self, name: str) -> None:
+        seconds = self._site.options.start_seconds
+        check = HealthStub(self.channels[name]).Check  # type: ignore[attr-defined]  # its stubs omit it
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while True:
+                    with suppress(grpc.aio.AioRpcError):
+                        await check(HealthCheckRequest(), wait_for_ready=True)
+                        return
+                    await asyncio.sleep(_RETRY_SECONDS)
+        raise RunError(
+            f"{name} did not answer at {self._site.addresses[name]} within {seconds:g} s; "
+            "check that it is running there, with its own folder of this run's certificates"
+        )
+
+    async def configure(self, briefings: dict[str, Briefing], on_fault: OnFault = fail) -> list[Configured]:
+        calls = {name: self._configure(name, briefing) for name, briefing in briefings.items()}
+        return list((await each_of(calls, self._deadline, on_fault)).values())
+
+    async def check(self, name: str) -> None:
+        await self._call(name, ControlStub(self.channels[name]).Check, self.round_id(0))
 
     async def open_round(self, plan: Round) -> RoundPlan:
         """Opens the round at the servers, and returns what its clients are told."""
@@ -87,55 +110,46 @@ class Federation:
             key = (await self._call(Role.KEY_SERVICE, self._key_service.OpenRound, opening)).key
         summing = told(probe, roster=plan.roster, public_key=key, contributors=size)
         await self._call(Role.AGGREGATOR, self._aggregator.OpenRound, summing)
-        if self._split_server:
-            stepping = told(probe, roster=plan.roster, steps=plan.steps)
-            await self._call(Role.SPLIT_SERVER, self._split_server.OpenRound, stepping)
+        if self.is_split:
+            stub = SplitServerControlStub(self.channels[Role.SPLIT_SERVER])
+            await self._call(Role.SPLIT_SERVER, stub.OpenRound, told(probe, roster=plan.roster, steps=plan.steps))
         return told(plan.probe, steps=plan.steps, public_key=key, contributors=size)
 
     def shifts(self, roster: list[str]) -> list[list[str]]:
         """The clients that train at the same time. With a split server that is everyone: they step together."""
-        size = len(roster) if self._split_server else self._site.clients_at_once or len(roster)
+        if self.is_split or not (size := self._site.clients_at_once):
+            return [roster]
         return [roster[start : start + size] for start in range(0, len(roster), size)]
 
-    async def train(self, told: RoundPlan, clients: list[str], on_batch: Callable[[], None]) -> Training:
-        async def follow(split_server: "SplitServerControlAsyncStub") -> Training:
-            batches: list[StepRecord.Batch] = []
-            with calling(Role.SPLIT_SERVER):
-                async for record in split_server.FollowRound(told.id, timeout=self._deadline):
-                    for batch in record.batches:
-                        batches.append(batch)
-                        on_batch()
-            return Training(batches, 0)
+    async def train(
+        self, told: RoundPlan, clients: list[str], on_batch: Callable[[], None], on_fault: OnFault = fail
+    ) -> Training:
+        return await Stepping(self.channels, told, self._deadline, on_batch, on_fault).follow(clients)
 
-        async def train(name: str) -> Training:
-            batches, fetched_bytes = [], 0
+    async def upload(self, told: RoundPlan, clients: list[str], on_fault: OnFault = fail) -> dict[str, Cost]:
+        async def upload(name: str) -> Cost:
             with calling(name):
-                async for progress in self._client(name).Train(told, timeout=self._deadline):
-                    fetched_bytes += progress.fetched_bytes
-                    if progress.HasField("loss"):
-                        batches.append(StepRecord.Batch(client=name, loss=progress.loss))
-                        on_batch()
-            return Training(batches, fetched_bytes)
+                cost: Cost = await self._client(name).Upload(told.id)
+            if not all(0 <= it < _LONGEST_SECONDS for it in (cost.cpu_seconds, cost.defence_seconds)):
+                raise ProtocolError(f"{name} reported an impossible time")
+            return cost
 
-        parts = await all_of([*([follow(self._split_server)] if self._split_server else []), *map(train, clients)])
-        return Training([batch for part in parts for batch in part.batches], sum(it.fetched_bytes for it in parts))
+        return await each_of({name: upload(name) for name in clients}, self._deadline, on_fault)
 
-    async def upload(self, told: RoundPlan, clients: list[str]) -> list[Cost]:
-        return await all_of(self._call(name, self._client(name).Upload, told.id) for name in clients)
+    async def seal(self, told: RoundPlan) -> list[str]:
+        """Whose updates the aggregator has, whatever the clients say."""
+        return sorted((await self._call(Role.AGGREGATOR, self._aggregator.SealRound, told.id)).clients)
 
     async def narrow_roster(self, told: RoundPlan, roster: list[str]) -> None:
         """Opens the round's sum anew, which drops any upload that came early, and refuses the others' from now on."""
         plan = RoundPlan(id=told.id, roster=roster, public_key=told.public_key, contributors=told.contributors)
         await self._call(Role.AGGREGATOR, self._aggregator.OpenRound, plan)
 
-    async def close_round(self, told: RoundPlan, *, has_sum: bool = True) -> list[Cost]:
-        """Without a sum, as in a probe, the key is forgotten unused."""
-        costs = []
-        if has_sum and not told.HasField("probe"):
-            costs.append(await self._call(Role.AGGREGATOR, self._aggregator.CloseRound, told.id))
-        if self._key_service:
-            costs.append(await self._call(Role.KEY_SERVICE, self._key_service.CloseRound, told.id))
-        return costs
+    async def average(self, told: RoundPlan) -> Cost:
+        return await self._call(Role.AGGREGATOR, self._aggregator.CloseRound, told.id)
+
+    async def forget_key(self, told: RoundPlan) -> list[Cost]:
+        return [await self._call(Role.KEY_SERVICE, self._key_service.CloseRound, told.id)] if self._key_service else []
 
     async def invert(self, request: InversionRequest, forms: Forms, on_progress: Callable[[float], None]) -> State:
         call = AggregatorRefereeStub(self.channels[Role.AGGREGATOR]).Invert(request, timeout=self._deadline)
@@ -156,7 +170,7 @@ class Federation:
 
     async def finish(self, clients: list[str], last: Round) -> None:
         if self._is_restored:  # the aggregator hands out its half only within a round
-            await self.close_round(await self.open_round(last), has_sum=False)
+            await self.forget_key(await self.open_round(last))
         await all_of(self._call(name, self._client(name).Finish, self.round_id(last.number)) for name in clients)
 
     async def fetch_model(self, name: str, number: int, forms: Forms) -> State:
@@ -187,6 +201,14 @@ class Federation:
             await call.done_writing()
             await call
 
+    @property
+    def _aggregator(self) -> "AggregatorControlAsyncStub":
+        return AggregatorControlStub(self.channels[Role.AGGREGATOR])
+
+    @property
+    def _key_service(self) -> "KeyServiceControlAsyncStub | None":
+        return KeyServiceControlStub(channel) if (channel := self.channels.get(Role.KEY_SERVICE)) else None
+
     def _client(self, name: str) -> "ClientControlAsyncStub":
         return ClientControlStub(self.channels[name])
 
@@ -194,21 +216,10 @@ class Federation:
         with calling(name):
             return await method(request, timeout=self._deadline)
 
-    async def _wait_until_healthy(self, name: str) -> None:
-        seconds = self._site.options.start_seconds
-        try:
-            check = HealthStub(self.channels[name]).Check  # type: ignore[attr-defined]  # its stubs omit it
-            await check(HealthCheckRequest(), timeout=seconds, wait_for_ready=True)
-        except grpc.aio.AioRpcError as error:
-            raise RunError(
-                f"{name} did not answer at {self._site.addresses[name]} within {seconds:g} s; "
-                "check that it is running there, with its own folder of this run's certificates"
-            ) from error
-
     async def _configure(self, name: str, briefing: Briefing) -> Configured:
-        first = Configuration(run=self._run, setup=briefing.setup.model_dump_json())
+        first = Configuration(run=self._run, setup=briefing.setup.model_dump_json(), deadline_seconds=self._deadline)
         with calling(name):
-            call = ControlStub(self.channels[name]).Configure(timeout=self._deadline)
+            call = ControlStub(self.channels[name]).Configure()
             await write_all(call, chain([first], (Configuration(chunk=chunk) for chunk in pack(briefing.tensors))))
             await call.done_writing()
             return await call

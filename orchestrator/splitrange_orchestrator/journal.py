@@ -5,7 +5,7 @@ import time
 from splitrange_orchestrator.checkpoints import Checkpoint
 from splitrange_orchestrator.records import Result, RoundRecord, Timing
 from splitrange_orchestrator.run_folder import RunFolder
-from splitrange_orchestrator.tally import step_seconds
+from splitrange_orchestrator.tally import step_seconds, tally_absences
 
 
 class Journal:
@@ -16,15 +16,23 @@ class Journal:
     ) -> None:
         self.folder = folder
         self.result = result
+        self._began = time.monotonic() - seconds
+        self.go_back(checkpoint)
+
+    def go_back(self, checkpoint: Checkpoint | None, **fields: object) -> None:
         self.checkpoint = checkpoint
         self.rounds: list[RoundRecord] = list(checkpoint.manifest.rounds) if checkpoint else []
-        self._began = time.monotonic() - seconds
-        self.note()
-        folder.write_rounds(self.rounds)
+        self.note(**fields)
+        self.folder.write_rounds(self.rounds)
 
     def note(self, **fields: object) -> None:
-        timing = Timing(total_seconds=time.monotonic() - self._began, step_seconds=step_seconds(self.rounds))
-        self.result = self.result.model_copy(update={**fields, "rounds": len(self.rounds), "timing": timing})
+        fields |= {
+            "rounds": len(self.rounds),
+            "absences": tally_absences(self.rounds),
+            "unaveraged_rounds": [record.round for record in self.rounds if record.unaveraged],
+            "timing": Timing(total_seconds=time.monotonic() - self._began, step_seconds=step_seconds(self.rounds)),
+        }
+        self.result = self.result.model_copy(update=fields)
         self.folder.write_result(self.result)
 
     def add_round(self, record: RoundRecord) -> None:

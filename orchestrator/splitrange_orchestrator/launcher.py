@@ -1,4 +1,4 @@
-"""Starting a run's services on loopback, and always stopping them."""
+"""Starting a run's services on loopback, starting them again, and always stopping them."""
 
 import asyncio
 import json
@@ -6,12 +6,12 @@ import os
 import signal
 import sys
 import tempfile
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from splitrange.errors import RunError
+from splitrange.errors import LostError
 from splitrange_orchestrator.cores import CoreShare
 from splitrange_orchestrator.sites import Site
 from splitrange_services.environment import TUNING
@@ -20,90 +20,121 @@ from splitrange_services.security.certificates import Credentials
 
 _START_SECONDS = 300
 _STOP_SECONDS = 10
+# A broken call can be noticed a moment before the death that caused it.
+_CAUSE_SECONDS = 0.2
+_NURSERY = "nursery"
+
+Event = dict[str, Any]
 
 
 class Nursery:
-    def __init__(self, process: asyncio.subprocess.Process, logs: Path) -> None:
-        self._process = process
-        self._logs = logs
-        self._watching: asyncio.Task[str] | None = None
+    """A ticket names one process of a service, so that the end of one is not taken for its successor's."""
 
-    async def start_services(self, shares: dict[str, CoreShare], credentials: dict[str, Credentials]) -> Site:
+    def __init__(self, logs: Path, shared_code: Sequence[str]) -> None:
+        self._logs, self._shared_code = logs, shared_code
+
+    async def open(self) -> None:
+        with (self._logs / f"{_NURSERY}.log").open("ab") as log:
+            self._process = await asyncio.create_subprocess_exec(
+                # -P: a random.py in the user's folder must not stand in for the real one.
+                *(sys.executable, "-P", "-m", "splitrange_orchestrator.nursery", *self._shared_code),
+                stdin=asyncio.subprocess.PIPE,
+                stdout=asyncio.subprocess.PIPE,
+                stderr=log,
+                env=TUNING | os.environ,
+                # Ctrl-C then reaches only the orchestrator, which stops the rest in order.
+                start_new_session=True,
+            )
+        self._tickets: dict[str, str] = {}
+        self._events: dict[str, Event] = {}
+        self._changed = asyncio.Condition()
+        self._watching = asyncio.create_task(self._watch())
+
+    def site_of(self, shares: dict[str, CoreShare], credentials: dict[str, Credentials]) -> Site:
+        """Its services listen once `start_all` has returned."""
+        self._shares, self._credentials = shares, credentials
+        self._site = Site(dict.fromkeys(shares, ""), credentials[Role.ORCHESTRATOR], launcher=self)
+        return self._site
+
+    async def start_all(self) -> None:
+        """From a new nursery after the first time, since that may be what was lost."""
+        if self._tickets:
+            await self.stop()
+            await self.open()
+        await self.start(list(self._shares))
+
+    async def start(self, names: Sequence[str]) -> None:
+        assert self._process.stdin is not None
         # The private keys are on disk only until every service has read its own.
-        with tempfile.TemporaryDirectory(prefix="splitrange-") as folder:
-            keys = Path(folder)
-            for name in shares:
-                credentials[name].save(keys / name)
-            site = Site({}, credentials[Role.ORCHESTRATOR])
-            orders = [
-                {"name": name, "credentials": str(keys / name), "log": str(self._logs / f"{name}.log"), **it._asdict()}
-                for name, it in shares.items()
-            ]
-            assert self._process.stdin is not None
-            self._process.stdin.write(f"{json.dumps(orders)}\n".encode())
+        with tempfile.TemporaryDirectory(prefix="splitrange-") as keys:
+            for name in names:
+                self._credentials[name].save(folder := Path(keys, name))
+                self._tickets[name] = str(folder)
+                order = {"name": name, "ticket": str(folder), "credentials": str(folder), "log": str(self._log(name))}
+                self._process.stdin.write(f"{json.dumps(order | self._shares[name]._asdict())}\n".encode())
             try:
-                async with asyncio.timeout(_START_SECONDS):
-                    for _ in shares:
-                        event = await self._next_event()
-                        if "address" not in event:
-                            raise RunError(self._cause(event))
-                        site.addresses[event["name"]] = event["address"]
-                        site.metrics_addresses[event["name"]] = event["metrics_address"]
+                async with asyncio.timeout(_START_SECONDS), self._changed:
+                    await self._changed.wait_for(lambda: all(map(self._latest, names)))
             except TimeoutError as error:
-                raise RunError(f"the services did not start within {_START_SECONDS} s; see {self._logs}") from error
-        site.lost = self._watching = asyncio.create_task(self._first_loss())
-        return site
+                raise LostError(f"the services did not start within {_START_SECONDS} s; see {self._logs}") from error
+        for name in names:
+            if cause := self._cause(name):
+                raise LostError(cause)
+            self._site.addresses[name] = self._latest(name)["address"]
+            self._site.metrics_addresses[name] = self._latest(name)["metrics_address"]
+
+    async def cause_of_death(self, names: Sequence[str]) -> str | None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_CAUSE_SECONDS), self._changed:
+                return await self._changed.wait_for(lambda: next(filter(None, map(self._cause, names)), None))
+        return None
 
     async def stop(self) -> None:
-        if self._watching:
-            self._watching.cancel()
+        self._watching.cancel()
         assert self._process.stdin is not None
         self._process.stdin.close()
         try:
             # A nursery that is still importing has no services yet, and need not be waited for.
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._process.wait(), _STOP_SECONDS if self._watching else 0.1)
+                await asyncio.wait_for(self._process.wait(), _STOP_SECONDS if self._events else 0.1)
         finally:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._process.pid, signal.SIGKILL)
         await self._process.wait()
 
-    async def _next_event(self) -> dict[str, Any]:
+    async def _watch(self) -> None:
         assert self._process.stdout is not None
-        if line := await self._process.stdout.readline():
-            return dict(json.loads(line))
-        return {"name": "nursery", "exit_code": None}
+        while _NURSERY not in self._events:
+            line = await self._process.stdout.readline()
+            event: Event = json.loads(line) if line else {"ticket": _NURSERY, "exit_code": None}
+            async with self._changed:
+                self._events[event["ticket"]] = event
+                self._changed.notify_all()
 
-    async def _first_loss(self) -> str:
-        return self._cause(await self._next_event())
+    def _latest(self, name: str) -> Event:
+        return self._events.get(_NURSERY) or self._events.get(self._tickets[name], {})
 
-    def _cause(self, event: dict[str, Any]) -> str:
-        name, code = event["name"], event["exit_code"]
-        log = self._logs / f"{name}.log"
+    def _log(self, name: str) -> Path:
+        return self._logs / f"{name}.log"
+
+    def _cause(self, name: str) -> str | None:
+        if "exit_code" not in (event := self._latest(name)):
+            return None
+        name, code = _NURSERY if event["ticket"] == _NURSERY else name, event["exit_code"]
         if code is not None and code < 0:
             hint = " (by a person, or for want of memory)" if -code == signal.SIGKILL else ""
-            return f"{name} was killed by {signal.Signals(-code).name}{hint}; its log is {log}"
+            return f"{name} was killed by {signal.Signals(-code).name}{hint}; its log is logs/{name}.log"
         if code == 0:
-            return f"{name} was told to stop; its log is {log}"
-        last_words = log.read_text(errors="replace").strip().rpartition("\n")[2]
-        return f"{name} ended: {last_words or 'it gave no reason'}; its log is {log}"
+            return f"{name} was told to stop; its log is logs/{name}.log"
+        last_words = self._log(name).read_text(errors="replace").strip().rpartition("\n")[2]
+        return f"{name} ended: {last_words or 'it gave no reason'}; its log is logs/{name}.log"
 
 
 @asynccontextmanager
 async def open_nursery(logs: Path, *shared_code: str) -> AsyncIterator[Nursery]:
     """The nursery starts importing at once, `shared_code` too, and forks nothing until it is asked to."""
-    with (logs / "nursery.log").open("ab") as log:
-        process = await asyncio.create_subprocess_exec(
-            # -P: a random.py in the user's folder must not stand in for the real one.
-            *(sys.executable, "-P", "-m", "splitrange_orchestrator.nursery", *shared_code),
-            stdin=asyncio.subprocess.PIPE,
-            stdout=asyncio.subprocess.PIPE,
-            stderr=log,
-            env=TUNING | os.environ,
-            # Ctrl-C then reaches only the orchestrator, which stops the rest in order.
-            start_new_session=True,
-        )
-    nursery = Nursery(process, logs)
+    nursery = Nursery(logs, shared_code)
+    await nursery.open()
     try:
         yield nursery
     finally:

@@ -20,18 +20,17 @@ class Leases:
     """With `relay_to`, each renewal brings back a client's metrics, for networks that keep Prometheus from clients."""
 
     def __init__(self, channels: dict[str, grpc.aio.Channel], relay_to: Metrics | None) -> None:
-        self._stubs = {name: LeaseStub(channel) for name, channel in channels.items()}
+        self._channels = channels
         self._relay_to = relay_to
-        self._renewing = [asyncio.create_task(self._keep(name)) for name in channels]
+
+    async def keep(self) -> None:
+        await asyncio.gather(*map(self._keep, self._channels))
 
     async def release(self, seconds: float) -> None:
         """Each service answers after its last scrape. One that is lost or late is not waited for past `seconds`."""
-        for task in self._renewing:
-            task.cancel()
-        await asyncio.gather(*self._renewing, return_exceptions=True)
         if self._relay_to:  # for the clients' final figures
-            await asyncio.gather(*(self._renew(name, min(seconds, _CALL_SECONDS)) for name in self._stubs))
-        releases = (stub.Release(Done(), timeout=seconds) for stub in self._stubs.values())
+            await asyncio.gather(*(self._renew(name, min(seconds, _CALL_SECONDS)) for name in self._channels))
+        releases = (LeaseStub(channel).Release(Done(), timeout=seconds) for channel in self._channels.values())
         await asyncio.gather(*releases, return_exceptions=True)
 
     async def _keep(self, name: str) -> None:
@@ -44,7 +43,8 @@ class Leases:
         relay_to = self._relay_to if role_of(name) is Role.CLIENT else None
         families = []
         with suppress(grpc.aio.AioRpcError, ValueError):
-            renewed = await self._stubs[name].Renew(Renewal(wants_metrics=relay_to is not None), timeout=seconds)
+            renewal = Renewal(wants_metrics=relay_to is not None)
+            renewed = await LeaseStub(self._channels[name]).Renew(renewal, timeout=seconds)
             families = list(text_string_to_metric_families(renewed.metrics.decode()))
         if relay_to:
             relay_to.relayed[name] = families

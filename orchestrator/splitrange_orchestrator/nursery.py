@@ -1,19 +1,20 @@
 """The process that local services are forked from: `python -m splitrange_orchestrator.nursery [CODE]...`.
 
 Importing torch once and forking costs each service a small part of the time and memory of a fresh interpreter.
-It reads one line of orders, and writes a line when a service listens and when one exits. Its standard input
-stays open for as long as the orchestrator lives, so no service outlives that, however it ends.
+Each line that it reads orders a service, in the place of any of that name. It writes a line when a service listens
+and when one exits. Its standard input stays open for as long as the orchestrator lives, and no service outlives that.
 """
 
 import asyncio
+import ctypes
 import gc
 import json
 import multiprocessing
 import os
 import signal
 import sys
-import threading
 from multiprocessing.connection import wait
+from multiprocessing.process import BaseProcess
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -24,35 +25,47 @@ from splitrange_services.security.certificates import Credentials
 
 _STDIN, _STDOUT, _STDERR = 0, 1, 2
 _ANY_PORT = "127.0.0.1:0"
+_PR_SET_PDEATHSIG = 1
 
 
 def main() -> None:
+    _die_with_parent()
     spare_full_collections()
     for name in ("splitrange_services.host", *SERVICE_CLASSES.values(), *sys.argv[1:]):
         resolve_name(name)
     resolve_name("torch.fx.experimental.symbolic_shapes")  # the first backward pass would import it in every service
     gc.freeze()  # a collection would touch, and so copy, every shared page
-    orders = json.loads(sys.stdin.readline())
-    lifeline = os.dup(_STDIN)
-    context = multiprocessing.get_context("fork")
-    services = [context.Process(target=_run, args=(order, lifeline), name=order["name"]) for order in orders]
-    for service in services:
-        service.start()
-    running = {service.sentinel: service for service in services}
-    while lifeline not in (ready := wait([lifeline, *running])):
-        for sentinel in set(running).intersection(ready):
-            service = running.pop(sentinel)
-            service.join()
-            _tell(_STDOUT, name=service.name, exit_code=service.exitcode)
-    # Services keep nothing that is worth saving, and a frozen one would ignore anything gentler.
-    for service in running.values():
-        service.kill()
-    for service in running.values():
-        service.join()
+    running: dict[str, BaseProcess] = {}
+    orders = os.fdopen(_STDIN, "rb", buffering=0)  # a buffered line would not wake `wait`
+    while True:
+        ready = wait([_STDIN, *(service.sentinel for service in running.values())])
+        for name in [name for name, service in running.items() if service.sentinel in ready]:
+            (service := running.pop(name)).join()
+            _tell(_STDOUT, ticket=service.name, exit_code=service.exitcode)
+        if _STDIN in ready:
+            if not (line := orders.readline()).endswith(b"\n"):
+                break
+            order = json.loads(line)
+            _kill([running[order["name"]]] if order["name"] in running else [])
+            service = multiprocessing.get_context("fork").Process(None, _run, order["ticket"], (order, os.getpid()))
+            service.start()
+            running[order["name"]] = service
+    _kill(list(running.values()))
     os._exit(0)  # unloading torch takes most of a second
 
 
-def _run(order: dict[str, Any], lifeline: int) -> None:
+def _kill(services: list[BaseProcess]) -> None:
+    """Services keep nothing that is worth saving, and a frozen one would ignore anything gentler."""
+    for service in services:
+        service.kill()
+    for service in services:
+        service.join()
+
+
+def _run(order: dict[str, Any], nursery: int) -> None:
+    _die_with_parent()
+    if os.getppid() != nursery:
+        return
     from splitrange_services.host import serve  # `main` has loaded it
 
     events = os.dup(_STDOUT)
@@ -60,10 +73,9 @@ def _run(order: dict[str, Any], lifeline: int) -> None:
     for stream in (_STDOUT, _STDERR):
         os.dup2(log, stream)
     os.nice(order["niceness"])
-    threading.Thread(target=_die_at_end_of, args=(lifeline,), daemon=True).start()
 
     def on_listening(address: str, metrics_address: str) -> None:
-        _tell(events, name=order["name"], address=address, metrics_address=metrics_address)
+        _tell(events, ticket=order["ticket"], address=address, metrics_address=metrics_address)
         os.close(events)  # so that the orchestrator sees the pipe close if the nursery dies
 
     role = role_of(order["name"])
@@ -72,9 +84,10 @@ def _run(order: dict[str, Any], lifeline: int) -> None:
     asyncio.run(serve(role, credentials, _ANY_PORT, _ANY_PORT, order["threads"], on_listening=on_listening))
 
 
-def _die_at_end_of(lifeline: int) -> None:
-    os.read(lifeline, 1)
-    os.kill(os.getpid(), signal.SIGKILL)
+def _die_with_parent() -> None:
+    """By the kernel's hand, which also reaches a process that is frozen."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
 
 
 def _tell(descriptor: int, **event: object) -> None:

@@ -55,6 +55,10 @@ class RoundRecord(BaseModel):
     averaging_cpu_seconds: float
     defence_cpu_seconds: float = 0
     drift: Drift | None = None
+    #: The clients that were gone by the round's end, and why.
+    absent: dict[str, str] = {}
+    #: Why a fault left the round with no average.
+    unaveraged: str | None = None
 
     @property
     def uploads(self) -> int:
@@ -192,6 +196,21 @@ class Hardware(BaseModel):
     precisions: list[str]
 
 
+class Absence(BaseModel):
+    """`cause` is that of the last of the `rounds`."""
+
+    rounds: list[int]
+    cause: str
+
+
+class Setback(BaseModel):
+    """A party was lost after that many `rounds`, and the run went `back_to` a checkpoint's round."""
+
+    rounds: int
+    back_to: int
+    cause: str
+
+
 class Result(BaseModel):
     """Scores are given only for a completed run: those of a broken one would understate the theft."""
 
@@ -203,6 +222,9 @@ class Result(BaseModel):
     resumed: int = 0
     #: How often each client may have uploaded in rounds that were then played again.
     lost_uploads: dict[str, int] = {}
+    setbacks: list[Setback] = []
+    absences: dict[str, Absence] = {}
+    unaveraged_rounds: list[int] = []
     data: DataResult | None = None
     start: Score | None = None
     target: Score | None = None
@@ -220,3 +242,8 @@ class Result(BaseModel):
     #: The SHA-256 of each plug-in's code and each file of weights, by the key that names it.
     inputs: dict[str, str] = {}
     hardware: Hardware | None = None
+
+    @property
+    def was_disturbed(self) -> bool:
+        """Then its scores are not those that its settings give."""
+        return bool(self.absences or self.unaveraged_rounds)

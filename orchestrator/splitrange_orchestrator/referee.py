@@ -39,19 +39,18 @@ class Referee:
     def __init__(self, federation: Federation, truth: GroundTruth, attacker: str | None, device: str) -> None:
         self._federation = federation
         self._truth = truth
-        self._attacker = attacker
+        self.attacker = attacker
         self.examiner = Examiner(truth.spec, truth.data.test, truth.statistics, device)
         self._drift = DriftWatch(self.examiner) if truth.spec.is_split else None
         client_half, server_half = (forms_of(half.state_dict()) for half in outline(truth.spec))
         self._holders = {str(Role.AGGREGATOR): client_half}
         if truth.spec.is_split:
             self._holders[Role.SPLIT_SERVER] = server_half
-        if attacker:
-            self._holders[attacker] = server_half
+        self._surrogate_forms = server_half
 
     async def examine(self, number: int, *, is_start: bool = False) -> Examination:
         """At the start there is nothing to ask the attacker for, and no drift."""
-        holders = {name: forms for name, forms in self._holders.items() if not (is_start and name == self._attacker)}
+        holders = self._holders | ({self.attacker: self._surrogate_forms} if self.attacker and not is_start else {})
         fetches = (self._federation.fetch_model(name, number, forms) for name, forms in holders.items())
         held = dict(zip(holders, await all_of(fetches), strict=True))
         client_half, server_half = held.pop(Role.AGGREGATOR), held.pop(Role.SPLIT_SERVER, {})
@@ -69,10 +68,10 @@ class Referee:
 
     async def preview(self, number: int) -> Tensor | None:
         """What the attacker generates, as (rows, classes, channels, size, size)."""
-        if not self._attacker:
+        if not self.attacker:
             return None
         spec = self._truth.spec
         classes = min(spec.classes, _PREVIEW_CLASSES)
         leading = min(_PREVIEW_ROWS, max(2, _PREVIEW_PIXELS // (classes * spec.size**2))), classes
         forms = {"images": Form((*leading, spec.channels, spec.size, spec.size), (torch.float32,))}
-        return (await self._federation.fetch_preview(self._attacker, number, *leading, forms)).get("images")
+        return (await self._federation.fetch_preview(self.attacker, number, *leading, forms)).get("images")

@@ -3,15 +3,24 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING
 
+from grpc import StatusCode
+
+from splitrange.errors import ProtocolError, RunError
 from splitrange_orchestrator.federation import Federation
 from splitrange_orchestrator.records import RoundRecord, Seconds, Traffic
 from splitrange_orchestrator.referee import Referee
-from splitrange_orchestrator.schedule import Round, Schedule
+from splitrange_orchestrator.schedule import Round
 from splitrange_orchestrator.tally import tally_clients
 from splitrange_protos.v1.round_pb2 import Cost
 from splitrange_protos.v1.split_server_pb2 import StepRecord
 from splitrange_services.plans import kept_out
+from splitrange_services.transport.statuses import RefusedError
+
+if TYPE_CHECKING:
+    from splitrange_orchestrator.attendance import Attendance
 
 
 @dataclass
@@ -21,33 +30,69 @@ class Played:
     uploads: list[Cost] = field(default_factory=list)
     decryption: list[Cost] = field(default_factory=list)
     training_seconds: float = 0
-    uploaders: list[str] = field(default_factory=list)
+    contributors: list[str] = field(default_factory=list)
 
 
-async def train_and_average(plan: Round, federation: Federation, on_batch: Callable[[], None] = lambda: None) -> Played:
-    told, played = await federation.open_round(plan), Played()
+class Rules:
+    """For a round that cannot do without any of its clients, such as a probe."""
+
+    async def excuse(self, name: str, error: RunError) -> None:
+        raise error
+
+    def uploaders(self, clients: list[str], suspects: list[str]) -> list[str]:
+        return [name for name in clients if name not in suspects]
+
+    def may_open(self, plan: Round, contributors: list[str]) -> bool:
+        return len(contributors) >= plan.minimum
+
+    def discard(self, error: RunError) -> None:
+        """The sum failed its checksum."""
+        raise error
+
+
+async def train_and_average(
+    plan: Round, federation: Federation, on_batch: Callable[[], None] = lambda: None, rules: Rules | None = None
+) -> Played:
+    rules = rules or Rules()
+    told, played, uploads = await federation.open_round(plan), Played(), dict[str, Cost]()
     for clients in federation.shifts(plan.roster):
         began = time.perf_counter()
-        batches, fetched_bytes = await federation.train(told, clients, on_batch)
+        batches, fetched_bytes = await federation.train(told, clients, on_batch, rules.excuse)
         played.training_seconds += time.perf_counter() - began
         played.batches += batches
         played.fetched_bytes += fetched_bytes
-        uploaders = [] if plan.frozen else clients
-        if suspects := kept_out(batches):
-            trusted = [name for name in uploaders if name not in suspects]
-            uploaders = trusted if len(trusted) >= plan.minimum else []
+        uploaders = [] if plan.frozen else rules.uploaders(clients, kept_out(batches))
+        if federation.is_split and uploaders != clients:
+            uploaders = uploaders if len(uploaders) >= plan.minimum else []
             await federation.narrow_roster(told, uploaders)
-        played.uploaders += uploaders
-        played.uploads += await federation.upload(told, uploaders)
-    played.decryption = await federation.close_round(told, has_sum=bool(played.uploads))
+        uploads |= await federation.upload(told, uploaders, rules.excuse)
+    contributors = [] if plan.frozen or plan.probe else await federation.seal(told)
+    for name in [] if plan.probe else sorted(uploads.keys() - contributors):
+        del uploads[name]
+        await rules.excuse(name, ProtocolError(f"{name} claimed an upload that the aggregator does not have"))
+    played.uploads = list(uploads.values())
+    if rules.may_open(plan, contributors):
+        try:
+            played.decryption, played.contributors = [await federation.average(told)], contributors
+        except RefusedError as error:
+            if error.status is not StatusCode.DATA_LOSS:
+                raise
+            rules.discard(error)
+    played.decryption += await federation.forget_key(told)
     return played
 
 
 async def play_round(
-    plan: Round, schedule: Schedule, federation: Federation, referee: Referee, on_batch: Callable[[], None]
+    plan: Round,
+    attendance: "Attendance",
+    federation: Federation,
+    referee: Referee,
+    on_batch: Callable[[int], None],
 ) -> RoundRecord:
-    began = time.perf_counter()
-    played = await train_and_average(plan, federation, on_batch)
+    plan, began = await attendance.call_roll(plan), time.perf_counter()
+    played = await train_and_average(plan, federation, partial(on_batch, len(plan.roster)), attendance)
+    attendance.require_progress()
+    referee.attacker = attendance.scored_attacker
     averaged = time.perf_counter()
     examination = await referee.examine(plan.number)
     return RoundRecord(
@@ -56,7 +101,9 @@ async def play_round(
         steps=plan.steps,
         target=examination.target,
         extraction=examination.extraction,
-        clients=tally_clients(played.batches, schedule.attacker, played.uploaders),
+        clients=tally_clients(played.batches, attendance.attacker, played.contributors),
+        absent=dict(attendance.absent),
+        unaveraged=attendance.unaveraged,
         drift=examination.drift,
         bytes=Traffic(
             activations=sum(batch.query_bytes for batch in played.batches),

@@ -9,10 +9,11 @@ from pathlib import Path
 
 from rich.console import Console
 
-from splitrange.errors import InputError, Interrupted
+from splitrange.errors import InputError, Interrupted, RunError
 from splitrange_orchestrator.checkpoints import Checkpoints
 from splitrange_orchestrator.experiment import Experiment, prepare_request
 from splitrange_orchestrator.journal import Journal
+from splitrange_orchestrator.launches import earlier_run, mark_of
 from splitrange_orchestrator.records import Result
 from splitrange_orchestrator.request import Request, read_request
 from splitrange_orchestrator.resumption import take_up
@@ -29,21 +30,37 @@ _ANY_PORT = "127.0.0.1:0"
 
 
 def run_experiment(
-    request: Request, out: Path | None, services: Path | None = None, metrics_address: str = _ANY_PORT
+    request: Request,
+    out: Path | None,
+    services: Path | None = None,
+    metrics_address: str = _ANY_PORT,
+    launch: str | None = None,
 ) -> Path:
     split_address(metrics_address)
+    if launch and not services:
+        raise InputError("--launch needs --services; a local run goes on by `splitrange resume`")
+    if services and launch and (begun := earlier_run(read_site(services, [], launch), out)):
+        if (earlier := read_result(begun)).status == "failed":  # it would only fail again, and its services are gone
+            raise RunError(f"{earlier.error}")
+        return resume_experiment(begun, services, metrics_address, request, launch)
     experiment = prepare_request(request, problems_with(out))
     schedule = Schedule(experiment)
-    site = read_site(services, schedule.parties) if services else None
+    site = read_site(services, schedule.parties, launch) if services else None
     run = new_run_id(experiment.name)
     with closing(RunFolder(out or Path("runs", run))) as folder:
+        if site and launch:
+            (folder.logs / mark_of(site)).touch()
         folder.write_settings(experiment.settings)
         _play(experiment, schedule, site, metrics_address, Journal(Result(run=run), folder))
     return folder.path
 
 
 def resume_experiment(
-    out: Path, services: Path | None = None, metrics_address: str = _ANY_PORT, request: Request | None = None
+    out: Path,
+    services: Path | None = None,
+    metrics_address: str = _ANY_PORT,
+    request: Request | None = None,
+    launch: str | None = None,
 ) -> Path:
     """A sweep gives its own `request`, in which the data and the code may have moved."""
     split_address(metrics_address)
@@ -61,7 +78,7 @@ def resume_experiment(
         request = request or read_request(str(out / "settings.toml"), [])._replace(name=name_in(earlier.run))
         experiment = prepare_request(request)
         schedule = Schedule(experiment)
-        site = read_site(services, schedule.parties) if services else None
+        site = read_site(services, schedule.parties, launch) if services else None
         journal = take_up(folder, earlier, experiment, schedule, partial(say, Console()))
         _play(experiment, schedule, site, metrics_address, journal)
     return out

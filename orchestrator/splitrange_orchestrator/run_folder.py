@@ -3,10 +3,13 @@
 import datetime
 import fcntl
 import json
+import os
 import re
 import secrets
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO, Literal
 
 from splitrange.errors import InputError
 from splitrange.settings.schema import Settings
@@ -27,10 +30,19 @@ def slug(name: str, length: int = 40) -> str:
     return re.sub(r"[^A-Za-z0-9_-]+", "-", name).strip("-")[:length] or "run"
 
 
+@contextmanager
+def durably(path: Path, mode: Literal["wb", "ab"] = "wb") -> Iterator[BinaryIO]:
+    with path.open(mode) as file:
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
+
+
 def write_whole(path: Path, content: bytes) -> None:
     """A reader sees the old file or the new one, never a part."""
     partial = path.with_name(f".{path.name}.partial")
-    partial.write_bytes(content)
+    with durably(partial) as file:
+        file.write(content)
     partial.replace(path)
 
 

@@ -43,6 +43,7 @@ class Schedule:
         shuffled = [self.clients[i] for i in random_stream(self._settings.seed, "ids").permutation(len(self.clients))]
         self.honest = shuffled[: self._settings.clients.count]
         self.attacker = shuffled[-1] if experiment.has_attack else None
+        self.training_rounds, self.deadline_seconds = self._settings.training_rounds, self._settings.deadline_seconds
         self.parties = [*servers_of(self._settings), *self.clients]
         self.attacked_rounds = self._within_budget() if self.attacker else set()
 

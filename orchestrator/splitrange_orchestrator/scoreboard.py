@@ -42,6 +42,9 @@ class Scoreboard:
         self._state = metrics.gauge("run_state", ", ".join(f"{state} {state.name.lower()}" for state in RunState))
         self._round = metrics.gauge("rounds_finished", "Rounds finished.")
         self._round_seconds = metrics.latency("round_seconds", "A whole round.")
+        self._absent = metrics.gauge("clients_absent", "Clients that were gone at the end of the last round.")
+        self._unaveraged = metrics.counter("unaveraged_rounds", "Rounds that a fault left with no average.")
+        self.setbacks = metrics.counter("setbacks", "How often the run has gone back for a lost party.")
         metrics.gauge("rounds_planned", "Rounds in the run.").set(settings.rounds)
         roles = metrics.gauge("client_info", "Each client's role.", "client", "role")
         for name in schedule.clients:
@@ -51,6 +54,8 @@ class Scoreboard:
         self.post_scores(record.target, record.extraction)
         self._round_seconds.observe(record.seconds.total)
         self._round.set(record.round)
+        self._absent.set(len(record.absent))
+        self._unaveraged.inc(bool(record.unaveraged))
         if record.uploads:
             self._post_upload(record.bytes.updates / record.uploads)
         if self._settings.mode == "federated":
@@ -76,9 +81,11 @@ class Scoreboard:
     def post_scores(self, target: Score, extraction: SurrogateScore | None) -> None:
         for name, gauge in self._target.items():
             gauge.labels(self._settings.model.name).set(getattr(target, name))
-        if extraction:
-            for name, gauge in self._attack.items():
+        for name, gauge in self._attack.items():
+            if extraction:
                 gauge.labels(self._settings.attack.name).set(getattr(extraction, name))
+            else:
+                gauge.clear()
 
     def post_state(self, state: RunState) -> None:
         self._state.set(state)

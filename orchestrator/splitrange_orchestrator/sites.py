@@ -1,8 +1,8 @@
 """Where a run's services are. The rounds do not care who started them."""
 
-import asyncio
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pydantic import Field, ValidationError
 
@@ -11,6 +11,9 @@ from splitrange.settings.loading import read_file
 from splitrange.settings.section import Section
 from splitrange_services.parties import Role, role_of, split_address
 from splitrange_services.security.certificates import Credentials
+
+if TYPE_CHECKING:
+    from splitrange_orchestrator.launcher import Nursery
 
 
 class SiteOptions(Section):
@@ -21,20 +24,22 @@ class SiteOptions(Section):
 
 @dataclass
 class Site:
-    """`lost` is set, with the cause as its result, when a service's process is known to have ended.
+    """`launcher` starts the services, unless something else does, such as Docker.
 
     `clients_at_once` is set where the clients share a machine, so that they take turns in federated mode.
+    `launch` is set where something starts the orchestrator again, for which the services then wait.
     """
 
     addresses: dict[str, str]
     credentials: Credentials
     options: SiteOptions = field(default_factory=SiteOptions)
     metrics_addresses: dict[str, str] = field(default_factory=dict)
-    lost: asyncio.Future[str] | None = None
+    launcher: "Nursery | None" = None
+    launch: str | None = None
     clients_at_once: int | None = None
 
 
-def read_site(path: Path, parties: list[str]) -> Site:
+def read_site(path: Path, parties: list[str], launch: str | None = None) -> Site:
     """The services that `splitrange serve` has started, as listed in a TOML file."""
     values = read_file(path)
     if missing := [key for key in ("credentials", *parties) if not isinstance(values.get(key), str)]:
@@ -49,4 +54,4 @@ def read_site(path: Path, parties: list[str]) -> Site:
         options = SiteOptions.model_validate({key: value for key, value in values.items() if not role_of(key)})
     except ValidationError as invalid:
         raise InputError(*(f"{path}: {error['loc'][0]}: {error['msg']}" for error in invalid.errors())) from invalid
-    return Site({name: values[name] for name in parties}, credentials, options)
+    return Site({name: values[name] for name in parties}, credentials, options, launch=launch)

@@ -50,7 +50,7 @@ async def _run(
         match = Match(experiment, schedule, journal, view)
         if nursery:
             shares = share_cores(experiment, schedule, usable_cores())
-            site = await nursery.start_services(shares, issue_credentials([Role.ORCHESTRATOR, *shares]))
+            site = nursery.site_of(shares, issue_credentials([Role.ORCHESTRATOR, *shares]))
             site.clients_at_once = usable_cores()
         assert site is not None
         await match.play(site, metrics_address)

@@ -6,6 +6,7 @@ from statistics import fmean, median
 
 from splitrange.settings.schema import Settings
 from splitrange_orchestrator.records import (
+    Absence,
     ClientRecord,
     DispatchResult,
     EncryptionResult,
@@ -17,7 +18,7 @@ from splitrange_protos.v1.split_server_pb2 import StepRecord
 
 
 def tally_clients(
-    batches: Sequence[StepRecord.Batch], attacker: str | None, uploaders: Sequence[str]
+    batches: Sequence[StepRecord.Batch], attacker: str | None, contributors: Sequence[str]
 ) -> dict[str, ClientRecord]:
     by_client = defaultdict(list)
     for batch in batches:
@@ -30,7 +31,7 @@ def tally_clients(
             sent=sum(batch.reply_bytes > 0 for batch in its_batches),
             withheld=sum(batch.withheld for batch in its_batches),
             refused=sum(batch.refused for batch in its_batches),
-            averaged=client in uploaders,
+            averaged=client in contributors,
         )
         for client, its_batches in by_client.items()
     }
@@ -69,8 +70,17 @@ def tally_encryption(
     )
 
 
-def most_uploads(rounds: Sequence[RoundRecord], lost: dict[str, int]) -> int:
-    kept = Counter(name for it in rounds for name, client in it.clients.items() if client.averaged)
+def tally_absences(rounds: Sequence[RoundRecord]) -> dict[str, Absence]:
+    causes = {name: cause for record in rounds for name, cause in record.absent.items()}
+    return {
+        name: Absence(rounds=[record.round for record in rounds if name in record.absent], cause=cause)
+        for name, cause in causes.items()
+    }
+
+
+def most_uploads(training_rounds: Sequence[RoundRecord], lost: dict[str, int]) -> int:
+    """An update that was sent counts, whether or not it was averaged."""
+    kept = Counter(name for record in training_rounds for name in record.clients)
     return max((kept + Counter(lost)).values())
 
 

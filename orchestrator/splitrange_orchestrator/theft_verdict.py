@@ -21,6 +21,9 @@ def describe_theft(settings: Settings, result: Result) -> Iterator[str]:
     guessing = f"guessing the commonest class scores {percent(data.commonest_class_share)}"
     if result.extraction:
         yield from _attack(settings, result, guessing)
+    elif result.attacker in result.absences:
+        yield "Inconclusive: the attacker was put out of a round, and its score would understate the theft."
+        yield f"The target reached {percent(target.accuracy)} accuracy; {guessing}."
     elif not settings.rounds and not settings.model.weights and not is_plugin(settings.model.name):
         yield "The model was untrained; a trained one can leak more, or less."
     else:

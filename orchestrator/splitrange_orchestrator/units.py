@@ -30,3 +30,8 @@ def points(difference: float) -> str:
 
 def dimensions(shape: tuple[int, ...]) -> str:
     return "×".join(map(str, shape))
+
+
+def plain_text(text: str, length: int = 400) -> str:
+    """Another party's words, on one line and with nothing that a terminal would obey."""
+    return "".join(it if it.isprintable() else " " for it in text[:length])

@@ -15,6 +15,7 @@ from splitrange_orchestrator.theft_verdict import describe_theft
 from splitrange_orchestrator.units import counted, duration, percent
 
 _SAFE_MINIMUM = 3
+_MOST_NAMED = 3
 
 
 def describe_plan(settings: Settings) -> str:
@@ -52,10 +53,26 @@ def verdict(settings: Settings, result: Result, rounds: Sequence[RoundRecord]) -
     leads_with_leak = result.inversion and (result.inversion.outcome == "leaked" or not result.extraction)
     return [
         *(leak + theft if leads_with_leak else theft + leak),
+        *_faults(result, rounds),
         *_defence(settings, result, rounds),
         *_encryption(settings, result),
         *describe_privacy(settings, result),
     ]
+
+
+def _faults(result: Result, rounds: Sequence[RoundRecord]) -> Iterator[str]:
+    for name, absence in list(result.absences.items())[:_MOST_NAMED]:
+        yield f"{name} missed {_rounds(absence.rounds)}, which changes the scores: {absence.cause}."
+    if len(result.absences) > _MOST_NAMED:
+        yield f"So did {len(result.absences) - _MOST_NAMED} more, which result.json lists."
+    if numbers := result.unaveraged_rounds:
+        yield f"Nothing was averaged in {_rounds(numbers)}: {rounds[numbers[-1] - 1].unaveraged}."
+    if result.setbacks:
+        yield f"The run went back {counted(len(result.setbacks), 'time')}, last because {result.setbacks[-1].cause}."
+
+
+def _rounds(numbers: Sequence[int]) -> str:
+    return f"round {numbers[0]}" if len(numbers) == 1 else f"{len(numbers)} rounds, from round {numbers[0]}"
 
 
 def _defence(settings: Settings, result: Result, rounds: Sequence[RoundRecord]) -> Iterator[str]:
@@ -78,7 +95,7 @@ def _defence(settings: Settings, result: Result, rounds: Sequence[RoundRecord]) 
         share(whole.honest_withheld, last.honest_withheld, "honest clients'"),
     ]
     yield f"The defence, {settings.defence.reply}, withheld {' and '.join(filter(None, shares))}."
-    yield from _exclusions(rounds[: settings.training_rounds])
+    yield from _exclusions([it for it in rounds[: settings.training_rounds] if not (it.absent or it.unaveraged)])
 
 
 def _exclusions(rounds: Sequence[RoundRecord]) -> Iterator[str]:

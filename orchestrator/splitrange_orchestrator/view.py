@@ -55,7 +55,7 @@ class View:
         say(self._console, note, "yellow")
 
     def show_start(self, start: Score, earlier_rounds: Sequence[RoundRecord]) -> None:
-        self._rounds = list(earlier_rounds)
+        self._rounds, self._step, self._batches, self._inverted = list(earlier_rounds), 0, 0, None
         balanced = "  (the classes are unequal, so accuracies here are balanced)" * self._is_balanced
         say(self._console, f"round 0/{self._settings.rounds}  target {percent(self._accuracy(start))}{balanced}")
         self._stage = ""

@@ -1,6 +1,5 @@
 """The aggregator: adds up encrypted updates, and holds the averaged client half. It never has a secret key."""
 
-import asyncio
 import time
 from collections.abc import AsyncIterator
 from contextlib import aclosing
@@ -16,7 +15,7 @@ from splitrange.encryption.sums import require_enough
 from splitrange.errors import OutOfTurnError, ProtocolError
 from splitrange.models.halves import State, outline
 from splitrange_protos.v1 import aggregator_pb2_grpc, control_pb2_grpc
-from splitrange_protos.v1.aggregator_pb2 import InversionPart, InversionRequest
+from splitrange_protos.v1.aggregator_pb2 import Contributors, InversionPart, InversionRequest
 from splitrange_protos.v1.control_pb2 import Configured
 from splitrange_protos.v1.key_service_pb2_grpc import KeyServiceStub
 from splitrange_protos.v1.round_pb2 import Cost, Done, RoundId, RoundPlan
@@ -32,13 +31,11 @@ from splitrange_services.security.access import Context, caller
 from splitrange_services.security.certificates import Credentials
 from splitrange_services.service import Service
 from splitrange_services.setups import AggregatorSetup
-from splitrange_services.transport.channels import calling, write_all
+from splitrange_services.transport.channels import write_all
+from splitrange_services.transport.statuses import calling
 from splitrange_services.transport.tensors import Form, Forms, forms_of, pack, receive_answer
 from splitrange_services.transport.updates import UpdateStream, receive_blocks, receive_start
 from splitrange_services.worker import Worker
-
-# An upload is held whole until its end vouches for it. Taking few at a time bounds memory, whatever the roster.
-_UPLOADS_AT_ONCE = 4
 
 
 class Aggregator(
@@ -53,7 +50,6 @@ class Aggregator(
 
     def __init__(self, credentials: Credentials, work: Worker, metrics: Metrics) -> None:
         super().__init__(credentials, work, metrics)
-        self._upload_slots = asyncio.Semaphore(_UPLOADS_AT_ONCE)
         self._clock = EncryptionClock(metrics)
         self._updates = metrics.counter("updates", "Updates added to a sum.", "client")
 
@@ -86,8 +82,8 @@ class Aggregator(
         if self._shared and encryption.is_partial:
             mask = self._shared.mask
         self._collection = await self.work(Collection, plan, encryption, self._encoding, mask)
-        await self.work(give_back_memory)  # the last round's sum has just gone
         self.enter_round(plan)
+        await self.work(give_back_memory)  # the last round's sum has just gone
         return Done()
 
     async def FetchHalf(self, round_id: RoundId, context: Context) -> AsyncIterator[TensorChunk]:
@@ -110,6 +106,8 @@ class Aggregator(
         plan, collection = self.current_plan(start.id), self._collection
         if client not in plan.roster or client in collection.tried:
             raise OutOfTurnError(f"{client} is not in this round's roster, or has had its upload")
+        if start.contributors:
+            raise ProtocolError("an update names nobody: it is from the client in the certificate")
         if start.key_fingerprint != collection.key_fingerprint:
             raise ProtocolError("the update is not under this round's key")
         if not collection.envelope.has_mask and start.mask_fingerprint != collection.mask_fingerprint:
@@ -117,17 +115,13 @@ class Aggregator(
         if not collection.tried:
             collection.cpu_at_first_upload = time.process_time()
         collection.tried.add(client)
-        async with self._upload_slots:
-            blocks = await receive_blocks(parts, collection.envelope.blocks, collection.largest_bytes)
+        async with collection.slots:
+            count, parts = collection.envelope.blocks, collection.while_open(parts)
+            blocks = await receive_blocks(parts, count, collection.largest_bytes)
             if plan.HasField("probe"):
                 await self.work(self._keep, plan, collection, blocks)
                 return Done()
-            async with collection.adding:
-                if not collection.is_open:
-                    raise OutOfTurnError("this round's sum is closed")
-                with self._clock.timing("add"):
-                    await self.work(collection.sum.add, blocks)
-                collection.contributors.append(client)
+            await self.work(self._clock.timing("add")(collection.add), client, blocks)
         self._updates.labels(client).inc()
         return Done()
 
@@ -148,31 +142,33 @@ class Aggregator(
             async for part in parts:
                 yield part
 
+    async def SealRound(self, round_id: RoundId, context: Context) -> Contributors:
+        self.current_plan(round_id)
+        return Contributors(clients=await self.work(self._collection.seal))
+
     async def CloseRound(self, round_id: RoundId, context: Context) -> Cost:
         plan, collection = self.current_plan(round_id), self._collection
-        async with collection.adding:
-            if not collection.is_open:
-                raise OutOfTurnError("this round's sum is closed")
-            require_enough(len(collection.contributors), self.setup.minimum)
-            collection.is_open = False
+        if collection.is_spent:
+            raise OutOfTurnError("this round's sum is closed")
+        collection.is_spent = True
+        contributors = await self.work(collection.seal)
+        require_enough(len(contributors), self.setup.minimum)
         decrypted, sent_bytes = None, 0
         if collection.sum.encrypted:
             start = UpdatePart.Start(
                 id=round_id,
                 key_fingerprint=collection.key_fingerprint,
-                contributors=collection.contributors,
+                contributors=contributors,
                 values=collection.envelope.encrypted,
             )
             stream = UpdateStream(start, collection.sum.encrypted.blocks(), self.work)
             decrypted = await self._have_decrypted(stream, start.values, context.time_remaining())
             sent_bytes = stream.sent_bytes
-        await self.work(self._apply, plan, collection, decrypted)
+        await self.work(self._apply, plan, collection, decrypted, len(contributors))
         return Cost(cpu_seconds=time.process_time() - collection.cpu_at_first_upload, sent_bytes=sent_bytes)
 
-    def _apply(self, plan: RoundPlan, collection: Collection, decrypted: Integers | None) -> None:
-        averaged = self._encoding.apply_average(
-            self._half, collection.sum.total(decrypted), len(collection.contributors)
-        )
+    def _apply(self, plan: RoundPlan, collection: Collection, decrypted: Integers | None, contributors: int) -> None:
+        averaged = self._encoding.apply_average(self._half, collection.sum.total(decrypted), contributors)
         if self._shared:
             self._shared.follow(self._encoding.update(self._half, averaged))
         if not plan.thrown_away:

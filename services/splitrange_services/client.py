@@ -36,7 +36,8 @@ from splitrange_services.security.access import Context
 from splitrange_services.security.certificates import Credentials
 from splitrange_services.service import Service
 from splitrange_services.setups import PUBLIC, ClientSetup
-from splitrange_services.transport.channels import calling, write_all
+from splitrange_services.transport.channels import write_all
+from splitrange_services.transport.statuses import calling
 from splitrange_services.transport.tensors import (
     Form,
     Forms,

@@ -34,16 +34,17 @@ async def serve(
     lease_seconds: float | None = None,
     on_listening: Callable[[str, str], None] = lambda address, metrics_address: None,
 ) -> None:
-    """Returns on SIGINT or SIGTERM and, given `lease_seconds`, when the lease ends. Logs to standard error."""
+    """Logs to standard error. With a lease only a release is a good end, so that Docker or a Job replaces it after
+    any other. Without one it returns on SIGINT or SIGTERM."""
     _configure_logging()
-    stop = asyncio.Event()
+    signals = asyncio.Queue[signal.Signals]()
     for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, number)
     metrics = Metrics(credentials.name)
     page = MetricsPage(metrics)
     lease = Lease(metrics, page)
     service: Service[Any] = resolve_name(SERVICE_CLASSES[role])(credentials, Worker(threads), metrics)
-    server, address = listen(address, credentials, [Gate(metrics)])
+    server, address = listen(address, credentials, [Gate(metrics, lambda: service.deadline_seconds)])
     service.register(server)
     add_LeaseServicer_to_server(lease, server)
     health_pb2_grpc.add_HealthServicer_to_server(health.aio.HealthServicer(), server)
@@ -54,8 +55,9 @@ async def serve(
             where = {"pid": os.getpid(), "address": address, "metrics": metrics_address, "threads": threads}
             structlog.get_logger().info("listening", name=credentials.name, **where)
             on_listening(address, metrics_address)
-            endings = [stop.wait(), *([lease.end(lease_seconds)] if lease_seconds else [])]
-            await next(asyncio.as_completed(endings))
+            endings = [signals.get(), *([lease.end(lease_seconds)] if lease_seconds else [])]
+            if (received := await next(asyncio.as_completed(endings))) and lease_seconds:
+                raise SystemExit(128 + received)
     finally:
         await server.stop(_GRACE_SECONDS)
         await service.hang_up()

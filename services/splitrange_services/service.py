@@ -17,7 +17,7 @@ from splitrange_protos.v1.control_pb2_grpc import (
     add_ControlServicer_to_server,
     add_KeepingServicer_to_server,
 )
-from splitrange_protos.v1.round_pb2 import RoundId, RoundPlan
+from splitrange_protos.v1.round_pb2 import Done, RoundId, RoundPlan
 from splitrange_services.keeping import Keeping
 from splitrange_services.metrics import Metrics
 from splitrange_services.security.access import Context
@@ -29,6 +29,8 @@ from splitrange_services.worker import Worker
 Setup = TypeVar("Setup", bound=Section)
 
 _log = structlog.get_logger()
+
+_BLANK_DEADLINE_SECONDS = 600.0
 
 
 class Service(ControlServicer, Generic[Setup]):
@@ -42,6 +44,7 @@ class Service(ControlServicer, Generic[Setup]):
         self._credentials = credentials
         self._metrics = metrics
         self._channels: list[grpc.aio.Channel] = []
+        self.deadline_seconds = _BLANK_DEADLINE_SECONDS
         self._run = ""
         self._plan: RoundPlan | None = None
         self._keeping = Keeping(self, self.kept)
@@ -65,6 +68,7 @@ class Service(ControlServicer, Generic[Setup]):
         except ValidationError as error:
             raise ProtocolError(f"this is no {self.setup_type.__name__}: {error}") from error
         self._run, self._plan, self.setup = "", None, setup
+        self.deadline_seconds = first.deadline_seconds
         self._metrics.begin_run(first.run)
         await self.hang_up()
         forms = await self.work(self.expected_tensors)
@@ -75,6 +79,10 @@ class Service(ControlServicer, Generic[Setup]):
         self._run = first.run
         _log.info("configured", run=self._run, device=configured.device, precision=configured.precision)
         return configured
+
+    async def Check(self, round_id: RoundId, context: Context) -> Done:
+        self.require_run(round_id)
+        return await self.work(Done)
 
     def dial(self, name: str, address: str) -> grpc.aio.Channel:
         self._channels.append(dial(name, address, self._credentials))

@@ -13,7 +13,7 @@ import torch
 from splitrange.catalogue import REPLY_DEFENCE, SCHEDULES
 from splitrange.compute import Compute
 from splitrange.defences.reply import ReplyDefence
-from splitrange.errors import OutOfTurnError, ProtocolError
+from splitrange.errors import DivergedError, OutOfTurnError, ProtocolError, RunError
 from splitrange.models.halves import State, activation_shape, build_halves, outline, snapshot
 from splitrange.plugins import build
 from splitrange.seeds import derive_seed
@@ -23,18 +23,20 @@ from splitrange_protos.v1 import control_pb2_grpc, split_server_pb2_grpc
 from splitrange_protos.v1.aggregator_pb2 import InversionPart
 from splitrange_protos.v1.control_pb2 import Configured
 from splitrange_protos.v1.round_pb2 import Done, RoundId, RoundPlan
-from splitrange_protos.v1.split_server_pb2 import DecodingRequest, Query, Reply, StepRecord
+from splitrange_protos.v1.split_server_pb2 import DecodingRequest, Dismissal, Query, Reply, StepRecord
 from splitrange_protos.v1.tensor_pb2 import TensorChunk
 from splitrange_services.barrier import StepBarrier
 from splitrange_services.eavesdropping import Eavesdropping
 from splitrange_services.metrics import Metrics
-from splitrange_services.plans import kept_out
 from splitrange_services.security.access import Context, caller
 from splitrange_services.security.certificates import Credentials
 from splitrange_services.service import Service
 from splitrange_services.setups import SplitServerSetup
 from splitrange_services.transport.tensors import Form, Forms, activation_form, forms_of, pack, receive_tensors
 from splitrange_services.worker import Worker
+
+# Far above any that training gives. A finite one much larger would overflow the server half's statistics.
+_LARGEST_ACTIVATION = 10**6
 
 
 class SplitServer(
@@ -49,6 +51,7 @@ class SplitServer(
 
     def __init__(self, credentials: Credentials, work: Worker, metrics: Metrics) -> None:
         super().__init__(credentials, work, metrics)
+        self._barrier: StepBarrier | None = None
         self._replies = metrics.counter("replies", "Replies sent and withheld.", "client", "outcome")
         self._loss = metrics.gauge("loss", "The loss of a client's last batch.", "client")
         self._threshold = metrics.gauge("dispatch_threshold", "Replies below this loss are withheld.")
@@ -65,6 +68,9 @@ class SplitServer(
         return forms_of(outline(self.setup.spec).server.state_dict())
 
     async def configure(self, tensors: State) -> Configured:
+        if self._barrier:
+            self._barrier.close()
+        self._barrier = None
         return await self.work(self._build, tensors)
 
     def _build(self, initial: State) -> Configured:
@@ -80,17 +86,24 @@ class SplitServer(
         return Configured(device=str(compute.device), precision=compute.precision)
 
     async def OpenRound(self, plan: RoundPlan, context: Context) -> Done:
-        self.enter_round(plan)
-        self._barrier = StepBarrier(plan)
-        self._step_began = time.perf_counter()
+        self.require_run(plan.id)
         batch_size = plan.probe.batch_size or self.setup.train.batch_size
         self._query_forms = {
             "activation": activation_form((batch_size, *self._activation_shape)),
             "labels": Form((batch_size,), (torch.int64,)),
         }
-        self._trainer = await self.work(self._trainer_for, plan)
-        await self.work(self._trainer.begin_round, plan.roster, plan.lr)
+        if self._barrier:
+            self._barrier.close()
+        trainer = await self.work(self._trainer_for, plan)
+        await self.work(trainer.begin_round, plan.roster, plan.lr)
+        self._barrier = StepBarrier(plan, trainer, self.work, self.deadline_seconds)
+        self.enter_round(plan)
         return Done()
+
+    def _barrier_of(self, round_id: RoundId | None = None) -> StepBarrier:
+        self.current_plan(round_id)
+        assert self._barrier is not None
+        return self._barrier
 
     def _trainer_for(self, plan: RoundPlan) -> ServerTrainer:
         half = self._lasting_trainer.half
@@ -105,30 +118,37 @@ class SplitServer(
         return self._lasting_trainer
 
     async def Exchange(self, queries: AsyncIterator[Query], context: Context) -> AsyncIterator[Reply]:
-        client, plan = caller(context), self.current_plan()
-        barrier = self._barrier
+        client, barrier = caller(context), self._barrier_of()
         barrier.admit(client)
-        for step in range(plan.steps):
-            query = await receive_tensors(queries, self._query_forms, partial(self._chunk_of, step))
-            if self._trainer.keeps_step:
-                await barrier.wait_for_step(step, partial(self._trainer.has_room_for, client))
-            self.current_plan(plan.id)
-            replies, batch = await self.work(self._answer, client, query)
-            if self._curiosity and plan.HasField("probe"):
-                self._curiosity.keep(query)
-            for reply in replies:
-                yield reply
-            if not plan.thrown_away:
-                self._replies.labels(client, "sent").inc(not batch.withheld)
-                # Where nobody gets a reply, nobody is singled out, and no alert should say so.
-                is_singled_out = batch.withheld if self.setup.sends_replies else batch.refused
-                self._replies.labels(client, "withheld").inc(is_singled_out)
-                self._loss.labels(client).set(batch.loss)
-            if await barrier.arrive(step, batch):
-                await self._end_step()
-                if step + 1 == plan.steps:
-                    await self.work(self._trainer.end_round, kept_out(barrier.batches()))
-                await barrier.release()
+        try:
+            for step in range(barrier.plan.steps):
+                query = await receive_tensors(queries, self._query_forms, partial(self._chunk_of, step))
+                for reply in await self._step(barrier, client, step, query):
+                    yield reply
+        except RunError as error:
+            barrier.dismiss(client, f"{client} was refused: {error}")
+            raise
+        except Exception as error:
+            barrier.crash(error)
+            raise
+        except BaseException:
+            barrier.dismiss(client, f"{client} broke off its stream")
+            raise
+
+    async def _step(self, barrier: StepBarrier, client: str, step: int, query: State) -> list[Reply]:
+        await barrier.wait_for_turn(client, step)
+        plan = self.current_plan(barrier.plan.id)
+        replies, batch = await self.work(self._answer, barrier.trainer, client, query)
+        barrier.arrive(step, batch)
+        if self._curiosity and plan.HasField("probe"):
+            self._curiosity.keep(query)
+        if not plan.thrown_away:
+            self._replies.labels(client, "sent").inc(not batch.withheld)
+            # Where nobody gets a reply, nobody is singled out, and no alert should say so.
+            is_singled_out = batch.withheld if self.setup.sends_replies else batch.refused
+            self._replies.labels(client, "withheld").inc(is_singled_out)
+            self._loss.labels(client).set(batch.loss)
+        return replies
 
     def _chunk_of(self, step: int, query: Query) -> TensorChunk:
         self.current_plan(query.id)
@@ -136,11 +156,13 @@ class SplitServer(
             raise OutOfTurnError(f"the next step is {step}, not {query.step}")
         return query.chunk
 
-    def _answer(self, client: str, query: State) -> tuple[list[Reply], StepRecord.Batch]:
+    def _answer(self, trainer: ServerTrainer, client: str, query: State) -> tuple[list[Reply], StepRecord.Batch]:
         activation, labels = query["activation"], query["labels"]
         if labels.min() < 0 or labels.max() >= self.setup.spec.classes:
             raise ProtocolError(f"labels must be from 0 to {self.setup.spec.classes - 1}")
-        gradient, loss, admitted = self._trainer.answer(client, activation, labels)
+        if activation.abs().max() > _LARGEST_ACTIVATION:
+            raise DivergedError(f"an activation is past ±{_LARGEST_ACTIVATION:,}")
+        gradient, loss, admitted = trainer.answer(client, activation, labels)
         replies = [Reply(chunk=chunk) for chunk in pack({} if gradient is None else {"gradient": gradient})]
         return replies, StepRecord.Batch(
             client=client,
@@ -152,16 +174,18 @@ class SplitServer(
             reply_bytes=0 if gradient is None else gradient.nbytes,
         )
 
-    async def _end_step(self) -> None:
-        await self.work(self._trainer.end_step)
-        self._threshold.set(self._recipe.defence.threshold)
-        began, self._step_began = self._step_began, time.perf_counter()
-        self._step_seconds.observe(self._step_began - began)
-
     async def FollowRound(self, round_id: RoundId, context: Context) -> AsyncIterator[StepRecord]:
-        plan, barrier = self.current_plan(round_id), self._barrier
-        for step in range(plan.steps):
-            yield await barrier.record_of(step)
+        step_began = time.perf_counter()
+        async for record in self._barrier_of(round_id).conduct():
+            if record.batches:
+                self._threshold.set(self._recipe.defence.threshold)
+                began, step_began = step_began, time.perf_counter()
+                self._step_seconds.observe(step_began - began)
+            yield record
+
+    async def Dismiss(self, dismissal: Dismissal, context: Context) -> Done:
+        self._barrier_of(dismissal.id).dismiss(dismissal.client, f"{dismissal.client} was dismissed")
+        return Done()
 
     async def Decode(self, requests: AsyncIterator[DecodingRequest], context: Context) -> AsyncIterator[InversionPart]:
         first = await anext(aiter(requests), DecodingRequest())

@@ -41,3 +41,11 @@ class DivergedError(RunError):
 
     def __init__(self, symptom: str) -> None:
         super().__init__(f"training diverged: {symptom}; try a lower train.lr")
+
+
+class ChecksumError(ProtocolError):
+    """A decrypted sum is not the sum of its updates."""
+
+
+class LostError(RunError):
+    """A party has gone, or has kept another waiting past the deadline."""

@@ -50,8 +50,11 @@ class Runner:
         request = Request(name, flatten(settings.model_dump(mode="json")))
         try:
             async with asyncio.timeout(self.deadline - time.monotonic()):
-                return read_result(await run_apart(request, self.folder / name, variables))
+                result = read_result(await run_apart(request, self.folder / name, variables))
         except TimeoutError as error:
             raise UnfinishedError(OUT_OF_TIME) from error
         except (InputError, RunError) as error:
             raise UnfinishedError(f"its run failed: {error}") from error
+        if result.was_disturbed:
+            raise UnfinishedError("in its run a client missed a round, or a round had no average")
+        return result

@@ -17,6 +17,8 @@ def cautions_of(comparison: Comparison) -> Iterator[str]:
         yield f"The means leave out {counted(len(failed), 'failed run')}, which may flatter a row: {_some(failed)}."
     if unfinished := len(runs) - len(failed) - len(results):
         yield f"Not finished, and left out: {unfinished:,} of {counted(len(runs), 'run')}."
+    if disturbed := [name for name, run in runs if run and run.is_completed and run.result.was_disturbed]:
+        yield f"Clients missed rounds, or rounds had no average, in: {_some(disturbed)}. Delete one to redo it."
     if results and all(len(row.completed) < 2 for row in rows):
         yield "Each row has one seed, so nothing here shows how much of a difference is luck."
     if unlearned := [name for name, run in runs if run and _has_nothing_to_steal(run.result)]:
@@ -27,7 +29,7 @@ def cautions_of(comparison: Comparison) -> Iterator[str]:
         for seed, run in row.completed.items()
         if run.result.attacker and not run.result.extraction
     ]:
-        yield f"The attacker was never drawn for a round, or kept no surrogate, in: {_some(unattacked)}."
+        yield f"The attacker was never drawn, was put out, or kept no surrogate, in: {_some(unattacked)}."
     if other_images := [
         row.name
         for row, reference in comparison.pairs()

@@ -9,14 +9,13 @@ from splitrange.settings.plugin_keys import with_files_moved
 from splitrange_orchestrator.deploy.cluster import ClusterOptions, ClusterPart
 from splitrange_orchestrator.deploy.deployment import CONFIG, DATA, RUNS, Deployment, naming_problems, usual_image
 from splitrange_orchestrator.deploy.files import Document, Files, to_yaml
-from splitrange_orchestrator.deploy.manifests import INDEX, kustomization, manifest, network_policy, tcp
+from splitrange_orchestrator.deploy.manifests import INDEX, kustomization, manifest, network_policy, replacements, tcp
 from splitrange_orchestrator.request import PATH_KEYS
 from splitrange_orchestrator.sweep.grid import Grid
 from splitrange_orchestrator.sweep.plan import check_for_elsewhere
 
 _ROLE = "sweep"
 _USUAL_MEMORY = "3Gi"
-_RETRIES = 2
 
 
 class ClusterSweep(ClusterPart):
@@ -53,17 +52,11 @@ class ClusterSweep(ClusterPart):
             pod.mount_claim("data", DATA, self._options.data_claim)
         its_labels = self._labels(_ROLE)
         config = pod.mount_config(CONFIG, self._named("settings"), its_labels, {f"{name}.toml": grid.to_toml()})
-        # An evicted Pod's successor goes on from the checkpoints. A run that failed would only fail again.
-        rules = [
-            {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]},
-            {"action": "FailIndex", "onExitCodes": {"operator": "In", "values": [1, 2]}},
-        ]
         spec = {
             "completionMode": "Indexed",
             "completions": shards,
             "parallelism": parallel,
-            "backoffLimitPerIndex": _RETRIES,
-            "podFailurePolicy": {"rules": rules},
+            **replacements(is_indexed=True),
             "template": {"metadata": {"labels": its_labels}, "spec": pod.spec},
         }
         return [config, manifest("Job", self._named(_ROLE), its_labels, spec=spec)]

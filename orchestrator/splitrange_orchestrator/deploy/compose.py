@@ -13,7 +13,16 @@ from pathlib import Path, PurePosixPath
 from splitrange.data import tables
 from splitrange.errors import InputError
 from splitrange_orchestrator.deploy import monitoring
-from splitrange_orchestrator.deploy.deployment import CONFIG, CREDENTIALS, DATA, METRICS_PORT, PLUGINS, RUNS, Deployment
+from splitrange_orchestrator.deploy.deployment import (
+    CONFIG,
+    CREDENTIALS,
+    DATA,
+    METRICS_PORT,
+    PLUGINS,
+    RESTARTS,
+    RUNS,
+    Deployment,
+)
 from splitrange_orchestrator.deploy.files import Document, Files, to_yaml
 from splitrange_orchestrator.sites import SiteOptions
 from splitrange_services.parties import role_of
@@ -118,6 +127,7 @@ class ComposeProject:
             networks[f"metrics-{party}"] = {"aliases": [_metrics_host(party)]}
         volumes: list[object] = [f"{_credentials_volume(party)}:{CREDENTIALS}:ro"]
         service = {**self._image(), "networks": networks, "volumes": volumes, **_CONFINED}
+        service["restart"] = f"on-failure:{RESTARTS}"
         if self.plugins:
             volumes.append(_bind(_literal(str(self.plugins.resolve())), PLUGINS))
             service["environment"] = {"PYTHONPATH": PLUGINS}
@@ -147,7 +157,7 @@ class ComposeProject:
             "entrypoint": ["as-owner-of", RUNS, "splitrange"],
             "user": "0",
             "cap_add": ["SETUID", "SETGID"],
-            "command": self.deployment.run_arguments(_metrics_host("orchestrator")),
+            "command": self.deployment.run_arguments(_metrics_host("orchestrator"), "compose"),
             "depends_on": {name: {"condition": "service_healthy"} for name in [*served, "prometheus", "grafana"]},
             "stop_grace_period": "20s",
         }

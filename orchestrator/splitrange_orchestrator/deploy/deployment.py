@@ -29,9 +29,11 @@ from splitrange_services.parties import client_names, role_of
 IMAGE = f"splitrange:{version('splitrange')}"
 USER_ID = 10001
 GRPC_PORT, METRICS_PORT = 7000, 9100
+RESTARTS = 6
 CREDENTIALS, CONFIG, DATA, PLUGINS, RUNS = "/credentials", "/config", "/data", "/plugins", "/work/runs"
 
-_LEASE_SECONDS = 120
+# Long enough for an evicted orchestrator to get another node, and its volume.
+_LEASE_SECONDS = 1800
 # Leaves room for a suffix and a Pod's index within the 63 characters of a DNS label.
 _NAME = r"[a-z]([a-z0-9-]{0,38}[a-z0-9])?"
 
@@ -100,9 +102,15 @@ class Deployment:
             *(f"--metrics={metrics_host}:{METRICS_PORT}", f"--threads={self.cores}", f"--lease={_LEASE_SECONDS}"),
         ]
 
-    def run_arguments(self, metrics_host: str) -> list[str]:
+    def run_arguments(self, metrics_host: str, launch: str) -> list[str]:
         settings, services = f"{CONFIG}/{self.name}.toml", f"{CONFIG}/_services.toml"
-        return ["run", settings, f"--services={services}", f"--metrics={metrics_host}:{METRICS_PORT}"]
+        return [
+            "run",
+            settings,
+            f"--services={services}",
+            f"--metrics={metrics_host}:{METRICS_PORT}",
+            f"--launch={launch}",
+        ]
 
     def config_files(
         self,

@@ -17,12 +17,14 @@ from splitrange_orchestrator.deploy.deployment import (
 from splitrange_orchestrator.deploy.files import SECRETS, Document, Files, to_yaml
 from splitrange_orchestrator.deploy.manifests import (
     INDEX,
+    JOB_ID,
     Pod,
     headless_service,
     kustomization,
     manifest,
     network_policy,
     pods,
+    replacements,
     tcp,
 )
 from splitrange_orchestrator.sites import SiteOptions
@@ -65,7 +67,8 @@ class ClusterRun(ClusterPart):
         for role in self._deployment.servers:
             yield self._job(role, self._service_pod(role, {"secret": {"secretName": self._named(role)}}))
         yield self._clients()
-        pod = self._pod("orchestrator", self._deployment.run_arguments("0.0.0.0"))
+        pod = self._pod("orchestrator", self._deployment.run_arguments("0.0.0.0", "$(JOB_ID)"))
+        pod.container.setdefault("env", []).append(JOB_ID)
         pod.mount("credentials", CREDENTIALS, {"secret": {"secretName": self._named("orchestrator")}})
         pod.mount_claim("results", RUNS, self._results_claim, is_writable=True)
         if self._options.data_claim:
@@ -104,12 +107,10 @@ class ClusterRun(ClusterPart):
         return pod
 
     def _job(self, role: str, pod: Pod, **spec: object) -> Document:
-        """No retries: a service that starts again is blank, and the run has failed by then."""
         scraping = {"prometheus.io/scrape": "true", "prometheus.io/port": str(METRICS_PORT)}
         template = {"metadata": {"labels": self._labels(role), "annotations": scraping}, "spec": pod.spec}
-        return manifest(
-            "Job", self._named(role), self._labels(role), spec={**spec, "backoffLimit": 0, "template": template}
-        )
+        spec |= {**replacements(is_indexed=role == "client"), "template": template}
+        return manifest("Job", self._named(role), self._labels(role), spec=spec)
 
     def _network(self) -> Iterator[Document]:
         scraper = {"matchLabels": {"kubernetes.io/metadata.name": self._options.scraper_namespace}}

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from splitrange_orchestrator.deploy.deployment import RESTARTS
 from splitrange_orchestrator.deploy.files import Document, Files, to_yaml
 
 _API_VERSIONS = {"Job": "batch/v1", "Deployment": "apps/v1", "NetworkPolicy": "networking.k8s.io/v1"}
@@ -13,6 +14,20 @@ INDEX = {
     "name": "INDEX",
     "valueFrom": {"fieldRef": {"fieldPath": "metadata.annotations['batch.kubernetes.io/job-completion-index']"}},
 }
+# It stays while a Job's Pods are replaced, and is new each time that the Job is made.
+JOB_ID = {
+    "name": "JOB_ID",
+    "valueFrom": {"fieldRef": {"fieldPath": "metadata.labels['batch.kubernetes.io/controller-uid']"}},
+}
+
+
+def replacements(*, is_indexed: bool) -> Document:
+    """For a Job: a Pod that is evicted or killed is replaced. One that gives up by itself would only do so again."""
+    rules = [
+        {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]},
+        {"action": "FailIndex" if is_indexed else "FailJob", "onExitCodes": {"operator": "In", "values": [1, 2]}},
+    ]
+    return {"backoffLimitPerIndex" if is_indexed else "backoffLimit": RESTARTS, "podFailurePolicy": {"rules": rules}}
 
 
 def labels(name: str, instance: str | None = None, component: str | None = None) -> Labels:

@@ -202,6 +202,11 @@ class AggregatorControlStub:
                 request_serializer=splitrange__protos_dot_v1_dot_round__pb2.RoundPlan.SerializeToString,
                 response_deserializer=splitrange__protos_dot_v1_dot_round__pb2.Done.FromString,
                 _registered_method=True)
+        self.SealRound = channel.unary_unary(
+                '/splitrange.v1.AggregatorControl/SealRound',
+                request_serializer=splitrange__protos_dot_v1_dot_round__pb2.RoundId.SerializeToString,
+                response_deserializer=splitrange__protos_dot_v1_dot_aggregator__pb2.Contributors.FromString,
+                _registered_method=True)
         self.CloseRound = channel.unary_unary(
                 '/splitrange.v1.AggregatorControl/CloseRound',
                 request_serializer=splitrange__protos_dot_v1_dot_round__pb2.RoundId.SerializeToString,
@@ -214,6 +219,13 @@ class AggregatorControlServicer:
 
     def OpenRound(self, request, context):
         """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SealRound(self, request, context):
+        """Takes no more uploads, and says whose it has.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
@@ -232,6 +244,11 @@ def add_AggregatorControlServicer_to_server(servicer, server):
                     servicer.OpenRound,
                     request_deserializer=splitrange__protos_dot_v1_dot_round__pb2.RoundPlan.FromString,
                     response_serializer=splitrange__protos_dot_v1_dot_round__pb2.Done.SerializeToString,
+            ),
+            'SealRound': grpc.unary_unary_rpc_method_handler(
+                    servicer.SealRound,
+                    request_deserializer=splitrange__protos_dot_v1_dot_round__pb2.RoundId.FromString,
+                    response_serializer=splitrange__protos_dot_v1_dot_aggregator__pb2.Contributors.SerializeToString,
             ),
             'CloseRound': grpc.unary_unary_rpc_method_handler(
                     servicer.CloseRound,
@@ -266,6 +283,33 @@ class AggregatorControl:
             '/splitrange.v1.AggregatorControl/OpenRound',
             splitrange__protos_dot_v1_dot_round__pb2.RoundPlan.SerializeToString,
             splitrange__protos_dot_v1_dot_round__pb2.Done.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SealRound(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/splitrange.v1.AggregatorControl/SealRound',
+            splitrange__protos_dot_v1_dot_round__pb2.RoundId.SerializeToString,
+            splitrange__protos_dot_v1_dot_aggregator__pb2.Contributors.FromString,
             options,
             channel_credentials,
             insecure,

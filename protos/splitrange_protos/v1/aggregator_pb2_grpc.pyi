@@ -81,6 +81,8 @@ class AggregatorControlStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> AggregatorControlAsyncStub: ...
     OpenRound: _grpc.UnaryUnaryMultiCallable[_round_pb2.RoundPlan, _round_pb2.Done]
+    SealRound: _grpc.UnaryUnaryMultiCallable[_round_pb2.RoundId, _aggregator_pb2.Contributors]
+    """Takes no more uploads, and says whose it has."""
     CloseRound: _grpc.UnaryUnaryMultiCallable[_round_pb2.RoundId, _round_pb2.Cost]
     """Has the sum decrypted, and applies its average."""
 
@@ -88,6 +90,8 @@ class AggregatorControlStub:
 class AggregatorControlAsyncStub(AggregatorControlStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     OpenRound: _aio.UnaryUnaryMultiCallable[_round_pb2.RoundPlan, _round_pb2.Done]  # type: ignore[assignment]
+    SealRound: _aio.UnaryUnaryMultiCallable[_round_pb2.RoundId, _aggregator_pb2.Contributors]  # type: ignore[assignment]
+    """Takes no more uploads, and says whose it has."""
     CloseRound: _aio.UnaryUnaryMultiCallable[_round_pb2.RoundId, _round_pb2.Cost]  # type: ignore[assignment]
     """Has the sum decrypted, and applies its average."""
 
@@ -98,6 +102,14 @@ class AggregatorControlServicer(metaclass=_abc_1.ABCMeta):
         request: _round_pb2.RoundPlan,
         context: _ServicerContext,
     ) -> _typing.Union[_round_pb2.Done, _abc.Awaitable[_round_pb2.Done]]: ...
+
+    @_abc_1.abstractmethod
+    def SealRound(
+        self,
+        request: _round_pb2.RoundId,
+        context: _ServicerContext,
+    ) -> _typing.Union[_aggregator_pb2.Contributors, _abc.Awaitable[_aggregator_pb2.Contributors]]:
+        """Takes no more uploads, and says whose it has."""
 
     @_abc_1.abstractmethod
     def CloseRound(

@@ -26,7 +26,7 @@ from splitrange_protos.v1 import round_pb2 as splitrange__protos_dot_v1_dot_roun
 from splitrange_protos.v1 import tensor_pb2 as splitrange__protos_dot_v1_dot_tensor__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"splitrange_protos/v1/control.proto\x12\rsplitrange.v1\x1a splitrange_protos/v1/round.proto\x1a!splitrange_protos/v1/tensor.proto\"V\n\rConfiguration\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\r\n\x05setup\x18\x02 \x01(\t\x12)\n\x05\x63hunk\x18\x03 \x01(\x0b\x32\x1a.splitrange.v1.TensorChunk\"/\n\nConfigured\x12\x0e\n\x06\x64\x65vice\x18\x01 \x01(\t\x12\x11\n\tprecision\x18\x02 \x01(\t\" \n\x07Renewal\x12\x15\n\rwants_metrics\x18\x01 \x01(\x08\"\x1a\n\x07Renewed\x12\x0f\n\x07metrics\x18\x01 \x01(\x0c\"N\n\tStatePart\x12\"\n\x02id\x18\x01 \x01(\x0b\x32\x16.splitrange.v1.RoundId\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x12\x0f\n\x07refusal\x18\x03 \x01(\t2Q\n\x07\x43ontrol\x12\x46\n\tConfigure\x12\x1c.splitrange.v1.Configuration\x1a\x19.splitrange.v1.Configured(\x01\x32u\n\x05Lease\x12\x37\n\x05Renew\x12\x16.splitrange.v1.Renewal\x1a\x16.splitrange.v1.Renewed\x12\x33\n\x07Release\x12\x13.splitrange.v1.Done\x1a\x13.splitrange.v1.Done2M\n\x07Referee\x12\x42\n\nFetchModel\x12\x16.splitrange.v1.RoundId\x1a\x1a.splitrange.v1.TensorChunk0\x01\x32\x8c\x01\n\x07Keeping\x12@\n\nFetchState\x12\x16.splitrange.v1.RoundId\x1a\x18.splitrange.v1.StatePart0\x01\x12?\n\x0cRestoreState\x12\x18.splitrange.v1.StatePart\x1a\x13.splitrange.v1.Done(\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"splitrange_protos/v1/control.proto\x12\rsplitrange.v1\x1a splitrange_protos/v1/round.proto\x1a!splitrange_protos/v1/tensor.proto\"p\n\rConfiguration\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\r\n\x05setup\x18\x02 \x01(\t\x12)\n\x05\x63hunk\x18\x03 \x01(\x0b\x32\x1a.splitrange.v1.TensorChunk\x12\x18\n\x10\x64\x65\x61\x64line_seconds\x18\x04 \x01(\x01\"/\n\nConfigured\x12\x0e\n\x06\x64\x65vice\x18\x01 \x01(\t\x12\x11\n\tprecision\x18\x02 \x01(\t\" \n\x07Renewal\x12\x15\n\rwants_metrics\x18\x01 \x01(\x08\"\x1a\n\x07Renewed\x12\x0f\n\x07metrics\x18\x01 \x01(\x0c\"N\n\tStatePart\x12\"\n\x02id\x18\x01 \x01(\x0b\x32\x16.splitrange.v1.RoundId\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x12\x0f\n\x07refusal\x18\x03 \x01(\t2\x87\x01\n\x07\x43ontrol\x12\x46\n\tConfigure\x12\x1c.splitrange.v1.Configuration\x1a\x19.splitrange.v1.Configured(\x01\x12\x34\n\x05\x43heck\x12\x16.splitrange.v1.RoundId\x1a\x13.splitrange.v1.Done2u\n\x05Lease\x12\x37\n\x05Renew\x12\x16.splitrange.v1.Renewal\x1a\x16.splitrange.v1.Renewed\x12\x33\n\x07Release\x12\x13.splitrange.v1.Done\x1a\x13.splitrange.v1.Done2M\n\x07Referee\x12\x42\n\nFetchModel\x12\x16.splitrange.v1.RoundId\x1a\x1a.splitrange.v1.TensorChunk0\x01\x32\x8c\x01\n\x07Keeping\x12@\n\nFetchState\x12\x16.splitrange.v1.RoundId\x1a\x18.splitrange.v1.StatePart0\x01\x12?\n\x0cRestoreState\x12\x18.splitrange.v1.StatePart\x1a\x13.splitrange.v1.Done(\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,21 +34,21 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'splitrange_protos.v1.contro
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_CONFIGURATION']._serialized_start=122
-  _globals['_CONFIGURATION']._serialized_end=208
-  _globals['_CONFIGURED']._serialized_start=210
-  _globals['_CONFIGURED']._serialized_end=257
-  _globals['_RENEWAL']._serialized_start=259
-  _globals['_RENEWAL']._serialized_end=291
-  _globals['_RENEWED']._serialized_start=293
-  _globals['_RENEWED']._serialized_end=319
-  _globals['_STATEPART']._serialized_start=321
-  _globals['_STATEPART']._serialized_end=399
-  _globals['_CONTROL']._serialized_start=401
-  _globals['_CONTROL']._serialized_end=482
-  _globals['_LEASE']._serialized_start=484
-  _globals['_LEASE']._serialized_end=601
-  _globals['_REFEREE']._serialized_start=603
-  _globals['_REFEREE']._serialized_end=680
-  _globals['_KEEPING']._serialized_start=683
-  _globals['_KEEPING']._serialized_end=823
+  _globals['_CONFIGURATION']._serialized_end=234
+  _globals['_CONFIGURED']._serialized_start=236
+  _globals['_CONFIGURED']._serialized_end=283
+  _globals['_RENEWAL']._serialized_start=285
+  _globals['_RENEWAL']._serialized_end=317
+  _globals['_RENEWED']._serialized_start=319
+  _globals['_RENEWED']._serialized_end=345
+  _globals['_STATEPART']._serialized_start=347
+  _globals['_STATEPART']._serialized_end=425
+  _globals['_CONTROL']._serialized_start=428
+  _globals['_CONTROL']._serialized_end=563
+  _globals['_LEASE']._serialized_start=565
+  _globals['_LEASE']._serialized_end=682
+  _globals['_REFEREE']._serialized_start=684
+  _globals['_REFEREE']._serialized_end=761
+  _globals['_KEEPING']._serialized_start=764
+  _globals['_KEEPING']._serialized_end=904
 # @@protoc_insertion_point(module_scope)

@@ -25,9 +25,12 @@ class Configuration(_message.Message):
     RUN_FIELD_NUMBER: _builtins.int
     SETUP_FIELD_NUMBER: _builtins.int
     CHUNK_FIELD_NUMBER: _builtins.int
+    DEADLINE_SECONDS_FIELD_NUMBER: _builtins.int
     run: _builtins.str
     """In the first message: the run, and this party's own settings as JSON."""
     setup: _builtins.str
+    deadline_seconds: _builtins.float
+    """In the first message: the longest wait for a caller's next message, or for a step."""
     @_builtins.property
     def chunk(self) -> _tensor_pb2.TensorChunk:
         """A client's shard, or a half's initial weights."""
@@ -38,10 +41,11 @@ class Configuration(_message.Message):
         run: _builtins.str = ...,
         setup: _builtins.str = ...,
         chunk: _tensor_pb2.TensorChunk | None = ...,
+        deadline_seconds: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk", "run", b"run", "setup", b"setup"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk", "deadline_seconds", b"deadline_seconds", "run", b"run", "setup", b"setup"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

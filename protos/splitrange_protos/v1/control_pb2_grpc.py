@@ -42,6 +42,11 @@ class ControlStub:
                 request_serializer=splitrange__protos_dot_v1_dot_control__pb2.Configuration.SerializeToString,
                 response_deserializer=splitrange__protos_dot_v1_dot_control__pb2.Configured.FromString,
                 _registered_method=True)
+        self.Check = channel.unary_unary(
+                '/splitrange.v1.Control/Check',
+                request_serializer=splitrange__protos_dot_v1_dot_round__pb2.RoundId.SerializeToString,
+                response_deserializer=splitrange__protos_dot_v1_dot_round__pb2.Done.FromString,
+                _registered_method=True)
 
 
 class ControlServicer:
@@ -54,6 +59,13 @@ class ControlServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Check(self, request, context):
+        """Answers if the service is configured for that run, once it has done the work in hand.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_ControlServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -61,6 +73,11 @@ def add_ControlServicer_to_server(servicer, server):
                     servicer.Configure,
                     request_deserializer=splitrange__protos_dot_v1_dot_control__pb2.Configuration.FromString,
                     response_serializer=splitrange__protos_dot_v1_dot_control__pb2.Configured.SerializeToString,
+            ),
+            'Check': grpc.unary_unary_rpc_method_handler(
+                    servicer.Check,
+                    request_deserializer=splitrange__protos_dot_v1_dot_round__pb2.RoundId.FromString,
+                    response_serializer=splitrange__protos_dot_v1_dot_round__pb2.Done.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -91,6 +108,33 @@ class Control:
             '/splitrange.v1.Control/Configure',
             splitrange__protos_dot_v1_dot_control__pb2.Configuration.SerializeToString,
             splitrange__protos_dot_v1_dot_control__pb2.Configured.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Check(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/splitrange.v1.Control/Check',
+            splitrange__protos_dot_v1_dot_round__pb2.RoundId.SerializeToString,
+            splitrange__protos_dot_v1_dot_round__pb2.Done.FromString,
             options,
             channel_credentials,
             insecure,

@@ -36,6 +36,8 @@ class ControlStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> ControlAsyncStub: ...
     Configure: _grpc.StreamUnaryMultiCallable[_control_pb2.Configuration, _control_pb2.Configured]
+    Check: _grpc.UnaryUnaryMultiCallable[_round_pb2.RoundId, _round_pb2.Done]
+    """Answers if the service is configured for that run, once it has done the work in hand."""
 
 @_typing.type_check_only
 class ControlAsyncStub(ControlStub):
@@ -43,6 +45,8 @@ class ControlAsyncStub(ControlStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Configure: _aio.StreamUnaryMultiCallable[_control_pb2.Configuration, _control_pb2.Configured]  # type: ignore[assignment]
+    Check: _aio.UnaryUnaryMultiCallable[_round_pb2.RoundId, _round_pb2.Done]  # type: ignore[assignment]
+    """Answers if the service is configured for that run, once it has done the work in hand."""
 
 class ControlServicer(metaclass=_abc_1.ABCMeta):
     """Every service starts blank. Configuring it again drops all that it holds."""
@@ -53,6 +57,14 @@ class ControlServicer(metaclass=_abc_1.ABCMeta):
         request_iterator: _MaybeAsyncIterator[_control_pb2.Configuration],
         context: _ServicerContext,
     ) -> _typing.Union[_control_pb2.Configured, _abc.Awaitable[_control_pb2.Configured]]: ...
+
+    @_abc_1.abstractmethod
+    def Check(
+        self,
+        request: _round_pb2.RoundId,
+        context: _ServicerContext,
+    ) -> _typing.Union[_round_pb2.Done, _abc.Awaitable[_round_pb2.Done]]:
+        """Answers if the service is configured for that run, once it has done the work in hand."""
 
 def add_ControlServicer_to_server(servicer: ControlServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
 

@@ -119,6 +119,11 @@ class SplitServerControlStub:
                 request_serializer=splitrange__protos_dot_v1_dot_round__pb2.RoundId.SerializeToString,
                 response_deserializer=splitrange__protos_dot_v1_dot_split__server__pb2.StepRecord.FromString,
                 _registered_method=True)
+        self.Dismiss = channel.unary_unary(
+                '/splitrange.v1.SplitServerControl/Dismiss',
+                request_serializer=splitrange__protos_dot_v1_dot_split__server__pb2.Dismissal.SerializeToString,
+                response_deserializer=splitrange__protos_dot_v1_dot_round__pb2.Done.FromString,
+                _registered_method=True)
 
 
 class SplitServerControlServicer:
@@ -131,7 +136,14 @@ class SplitServerControlServicer:
         raise NotImplementedError('Method not implemented!')
 
     def FollowRound(self, request, context):
-        """One record a step, as it ends.
+        """Takes the round from step to step, with a record as each ends. One without batches is a sign of life.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Dismiss(self, request, context):
+        """The round goes on without that client.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -149,6 +161,11 @@ def add_SplitServerControlServicer_to_server(servicer, server):
                     servicer.FollowRound,
                     request_deserializer=splitrange__protos_dot_v1_dot_round__pb2.RoundId.FromString,
                     response_serializer=splitrange__protos_dot_v1_dot_split__server__pb2.StepRecord.SerializeToString,
+            ),
+            'Dismiss': grpc.unary_unary_rpc_method_handler(
+                    servicer.Dismiss,
+                    request_deserializer=splitrange__protos_dot_v1_dot_split__server__pb2.Dismissal.FromString,
+                    response_serializer=splitrange__protos_dot_v1_dot_round__pb2.Done.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -205,6 +222,33 @@ class SplitServerControl:
             '/splitrange.v1.SplitServerControl/FollowRound',
             splitrange__protos_dot_v1_dot_round__pb2.RoundId.SerializeToString,
             splitrange__protos_dot_v1_dot_split__server__pb2.StepRecord.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Dismiss(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/splitrange.v1.SplitServerControl/Dismiss',
+            splitrange__protos_dot_v1_dot_split__server__pb2.Dismissal.SerializeToString,
+            splitrange__protos_dot_v1_dot_round__pb2.Done.FromString,
             options,
             channel_credentials,
             insecure,

@@ -60,14 +60,18 @@ class SplitServerControlStub:
     def __new__(cls, channel: _aio.Channel) -> SplitServerControlAsyncStub: ...
     OpenRound: _grpc.UnaryUnaryMultiCallable[_round_pb2.RoundPlan, _round_pb2.Done]
     FollowRound: _grpc.UnaryStreamMultiCallable[_round_pb2.RoundId, _split_server_pb2.StepRecord]
-    """One record a step, as it ends."""
+    """Takes the round from step to step, with a record as each ends. One without batches is a sign of life."""
+    Dismiss: _grpc.UnaryUnaryMultiCallable[_split_server_pb2.Dismissal, _round_pb2.Done]
+    """The round goes on without that client."""
 
 @_typing.type_check_only
 class SplitServerControlAsyncStub(SplitServerControlStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     OpenRound: _aio.UnaryUnaryMultiCallable[_round_pb2.RoundPlan, _round_pb2.Done]  # type: ignore[assignment]
     FollowRound: _aio.UnaryStreamMultiCallable[_round_pb2.RoundId, _split_server_pb2.StepRecord]  # type: ignore[assignment]
-    """One record a step, as it ends."""
+    """Takes the round from step to step, with a record as each ends. One without batches is a sign of life."""
+    Dismiss: _aio.UnaryUnaryMultiCallable[_split_server_pb2.Dismissal, _round_pb2.Done]  # type: ignore[assignment]
+    """The round goes on without that client."""
 
 class SplitServerControlServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -83,7 +87,15 @@ class SplitServerControlServicer(metaclass=_abc_1.ABCMeta):
         request: _round_pb2.RoundId,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_split_server_pb2.StepRecord], _abc.AsyncIterator[_split_server_pb2.StepRecord]]:
-        """One record a step, as it ends."""
+        """Takes the round from step to step, with a record as each ends. One without batches is a sign of life."""
+
+    @_abc_1.abstractmethod
+    def Dismiss(
+        self,
+        request: _split_server_pb2.Dismissal,
+        context: _ServicerContext,
+    ) -> _typing.Union[_round_pb2.Done, _abc.Awaitable[_round_pb2.Done]]:
+        """The round goes on without that client."""
 
 def add_SplitServerControlServicer_to_server(servicer: SplitServerControlServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
 

@@ -1,8 +1,8 @@
 """gRPC channels and servers, always under mutual TLS."""
 
 import asyncio
-from collections.abc import AsyncIterable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterable, Iterable, Sequence
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import grpc
@@ -28,6 +28,10 @@ _SERVER_OPTIONS = [
     ("grpc.http2.max_ping_strikes", 0),
     # gRPC would let a second server bind the same port and take half of the calls.
     ("grpc.so_reuseport", 0),
+    ("grpc.max_concurrent_streams", 32),
+    ("grpc.max_receive_message_length", 4 * 2**20),
+    # None but the identity: a small message could swell as it is unpacked.
+    ("grpc.compression_enabled_algorithms_bitset", 1),
 ]
 _CHANNEL_OPTIONS = [
     *_KEEPALIVE,
@@ -59,18 +63,6 @@ def listen(
         raise RunError(
             f"cannot listen on {address}: the port is taken, or the address is not this machine's"
         ) from error
-
-
-@contextmanager
-def calling(name: str) -> Iterator[None]:
-    """Turns a failed call into an error that says which party failed, and why."""
-    try:
-        yield
-    except grpc.aio.AioRpcError as error:
-        if error.code() is grpc.StatusCode.DEADLINE_EXCEEDED:
-            raise RunError(f"{name} did not answer in time; if it is only slow, raise deadline_seconds") from error
-        lost = " cannot be reached" if error.code() is grpc.StatusCode.UNAVAILABLE else ""
-        raise RunError(f"{name}{lost}: {error.details()}") from error
 
 
 async def write_all(

@@ -90,7 +90,7 @@ class Assembler:
     """Checks the headers in the first chunk against the forms, then fills the tensors from each chunk."""
 
     def __init__(self, first: TensorChunk, forms: Forms) -> None:
-        if sorted(header.name for header in first.headers) != sorted(forms):
+        if len(first.headers) != len(forms) or sorted(header.name for header in first.headers) != sorted(forms):
             raise ProtocolError(f"the tensors must be exactly: {', '.join(forms) or 'none'}")
         self.tensors: State = {header.name: _allocate(header, forms[header.name]) for header in first.headers}
         self._unfilled = [_bytes_of(tensor).data for tensor in reversed(self.tensors.values()) if tensor.numel()]
@@ -123,7 +123,7 @@ class Assembler:
 
 def _allocate(header: TensorHeader, form: Form) -> Tensor:
     dtype = _TORCH_TYPES.get(header.data_type)
-    if dtype not in form.dtypes or tuple(header.shape) != form.shape:
+    if dtype not in form.dtypes or header.shape != list(form.shape):
         raise ProtocolError(
             f"{header.name} must be {' or '.join(map(str, form.dtypes))} of shape {form.shape}, "
             f"not {dtype} of shape {tuple(header.shape[:8])}"

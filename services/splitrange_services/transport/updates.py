@@ -53,8 +53,8 @@ async def receive_blocks(parts: AsyncIterable[UpdatePart], count: int, largest_b
                 raise ProtocolError(f"an update does not match its end, or has {len(blocks)} blocks and not {count}")
             await require_end(parts)
             return blocks
-        arrived = list(part.chunk.blocks)
-        if not 0 < len(arrived) <= count - len(blocks) or max(map(len, arrived)) > largest_bytes:
+        arrived = list(part.chunk.blocks) if len(part.chunk.blocks) <= count - len(blocks) else []
+        if not arrived or max(map(len, arrived)) > largest_bytes:
             raise ProtocolError(f"an update must be {count} blocks of at most {largest_bytes} bytes")
         for block in arrived:
             digest.update(block)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from splitrange.encryption.cipher import SLOTS, Cipher, Integers
-from splitrange.errors import ProtocolError
+from splitrange.errors import ChecksumError
 
 BLOCK_VALUES = SLOTS - 1
 
@@ -41,7 +41,7 @@ def decrypt_blocks(cipher: Cipher[Any], blocks: Sequence[bytes], values: int, co
     for index, block in enumerate(blocks):
         slots = cipher.decrypt(cipher.load(block))
         if slots[-1] % _CHECKSUM_PRIME != _checksum(slots[:-1], index, contributors):
-            raise ProtocolError(
+            raise ChecksumError(
                 f"block {index} of the sum fails its checksum: it has a wrong key, damage, an overflow, "
                 f"or not the {contributors} contributors claimed"
             )

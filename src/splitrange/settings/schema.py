@@ -254,7 +254,7 @@ class Settings(Section):
     mode: Annotated[str, one_of(["split", "federated"])] = "split"
     """`split`: clients hold the first layers of the model and the split server the rest. `federated`: all."""
     deadline_seconds: float = Field(7200, gt=0, le=30 * 86400)
-    """The longest that any one call may take. A round's training is one call, and so is a search for images."""
+    """The longest wait for one step, upload or other call, a search for images included. A late party is lost."""
     data: DataSettings = DataSettings()
     model: ModelSettings = ModelSettings()
     clients: ClientSettings = ClientSettings()

@@ -39,7 +39,12 @@ class SyncTrainer(_OneHalfTrainer):
 
     def begin_round(self, roster: Sequence[str], lr: float) -> None:
         super().begin_round(roster, lr)
+        self._dismissed: set[str] = set()
         self._begin_step()
+
+    def dismiss(self, client: str) -> None:
+        self._dismissed.add(client)
+        self._add_in_turn()
 
     def has_room_for(self, client: str) -> bool:
         return self._roster.index(client) < self._passed + _LOOKAHEAD
@@ -61,11 +66,17 @@ class SyncTrainer(_OneHalfTrainer):
         self._waiting: dict[str, _Contribution | None] = {}
         self._total: _Contribution | None = None
         self._passed = self._added = 0
+        self._add_in_turn()
 
     def _learn(self, client: str, buffers: State | None) -> None:
         self._waiting[client] = None if buffers is None else _Contribution(self._take_gradients(), [*buffers.values()])
-        while self._passed < len(self._roster) and self._roster[self._passed] in self._waiting:
-            if contribution := self._waiting.pop(self._roster[self._passed]):
+        self._add_in_turn()
+
+    def _add_in_turn(self) -> None:
+        for client in self._roster[self._passed :]:
+            if client not in self._waiting and client not in self._dismissed:
+                return
+            if contribution := self._waiting.pop(client, None):
                 self._added += 1
                 if self._total is None:
                     self._total = contribution

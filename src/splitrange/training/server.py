@@ -68,13 +68,20 @@ class ServerTrainer:
                 logits = torch.func.functional_call(half, buffers, inputs)
                 loss = cross_entropy(logits.float(), labels, self._class_weights)
             seen = SeenBatch(client, activation.detach(), labels, loss.item())
+            # The others go on after such a batch, so it must leave no trace in the defence or in a gradient.
+            if not math.isfinite(seen.loss):
+                raise DivergedError("the loss is not finite")
             if admitted := defence.admits(seen):
                 loss.backward()
             gradient = activation.grad
-            if not math.isfinite(seen.loss) or (gradient is not None and not gradient.isfinite().all()):
-                raise DivergedError("the loss or its gradient is not finite")
+            if gradient is not None and not gradient.isfinite().all():
+                half.zero_grad()
+                raise DivergedError("the gradient is not finite")
             self._learn(client, buffers if admitted else None)
             return Answer(None if gradient is None else defence.reply(seen, gradient), seen.loss, admitted)
+
+    def dismiss(self, client: str) -> None:
+        """No more batches will come from it in this round."""
 
     def end_step(self) -> None:
         with self.recipe.compute.seeded(derive_seed(self.recipe.seed, self._steps)):

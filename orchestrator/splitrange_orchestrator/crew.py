@@ -1,0 +1,74 @@
+"""Getting a run's services ready, finding out which is lost, and replacing it."""
+
+from collections.abc import Callable
+
+from splitrange.errors import LostError, RunError
+from splitrange_orchestrator.briefing import Briefing
+from splitrange_orchestrator.concurrency import all_of
+from splitrange_orchestrator.federation import Federation
+from splitrange_orchestrator.sites import Site
+from splitrange_services.parties import Role, role_of
+
+
+class SetbackError(RunError):
+    """A party is lost that the run cannot do without, so everyone must go back to the last checkpoint."""
+
+
+class Crew:
+    """`on_moved` hears when a service has a new address."""
+
+    briefings: dict[str, Briefing]
+
+    def __init__(self, site: Site, federation: Federation, on_moved: Callable[[], None]) -> None:
+        self._site, self._federation, self._on_moved = site, federation, on_moved
+        self._servers = [name for name in site.addresses if role_of(name) is not Role.CLIENT]
+
+    async def gather(self, dispensable: list[str]) -> dict[str, str]:
+        """Gives the dispensable clients that did not turn up, with the reason."""
+        missing: dict[str, str] = {}
+
+        async def wait_for(name: str) -> None:
+            try:
+                await self._federation.wait_for(name)
+            except RunError as error:
+                if name not in dispensable:
+                    raise
+                missing[name] = str(error)
+
+        if self._site.launcher:
+            await self._site.launcher.start_all()
+            await all_of(map(self._federation.redial, self._site.addresses))
+        self._on_moved()
+        if not self._site.launcher:
+            await all_of(map(wait_for, self._site.addresses))
+        return missing
+
+    async def start_again(self, client: str) -> None:
+        if launcher := self._site.launcher:
+            try:
+                await launcher.start([client])
+            except LostError as error:
+                raise SetbackError(str(error)) from error
+            await self._federation.redial(client)
+            self._on_moved()
+        else:
+            await self._federation.wait_for(client)
+        await self._federation.configure({client: self.briefings[client]})
+
+    async def require(self, attacker: str | None) -> None:
+        """Raises `SetbackError` if a server or the attacker is dead, stuck, or has been started anew."""
+
+        async def check(name: str) -> None:
+            try:
+                await self._federation.check(name)
+            except RunError as error:
+                blank = f"{name} has been started anew"
+                cause = await self.cause_of_death(name) or (str(error) if isinstance(error, LostError) else blank)
+                raise SetbackError(cause) from error
+
+        await all_of(map(check, self._servers))
+        if attacker:
+            await check(attacker)
+
+    async def cause_of_death(self, *names: str) -> str | None:
+        return await self._site.launcher.cause_of_death(names) if self._site.launcher else None

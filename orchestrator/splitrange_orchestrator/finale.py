@@ -1,0 +1,108 @@
+"""After the last round: the final scores, the models and pictures, the probes, and the result."""
+
+import numpy as np
+from safetensors.torch import save
+
+from splitrange.catalogue import DECODER
+from splitrange.data.batches import Standardiser
+from splitrange.defences.privacy import epsilon
+from splitrange_orchestrator.appraisal import Appraisal, appraise
+from splitrange_orchestrator.experiment import Experiment
+from splitrange_orchestrator.federation import Federation
+from splitrange_orchestrator.ground_truth import GroundTruth, chosen_images
+from splitrange_orchestrator.journal import Journal
+from splitrange_orchestrator.model_thread import in_model_thread
+from splitrange_orchestrator.predictions import predictions_csv
+from splitrange_orchestrator.records import InversionResult, PrivacyResult
+from splitrange_orchestrator.referee import Examination, Referee
+from splitrange_orchestrator.report.gallery import GENERATED, write_row
+from splitrange_orchestrator.report.pictures import ORIGINALS, RECONSTRUCTIONS, png
+from splitrange_orchestrator.schedule import Schedule
+from splitrange_orchestrator.scoreboard import Scoreboard
+from splitrange_orchestrator.tally import clients_in, most_uploads, tally_dispatch, tally_encryption
+from splitrange_orchestrator.view import View
+
+_SHOWN_ROWS = 6
+
+
+class Finale:
+    def __init__(
+        self,
+        experiment: Experiment,
+        truth: GroundTruth,
+        schedule: Schedule,
+        journal: Journal,
+        view: View,
+        scoreboard: Scoreboard,
+    ) -> None:
+        self._experiment, self._settings, self._truth, self._schedule = experiment, experiment.settings, truth, schedule
+        self._journal, self._view, self._scoreboard = journal, view, scoreboard
+
+    async def play(self, federation: Federation, referee: Referee, start: Examination) -> None:
+        last = self._settings.rounds
+        self._view.show_stage("finishing")
+        await federation.finish([referee.attacker] if referee.attacker else [], self._schedule.plan(last))
+        final = await referee.examine(last) if last else start
+        self._scoreboard.post_scores(final.target, final.extraction)
+        for name, state in final.whole_models().items():
+            self._journal.folder.write(f"{name}.safetensors", save(state))
+        columns = {"round_0": start.target_labels, "target": final.target_labels, "surrogate": final.stolen_labels}
+        chosen = chosen_images(self._experiment)
+        self._journal.folder.write("predictions.csv", predictions_csv(chosen, columns))
+        preview = await referee.preview(last) if final.extraction else None
+        if preview is not None and self._settings.report.images:
+            pixels = Standardiser(self._truth.statistics, preview.device).to_pixels(preview[:_SHOWN_ROWS])
+            write_row(self._journal.folder.path, GENERATED, map(np.concatenate, pixels.permute(1, 0, 3, 4, 2).numpy()))
+        queries = sum(client.queries for client in clients_in(self._journal.rounds, attacker=True))
+        appraisal = await in_model_thread(appraise, self._experiment, self._truth, referee, final, preview, queries)
+        self._conclude(final, appraisal, await self._probe(federation, final))
+
+    async def _probe(self, federation: Federation, final: Examination) -> InversionResult | None:
+        if self._truth.victims is None:
+            return None
+        from splitrange_orchestrator.decoder_probes import DecoderProbes  # scipy is slow to import
+        from splitrange_orchestrator.probes import Probes
+
+        def on_progress(share: float) -> None:
+            self._view.show_inversion(share)
+            self._scoreboard.post_inversion_progress(share)
+
+        probes: Probes | DecoderProbes
+        if self._settings.inversion.attack == DECODER:
+            self._view.show_stage("decoding activations")
+            probes = DecoderProbes(
+                self._experiment, self._truth, self._schedule, federation, final.client_half, on_progress
+            )
+        else:
+            self._view.show_stage("inverting updates")
+            probes = Probes(self._settings, self._truth, self._schedule, federation, on_progress)
+        inversion = await probes.run()
+        self._scoreboard.post_inversion(inversion)
+        if self._settings.report.images:
+            gallery = probes.gallery
+            for name, images in gallery.items():
+                write_row(self._journal.folder.path, name, images)
+            if inversion.label_floor:
+                for file, row in ((ORIGINALS, "original"), (RECONSTRUCTIONS, inversion.strongest)):
+                    shown = gallery[row][:: max(1, inversion.images // _SHOWN_ROWS)][:_SHOWN_ROWS]
+                    self._journal.folder.write(file, png(np.hstack(list(shown)), len(shown)))
+        return inversion
+
+    def _conclude(self, final: Examination, appraisal: Appraisal, inversion: InversionResult | None) -> None:
+        settings, rounds = self._settings, self._journal.rounds
+        values, privacy = self._truth.update_values, None
+        # In split mode the activations leave a client untouched, and no ε covers them.
+        if "dp" in settings.defence.client and rounds and not self._experiment.is_split:
+            uploads = most_uploads(rounds[: settings.training_rounds], self._journal.result.lost_uploads)
+            privacy = PrivacyResult(
+                epsilon=epsilon(settings.defence, uploads), delta=settings.defence.dp_delta, uploads=uploads
+            )
+        self._journal.note(
+            status="completed",
+            target=final.target,
+            **appraisal._asdict(),
+            dispatch=tally_dispatch(rounds) if settings.defence.reply != "none" and rounds else None,
+            inversion=inversion,
+            privacy=privacy,
+            encryption=tally_encryption(rounds, inversion, settings, values) if self._experiment.backend else None,
+        )
