@@ -50,10 +50,11 @@ def measured_run(source, assignments, watch_memory=False):
         out, began, peak, peaks = Path(folder), time.monotonic(), 0, Counter()
         run = start_run(source, assignments, out)
         while watch_memory and run.poll() is None:
+            looked = time.monotonic()
             with suppress(psutil.NoSuchProcess):
                 sizes = Counter({it.pid: it.memory_full_info().pss for it in (run, *run.children(recursive=True))})
                 peak, peaks = max(peak, sizes.total()), peaks | sizes
-            time.sleep(0.5)
+            time.sleep(max(0.5, 10 * (time.monotonic() - looked)))  # a look at a hundred processes takes a while
         if run.wait():
             sys.exit("the run failed")
         aggregator = json.loads((out / "logs" / "aggregator.log").read_text().splitlines()[0])["pid"]

@@ -81,12 +81,14 @@ def main(seed):
         print(f"{name}: in {(folder := Path(tempfile.mkdtemp(prefix='splitrange-faults-')))}")
         errors = [it["error"] for it in play(folder, faults, changes) if "checked" in it]
         result = read_result(folder / "run")
+        absences = sum(len(it["rounds"]) for it in result["absences"].values())
+        assert name != "clients" or absences == len(faults)
         if name == "needed parties":
             completed_run(folder / "undisturbed", changes | {"deadline_seconds": 600})
             assert outcome(folder / "run") == outcome(folder / "undisturbed"), result["absences"]
         print(
             f"{name}: {len(faults)} faults, {len(result['setbacks'])} setbacks, {result['resumed']} resumptions, "
-            f"{sum(len(it['rounds']) for it in result['absences'].values())} absences, {len(errors)} averages off by "
+            f"{absences} absences, {len(errors)} averages off by "
             f"at most {max(errors):.1e}, {time.monotonic() - began:.0f} s"
         )
 

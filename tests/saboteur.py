@@ -113,10 +113,10 @@ def watch(out):
         now["half"] = half
         return score(referee, client_half, *arguments, **options)
 
-    def configured(federation, briefings, configure=Federation.configure):
+    def configured(federation, briefings, *more, configure=Federation.configure):
         if "aggregator" in briefings:  # the run has gone back, and its first look is at round 0
             now.update(summed=None, roster=[])
-        return configure(federation, briefings)
+        return configure(federation, briefings, *more)
 
     Federation.seal, Federation.average, Federation.configure, Referee.score = sealed, averaged, configured, scored
     for phase, name in PHASES.items():

@@ -78,7 +78,7 @@ def test_a_score_that_some_seeds_lack_says_so(tmp_path):
     write_comparison(Comparison("x", [Row("row", runs)]), tmp_path / "out", "scores.csv")
     text = (tmp_path / "out" / "report.md").read_text("utf-8")
     assert "| 90.0 ± 0.0 | 50.0 (1 of 2) |" in text
-    assert "never drawn for a round" in text
+    assert "never drawn, was put out" in text
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,5 @@
 """`splitrange_orchestrator.run`."""
 
-import asyncio
 import signal
 import subprocess
 import sys
@@ -49,12 +48,9 @@ def test_bad_settings_raise_and_write_nothing(tmp_path, overrides, words):
     assert not (tmp_path / "out").exists()
 
 
-async def test_a_lost_service_raises_its_name(tmp_path):
-    running = asyncio.create_task(run_async("demo", SMALL | {"rounds": 9999}, tmp_path, quiet=True))
-    await asyncio.to_thread(wait_until, lambda: read_rounds(tmp_path))
-    psutil.Process(pid_of(tmp_path, "aggregator")).kill()
-    with pytest.raises(RunError, match="aggregator"):
-        await running
+async def test_a_failed_run_raises_its_cause(tmp_path):
+    with pytest.raises(RunError, match="training diverged"):
+        await run_async("demo", SMALL | {"train.lr": 1e9}, tmp_path, quiet=True)
 
 
 def test_an_interrupt_stops_the_services_before_it_is_raised(tmp_path):

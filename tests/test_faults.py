@@ -33,15 +33,16 @@ def test_a_run_that_loses_what_it_needs_goes_back_and_ends_as_an_undisturbed_one
 def test_clients_leave_and_rejoin_and_no_sum_is_opened_over_another_roster(tmp_path):
     # The aggregator dies just after a sum without the client was opened, so that round is played again.
     faults = [[2, "training", "client", "SIGKILL", 0], [2, "scoring", "aggregator", "SIGKILL", 0]]
-    faults += [[4, "training", "client", "SIGSTOP", 0]]
+    faults += [[4, "training", "client", "SIGSTOP", 0], [5, "saving", "client", "SIGKILL", 0]]
     events = play(tmp_path, faults, settings_for(faults, 8))
-    killed, _, frozen = (it["party"] for it in events if "fault" in it)
-    result, rounds = read_result(tmp_path / "run"), read_rounds(tmp_path / "run")
+    killed, _, frozen, idle = (it["party"] for it in events if "fault" in it)
+    rounds = read_rounds(tmp_path / "run")
     assert [it["opened"] for it in events if "opened" in it].count(2) == 2
     assert (list(rounds[1]["absent"]), rounds[2]["clients"][killed]["averaged"]) == ([killed], True)
-    assert "sent no batch for step 1" in result["absences"][frozen]["cause"]
+    assert "sent no batch for step 1" in rounds[3]["absent"][frozen]
+    assert (list(rounds[5]["absent"]), rounds[5]["clients"][idle]["averaged"]) == ([idle], True)
     assert rounds[-1]["absent"] == {}
-    assert f"{killed} missed" in (tmp_path / "run" / "report.html").read_text("utf-8")
+    assert f"{killed} was away" in (tmp_path / "run" / "report.html").read_text("utf-8")
 
 
 def test_below_the_minimum_nothing_is_opened_and_what_was_sent_still_costs_privacy(tmp_path):
@@ -72,7 +73,7 @@ def test_a_service_that_always_dies_ends_the_run_with_its_name(tmp_path):
 
 
 def test_the_ledger_forgets_only_a_line_that_was_cut_short(tmp_path):
-    first, second = (Entry(round=number, rejoined=[], absent={}, contributors=["client-0"]) for number in (1, 2))
+    first, second = (Entry(round=number, rejoined={}, absent={}, contributors=["client-0"]) for number in (1, 2))
     Ledger(tmp_path, "a").add(first)
     (file,) = tmp_path.iterdir()
     file.write_bytes(file.read_bytes() + b'{"round": 2, "rej')
@@ -88,7 +89,7 @@ def test_a_disk_that_fills_during_a_checkpoint_loses_nothing(services, tmp_path)
     """The small disk has room for one checkpoint but not for two. After round 3, another program fills it."""
     changes = {"rounds": 15, "checkpoint.seconds": 0}
     (small := tmp_path / "small").mkdir()
-    disk = [program("bwrap"), "--dev-bind", "/", "/", "--size", str(2**20), "--tmpfs", small]
+    disk = [program("bwrap"), "--dev-bind", "/", "/", "--size", str(3 * 2**20), "--tmpfs", small]
     script = f"""
         "$@" & until grep -qs '"round":3' {small}/run/rounds.jsonl; do sleep 0.02; done
         while kill -0 $!; do cat /dev/zero >> {small}/filler; done 2> /dev/null

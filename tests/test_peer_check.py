@@ -79,7 +79,7 @@ async def test_a_refused_attacker_leaves_no_trace_in_either_half(services, refus
         async with services.configured(changes | refusing(attacker) | {"attack.name": attack}) as run:
             played, state = await run.play(1)
         states.append(state)
-        assert sorted(played.uploaders) == sorted(run.schedule.honest)
+        assert sorted(played.contributors) == sorted(run.schedule.honest)
         assert all(it.refused == it.withheld == (it.client == attacker) for it in played.batches)
     torch.testing.assert_close(*states, atol=0, rtol=0)
 

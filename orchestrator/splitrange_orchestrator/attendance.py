@@ -36,6 +36,7 @@ class Attendance(Rules):
         self.scored_attacker = None if any(self.attacker in it.absent for it in played) else self.attacker
         self.absent: dict[str, str] = {}
         self.unaveraged: str | None = None
+        self._recorded = set(played[-1].absent if played else ())
         self._next_round = len(played) + 1
         self._strikes, self._unaveraged_rounds = Counter[str](), 0
         self._returning: dict[str, asyncio.Task[None]] = {}
@@ -53,13 +54,16 @@ class Attendance(Rules):
         self._pauses.forget()
         self._earlier = earlier = self._ledger.entries.get(plan.number)
         self._next_round, self._drawn, self._broken, self.unaveraged = plan.number, plan.roster, set(), None
+        self.absent = (earlier.rejoined if earlier else {}) | self.absent
+        gone = dict(self.absent)
+        self._lost_meanwhile = {name: cause for name, cause in gone.items() if name not in self._recorded}
         if earlier:
-            self.absent |= dict.fromkeys(earlier.rejoined, "it had been lost before the run went back")
-            self._rejoined = await self.bring_back(earlier.rejoined)
+            back = await self.bring_back(list(earlier.rejoined))
             self._mark({name: it for name, it in earlier.absent.items() if name not in earlier.contributors})
         else:
             wanted = [name for name in self.absent if self._strikes[name] < _STRIKES]
-            self._rejoined = await self.bring_back(wanted, is_urgent=len(self.present(plan.roster)) < plan.minimum)
+            back = await self.bring_back(wanted, is_urgent=len(self.present(plan.roster)) < plan.minimum)
+        self._rejoined = {name: gone[name] for name in back}
         return replace(plan, roster=self.present(plan.roster))
 
     async def bring_back(self, names: Sequence[str], *, is_urgent: bool = True) -> list[str]:
@@ -130,7 +134,13 @@ class Attendance(Rules):
     def discard(self, error: RunError) -> None:
         self.unaveraged = "its sum failed the checksum, so some client's ciphertexts were damaged or false"
 
-    def require_progress(self) -> None:
+    def end_round(self) -> dict[str, str]:
+        """Gives the clients that were away in it. So was one that rejoined at once, since it has lost its state."""
+        self._require_progress()
+        self._recorded = set(self.absent)
+        return self._lost_meanwhile | self.absent
+
+    def _require_progress(self) -> None:
         if self.unaveraged:
             self._say(f"This round has no average: {self.unaveraged}.")
         self._unaveraged_rounds = self._unaveraged_rounds + 1 if self.unaveraged and not self._earlier else 0

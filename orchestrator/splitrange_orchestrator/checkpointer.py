@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from splitrange.errors import InputError, LostError, RunError
+from splitrange.errors import InputError, RunError
 from splitrange.keeping.describing import UnsavableError
 from splitrange.settings.schema import Settings
 from splitrange_orchestrator.attendance import Attendance
@@ -55,7 +55,7 @@ class Checkpointer:
             with checkpoint.file_of(party).open("rb") as file:
                 try:
                     await self._federation.restore_state(party, iter(partial(file.read, CHUNK_BYTES), b""))
-                except LostError as error:
+                except RunError as error:
                     await attendance.excuse(party, error)
 
     async def _save(self, attendance: Attendance) -> None:

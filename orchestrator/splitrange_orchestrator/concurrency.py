@@ -27,7 +27,7 @@ async def all_of(calls: Iterable[Coroutine[Any, Any, Result]]) -> list[Result]:
 
 
 async def each_of(
-    calls: Mapping[str, Coroutine[Any, Any, Result]], seconds: float, on_fault: OnFault = fail
+    calls: Mapping[str, Coroutine[Any, Any, Result]], seconds: float | None, on_fault: OnFault = fail
 ) -> dict[str, Result]:
     """The results of the parties that succeed. The rest are late once no call at all has ended for `seconds`."""
     names = {asyncio.create_task(call): name for name, call in calls.items()}

@@ -4,9 +4,11 @@ from collections.abc import Callable
 
 from splitrange.errors import LostError, RunError
 from splitrange_orchestrator.briefing import Briefing
-from splitrange_orchestrator.concurrency import all_of
+from splitrange_orchestrator.concurrency import all_of, each_of
 from splitrange_orchestrator.federation import Federation
 from splitrange_orchestrator.sites import Site
+from splitrange_orchestrator.units import plain_text
+from splitrange_protos.v1.control_pb2 import Configured
 from splitrange_services.parties import Role, role_of
 
 
@@ -17,31 +19,30 @@ class SetbackError(RunError):
 class Crew:
     """`on_moved` hears when a service has a new address."""
 
-    briefings: dict[str, Briefing]
-
     def __init__(self, site: Site, federation: Federation, on_moved: Callable[[], None]) -> None:
         self._site, self._federation, self._on_moved = site, federation, on_moved
         self._servers = [name for name in site.addresses if role_of(name) is not Role.CLIENT]
 
-    async def gather(self, dispensable: list[str]) -> dict[str, str]:
-        """Gives the dispensable clients that did not turn up, with the reason."""
-        missing: dict[str, str] = {}
+    async def gather(
+        self, brief: Callable[[dict[str, str]], dict[str, Briefing]], dispensable: list[str]
+    ) -> tuple[list[Configured], dict[str, str]]:
+        """Configures everyone. Also gives the dispensable clients that could not be, with the reason."""
+        launcher, missing = self._site.launcher, dict[str, str]()
 
-        async def wait_for(name: str) -> None:
-            try:
-                await self._federation.wait_for(name)
-            except RunError as error:
-                if name not in dispensable:
-                    raise
-                missing[name] = str(error)
+        async def do_without(name: str, error: RunError) -> None:
+            if launcher or name not in dispensable:
+                raise error
+            missing[name] = plain_text(str(error))
 
-        if self._site.launcher:
-            await self._site.launcher.start_all()
+        if launcher:
+            await launcher.start_all()
             await all_of(map(self._federation.redial, self._site.addresses))
         self._on_moved()
-        if not self._site.launcher:
-            await all_of(map(wait_for, self._site.addresses))
-        return missing
+        if not launcher:
+            await each_of({name: self._federation.wait_for(name) for name in self._site.addresses}, None, do_without)
+        self._briefings = brief(self._site.addresses)
+        present = {name: briefing for name, briefing in self._briefings.items() if name not in missing}
+        return await self._federation.configure(present, do_without), missing
 
     async def start_again(self, client: str) -> None:
         if launcher := self._site.launcher:
@@ -53,7 +54,7 @@ class Crew:
             self._on_moved()
         else:
             await self._federation.wait_for(client)
-        await self._federation.configure({client: self.briefings[client]})
+        await self._federation.configure({client: self._briefings[client]})
 
     async def require(self, attacker: str | None) -> None:
         """Raises `SetbackError` if a server or the attacker is dead, stuck, or has been started anew."""

@@ -15,7 +15,7 @@ class Entry(BaseModel):
     """`rejoined` began the round blank, and `absent` were gone by its end. With no sum there are no `contributors`."""
 
     round: int
-    rejoined: list[str]
+    rejoined: dict[str, str]
     absent: dict[str, str]
     contributors: list[str]
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import aclosing
+from functools import partial
 
 import torch
 from grpc import StatusCode
@@ -114,9 +115,8 @@ class Match:
     async def _play_once(self, site: Site, federation: Federation, crew: Crew, attendance: Attendance) -> None:
         # At first a missing client is more likely a mistake than a fault.
         is_first = not (self._journal.result.resumed or self._journal.result.setbacks)
-        attendance.absent |= await crew.gather([] if is_first else self._schedule.honest)
-        crew.briefings = briefings = brief(self._experiment, self._truth, self._schedule, site.addresses)
-        configured = await federation.configure({name: briefings[name] for name in attendance.present(list(briefings))})
+        briefing = partial(brief, self._experiment, self._truth, self._schedule)
+        configured, attendance.absent = await crew.gather(briefing, [] if is_first else self._schedule.honest)
         self._journal.note(hardware=(hardware := describe_hardware(configured)))
         # Parties on unlike machines may settle `auto` differently, and then it stays `auto`.
         chosen = {"train.device": hardware.devices, "train.precision": hardware.precisions}

@@ -55,7 +55,7 @@ class RoundRecord(BaseModel):
     averaging_cpu_seconds: float
     defence_cpu_seconds: float = 0
     drift: Drift | None = None
-    #: The clients that were gone by the round's end, and why.
+    #: The clients that were away at any time since the last round ended, and why.
     absent: dict[str, str] = {}
     #: Why a fault left the round with no average.
     unaveraged: str | None = None

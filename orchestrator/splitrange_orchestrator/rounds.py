@@ -91,7 +91,7 @@ async def play_round(
 ) -> RoundRecord:
     plan, began = await attendance.call_roll(plan), time.perf_counter()
     played = await train_and_average(plan, federation, partial(on_batch, len(plan.roster)), attendance)
-    attendance.require_progress()
+    absent = attendance.end_round()
     referee.attacker = attendance.scored_attacker
     averaged = time.perf_counter()
     examination = await referee.examine(plan.number)
@@ -102,7 +102,7 @@ async def play_round(
         target=examination.target,
         extraction=examination.extraction,
         clients=tally_clients(played.batches, attendance.attacker, played.contributors),
-        absent=dict(attendance.absent),
+        absent=absent,
         unaveraged=attendance.unaveraged,
         drift=examination.drift,
         bytes=Traffic(

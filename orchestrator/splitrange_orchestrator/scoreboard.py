@@ -42,7 +42,7 @@ class Scoreboard:
         self._state = metrics.gauge("run_state", ", ".join(f"{state} {state.name.lower()}" for state in RunState))
         self._round = metrics.gauge("rounds_finished", "Rounds finished.")
         self._round_seconds = metrics.latency("round_seconds", "A whole round.")
-        self._absent = metrics.gauge("clients_absent", "Clients that were gone at the end of the last round.")
+        self._absent = metrics.gauge("clients_absent", "Clients that were away in the last round.")
         self._unaveraged = metrics.counter("unaveraged_rounds", "Rounds that a fault left with no average.")
         self.setbacks = metrics.counter("setbacks", "How often the run has gone back for a lost party.")
         metrics.gauge("rounds_planned", "Rounds in the run.").set(settings.rounds)

@@ -62,9 +62,9 @@ def verdict(settings: Settings, result: Result, rounds: Sequence[RoundRecord]) -
 
 def _faults(result: Result, rounds: Sequence[RoundRecord]) -> Iterator[str]:
     for name, absence in list(result.absences.items())[:_MOST_NAMED]:
-        yield f"{name} missed {_rounds(absence.rounds)}, which changes the scores: {absence.cause}."
+        yield f"{name} was away in {_rounds(absence.rounds)}, which changes the scores: {absence.cause}."
     if len(result.absences) > _MOST_NAMED:
-        yield f"So did {len(result.absences) - _MOST_NAMED} more, which result.json lists."
+        yield f"So were {len(result.absences) - _MOST_NAMED} more, which result.json lists."
     if numbers := result.unaveraged_rounds:
         yield f"Nothing was averaged in {_rounds(numbers)}: {rounds[numbers[-1] - 1].unaveraged}."
     if result.setbacks:
