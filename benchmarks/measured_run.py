@@ -54,7 +54,8 @@ def measured_run(source, assignments, watch_memory=False):
             with suppress(psutil.NoSuchProcess):
                 sizes = Counter({it.pid: it.memory_full_info().pss for it in (run, *run.children(recursive=True))})
                 peak, peaks = max(peak, sizes.total()), peaks | sizes
-            time.sleep(max(0.5, 10 * (time.monotonic() - looked)))  # a look at a hundred processes takes a while
+            with suppress(psutil.TimeoutExpired):
+                run.wait(max(0.5, 5 * (time.monotonic() - looked)))  # a look at a hundred processes takes a while
         if run.wait():
             sys.exit("the run failed")
         aggregator = json.loads((out / "logs" / "aggregator.log").read_text().splitlines()[0])["pid"]

@@ -2,7 +2,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fuzz import TARGETS
+from conftest import require_backend
+from fuzz import TARGETS, keyed
+from splitrange.encryption.sums import EncryptedSum
+from splitrange.errors import ProtocolError
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -17,3 +20,11 @@ def test_a_decoder_takes_what_is_sound_and_survives_any_damage(target):
 
     damage()
     assert False in outcomes
+
+
+def test_ciphertexts_that_hide_nothing_are_refused_and_crash_nothing():
+    cipher, sound = keyed(require_backend("pyfhel"), "bfv")
+    total, hollow = EncryptedSum(cipher), sound[: -(2**16)] + bytes(2**16)
+    total.add([hollow])
+    with pytest.raises(ProtocolError, match="cannot be added"):
+        total.add([hollow])

@@ -102,7 +102,7 @@ class Attendance(Rules):
         honest = set(self._drawn) - {self.attacker}
         if name in honest and status_of(error) in (CRASHED, StatusCode.OUT_OF_RANGE):
             self._broken.add(name)
-            if 2 * len(self._broken) >= len(honest):  # then it is the training that is broken
+            if 2 * len(self._broken) > len(honest):  # then it is the training that is broken
                 raise error
         self._strikes[name] += 1
         self._mark({name: cause})

@@ -173,8 +173,7 @@ class Client(
 
     async def Upload(self, round_id: RoundId, context: Context) -> Cost:
         cost = await self._upload(self.current_plan(round_id), context)
-        if not self._lasting_trainer:
-            await self.work(give_back_memory)
+        await self.work(give_back_memory)
         return cost
 
     async def _upload(self, plan: RoundPlan, context: Context) -> Cost:

@@ -8,7 +8,7 @@ import numpy as np
 from splitrange.encryption.cipher import Cipher, Integers
 from splitrange.encryption.encoding import Encoding, Mask
 from splitrange.encryption.envelope import Envelope
-from splitrange.errors import OutOfTurnError
+from splitrange.errors import OutOfTurnError, ProtocolError
 
 
 def require_enough(contributors: int, minimum: int) -> None:
@@ -26,8 +26,11 @@ class EncryptedSum:
         if not self._totals:
             self._totals = terms
             return
-        for total, term in zip(self._totals, terms, strict=True):
-            self._cipher.add(total, term)
+        try:
+            for total, term in zip(self._totals, terms, strict=True):
+                self._cipher.add(total, term)
+        except RuntimeError as error:  # as when it cancels the sum so far, which then fails its checksum
+            raise ProtocolError(f"a ciphertext cannot be added: {error}") from error
 
     def blocks(self) -> Iterator[bytes]:
         return map(self._cipher.dump, self._totals)
