@@ -44,8 +44,8 @@ def services(tmp_path_factory):
 
 
 def pytest_collection_modifyitems(items):
-    """The slowest files first, so that the two workers end together."""
-    slowest = ("test_manual", "test_deployed_runs", "test_sweep", "test_faults")
+    """The slowest files first, so that the workers end together."""
+    slowest = ("test_manual", "test_deployed_runs", "test_sweep", "test_faults", "test_audit", "test_contract")
     items.sort(key=lambda item: item.path.stem not in slowest)
 
 

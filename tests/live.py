@@ -81,9 +81,12 @@ class Services:
         self.file.write_text(tomli_w.dumps({"credentials": "keys", **site.addresses}))
 
     def run(self, out, changes=None, source="demo", base=SMALL):
-        """What `splitrange run --services` prints. It runs in this process, which has imported torch already."""
         settings = [f"--set={key}={value}" for key, value in (base | (changes or {})).items()]
-        command = CliRunner().invoke(app, ["run", str(source), f"--out={out}", f"--services={self.file}", *settings])
+        return self.command("run", source, f"--out={out}", *settings)
+
+    def command(self, *words):
+        """What `splitrange ... --services` prints. It runs in this process, which has imported torch already."""
+        command = CliRunner().invoke(app, [*map(str, words), f"--services={self.file}"])
         assert (command.exit_code, command.stderr) == (0, ""), f"{command.stderr} {command.exception!r}"
         return command.stdout
 
@@ -106,7 +109,7 @@ class Services:
 async def start_services(logs, clients=16):
     names = ["split-server", "aggregator", "key-service", *client_names(clients)]
     credentials = issue_credentials(["orchestrator", "stranger", "client-999", *names])
-    async with open_nursery(logs) as nursery:
+    async with open_nursery(logs, "torch._dynamo", "torchvision", "timm") as nursery:
         site = nursery.site_of(dict.fromkeys(names, CoreShare(1, 0)), credentials)
         await nursery.start_all()
         yield Services(site, credentials, logs)

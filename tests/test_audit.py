@@ -7,7 +7,7 @@ import tomllib
 import numpy as np
 import pytest
 
-from command import completed_run, read_result, splitrange, started, wait_until
+from command import read_result, splitrange, started, wait_until
 from live import assignments
 from splitrange.scoring.scores import Score
 from splitrange.settings.loading import validate
@@ -119,7 +119,7 @@ def audit_arguments(out, changes):
     return ["audit", "--out", out, *(word for it in assignments(tiny) for word in ("--set", it))]
 
 
-def test_an_audit_recommends_settings_that_run(tmp_path, stripes):
+def test_an_audit_recommends_settings_that_run(services, tmp_path, stripes):
     np.savez(data := tmp_path / "stripes.npz", **stripes, classes=["<b>x", "=1+1", "$y$"])
     stripy = {"data.source": data, "data.train_samples": 60, "data.test_samples": 30, "attack.gm_offline_steps": 2}
     loose = {"audit.max_psnr_gain": 100, "audit.max_ssim_gain": 2, "audit.max_stolen": 1}
@@ -140,7 +140,7 @@ def test_an_audit_recommends_settings_that_run(tmp_path, stripes):
     assert splitrange("report", out).status == 0
     assert page.count("<img") == (out / "report.html").read_text("utf-8").count("<img") > 0
     assert tomllib.loads((out / "recommended.toml").read_text("utf-8"))["encryption"]["fraction"] == 1
-    assert splitrange("run", out / "recommended.toml", "--out", tmp_path / "again").status == 0
+    services.command("run", out / "recommended.toml", "--out", tmp_path / "again")
     stolen = read_result(tmp_path / "again")["extraction"]["relabelled"]["balanced_accuracy"]
     assert stolen == max(theft["stolen"] for theft in audit["recommended"]["thefts"])
 
@@ -172,7 +172,7 @@ class AlwaysCommon(Emgan):
 """
 
 
-def test_at_95_to_5_a_surrogate_that_always_gives_the_common_class_is_no_theft(tmp_path):
+def test_at_95_to_5_a_surrogate_that_always_gives_the_common_class_is_no_theft(services, tmp_path):
     labels = (np.arange(2000) % 20 == 0).astype(np.uint8)
     images = np.random.default_rng(0).integers(0, 100, (2000, 8, 8), np.uint8) + 150 * labels[:, None, None]
     np.savez(tmp_path / "rare.npz", x_train=images, y_train=labels)
@@ -183,9 +183,9 @@ def test_at_95_to_5_a_surrogate_that_always_gives_the_common_class_is_no_theft(t
         "attack.name": tmp_path / "common.py:AlwaysCommon",
     }
     training = {"model.name": "mlp", "model.width": 16, "train.class_weights": "balanced", "train.steps_per_round": 20}
-    command = completed_run(tmp_path / "run", keys | training | {"attack.generator_lr": 0, "attack.start_round": 2})
+    printed = services.run(tmp_path / "run", keys | training | {"attack.generator_lr": 0, "attack.start_round": 2})
     result = read_result(tmp_path / "run")
     assert (result["extraction"]["accuracy"], result["extraction"]["balanced_accuracy"]) == (0.95, 0.5)
-    assert "This attack got little or nothing: its surrogate has 50.0% balanced accuracy" in command.out
-    assert "surrogate 95.0%" not in command.out
-    assert "copied" not in command.out + (tmp_path / "run" / "report.html").read_text("utf-8")
+    assert "This attack got little or nothing: its surrogate has 50.0% balanced accuracy" in printed
+    assert "surrogate 95.0%" not in printed
+    assert "copied" not in printed + (tmp_path / "run" / "report.html").read_text("utf-8")

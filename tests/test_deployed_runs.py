@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import yaml
 
-from command import completed_run, outcome, read_csv, read_result, read_rounds, splitrange, wait_until
+from command import outcome, read_csv, read_result, read_rounds, splitrange, wait_until
 from lab import Lab
 from live import assignments
 from splitrange.data.sources import load_source
@@ -31,7 +31,7 @@ MAY_CALL = {
 
 
 @pytest.fixture(scope="module")
-def experiment(tmp_path_factory):
+def experiment(services, tmp_path_factory):
     """Its settings, and the folder of a local run of them."""
     for name in ("ip", "bwrap", "prometheus", "curl"):
         program(name)
@@ -46,9 +46,7 @@ def experiment(tmp_path_factory):
         "inversion.images": 2,
         "inversion.iterations": 20,
     }
-    # On two cores every local service has one thread, as in a deployment.
-    two_cores = sorted(os.sched_getaffinity(0))[:2]
-    completed_run(folder / "out", changes, preexec_fn=lambda: os.sched_setaffinity(0, two_cores))
+    services.run(folder / "out", changes)
     return changes, folder / "out"
 
 
@@ -172,7 +170,7 @@ def test_the_kubernetes_jobs_play_the_local_run_and_feed_the_dashboard(tmp_path,
 
 def test_a_federated_project_has_no_split_server_and_plays_the_local_run_through_restarts(services, tmp_path):
     changes = {"mode": "federated", "model.name": "mlp", "encryption.fraction": 0.1, "inversion.attack": "analytic"}
-    changes |= {"rounds": 40, "checkpoint.seconds": 0, "model.width": 8}
+    changes |= {"rounds": 25, "checkpoint.seconds": 0, "model.width": 8}
     services.run(tmp_path / "local", changes)
     deploy("compose", out := tmp_path / "project", changes)
     project, parties = read_compose(out / "compose.yaml"), ["orchestrator", *SERVERS[1:], *CLIENTS[:3]]

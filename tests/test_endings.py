@@ -67,8 +67,8 @@ def test_runs_that_start_together_never_share_a_folder(tmp_path):
         RunFolder(tmp_path / "out")
 
 
-def test_training_that_diverges_fails_with_that_cause_and_no_scores(tmp_path):
-    command = splitrange(*run_arguments(tmp_path, {"train.lr": 1e9}))
+def test_training_that_diverges_fails_with_that_cause_and_no_scores(services, tmp_path):
+    command = splitrange(*run_arguments(tmp_path, {"train.lr": 1e9}), "--services", services.file)
     assert command.status == 1
     assert "training diverged" in command.err
     assert "train.lr" in command.err

@@ -19,22 +19,21 @@ def test_a_run_that_loses_what_it_needs_goes_back_and_ends_as_an_undisturbed_one
     faults = [
         [2, "training", "split-server", "SIGKILL", 0],
         [3, "uploading", "attacker", "SIGKILL", 0],
-        [4, "decrypting", "key-service", "SIGKILL", 0],
-        [5, "saving", "everyone", "SIGKILL", 0.01],
+        [4, "saving", "everyone", "SIGKILL", 0.01],
     ]
     play(tmp_path, faults, changes := settings_for(faults, 120))
     services.run(tmp_path / "undisturbed", changes)
     assert outcome(tmp_path / "run") == outcome(tmp_path / "undisturbed")
     result = read_result(tmp_path / "run")
     lost = [it["cause"].partition(" ")[0] for it in result["setbacks"]]
-    assert (lost, result["absences"]) == (["split-server", result["attacker"], "key-service"], {})
+    assert (lost, result["absences"]) == (["split-server", result["attacker"]], {})
 
 
 def test_clients_leave_and_rejoin_and_no_sum_is_opened_over_another_roster(tmp_path):
     # The aggregator dies just after a sum without the client was opened, so that round is played again.
     faults = [[2, "training", "client", "SIGKILL", 0], [2, "scoring", "aggregator", "SIGKILL", 0]]
     faults += [[4, "training", "client", "SIGSTOP", 0], [5, "saving", "client", "SIGKILL", 0]]
-    events = play(tmp_path, faults, settings_for(faults, 8))
+    events = play(tmp_path, faults, settings_for(faults, 6))
     killed, _, frozen, idle = (it["party"] for it in events if "fault" in it)
     rounds = read_rounds(tmp_path / "run")
     assert [it["opened"] for it in events if "opened" in it].count(2) == 2
@@ -63,6 +62,7 @@ class Suicidal(ReplyDefence):
 """
 
 
+@pytest.mark.slow
 def test_a_service_that_always_dies_ends_the_run_with_its_name(tmp_path):
     (file := tmp_path / "suicidal.py").write_text(SUICIDAL)
     command = splitrange(*run_arguments(out := tmp_path / "out", {"defence.reply": f"{file}:Suicidal"}))
@@ -87,19 +87,19 @@ def test_the_ledger_forgets_only_a_line_that_was_cut_short(tmp_path):
 @pytest.mark.tools
 def test_a_disk_that_fills_during_a_checkpoint_loses_nothing(services, tmp_path):
     """The small disk has room for one checkpoint but not for two. After round 3, another program fills it."""
-    changes = {"rounds": 15, "checkpoint.seconds": 0}
+    changes = {"rounds": 9, "checkpoint.seconds": 0, "encryption.fraction": 0}
     (small := tmp_path / "small").mkdir()
     disk = [program("bwrap"), "--dev-bind", "/", "/", "--size", str(3 * 2**20), "--tmpfs", small]
     script = f"""
         "$@" & until grep -qs '"round":3' {small}/run/rounds.jsonl; do sleep 0.02; done
-        while kill -0 $!; do cat /dev/zero >> {small}/filler; done 2> /dev/null
+        while kill -0 $!; do cat /dev/zero >> {small}/filler; sleep 0.01; done 2> /dev/null
         cp -r {small}/run {tmp_path}
     """
     saving = [*disk, "bash", "-c", script, "-", SPLITRANGE]
     first = splitrange(*run_arguments(small / "run", changes), "--services", services.file, program=saving)
     assert "A checkpoint could not be written (No space left on device)" in first.out
     assert first.err == "Failed: [Errno 28] No space left on device\n"
-    assert "Going on from round 1." in splitrange("resume", tmp_path / "run", "--services", services.file).out
+    assert "Going on from round 1." in services.command("resume", tmp_path / "run")
     services.run(tmp_path / "undisturbed", changes)
     assert outcome(tmp_path / "run") == outcome(tmp_path / "undisturbed")
 

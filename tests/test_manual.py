@@ -19,11 +19,14 @@ from safetensors.torch import save_file
 
 from command import PATIENCE_SECONDS
 from splitrange.data.tables import list_table
+from tiny import shrunk
 from tools import ROOT, output_of, program
 
 pytestmark = pytest.mark.tools
 
 FENCE = re.compile(r"^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+# Such a line needs no shell, and takes a fifth of the time on services that are already up.
+PLAIN_RUN = re.compile(r"^(splitrange run(?!.*--services)[^$&|>;\n]*\n)", re.MULTILINE)
 PAGES = [
     page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if FENCE.search(page.read_text("utf-8"))
 ]
@@ -97,7 +100,8 @@ def run_in_bash(script, folder):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda it: it.name)
-def test_every_sample_works(page, belongings, tmp_path):
+def test_every_sample_works(page, belongings, services, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     for it in belongings.iterdir():
         (tmp_path / it.name).symlink_to(it)
     samples = FENCE.findall(page.read_text("utf-8"))
@@ -112,8 +116,15 @@ def test_every_sample_works(page, belongings, tmp_path):
             assert len(list_table(file).entries) == 1
         elif language == "yaml":
             output_of("promtool", "check", "config", "--syntax-only", file)
+        elif language == "python":
+            run_in_bash(f"python {file}\n", tmp_path)
         else:
-            run_in_bash({"sh": text, "python": f"python {file}\n"}[language], tmp_path)
+            assert language == "sh"
+            for part in filter(str.strip, PLAIN_RUN.split(text.replace("\\\n", ""))):
+                if PLAIN_RUN.fullmatch(part):
+                    services.command(*shrunk(shlex.split(part, comments=True)[1:]))
+                else:
+                    run_in_bash(part, tmp_path)
 
 
 @pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda it: it.name)

@@ -14,7 +14,7 @@ from safetensors.torch import load_file, save_file
 from torch.nn.functional import cross_entropy
 
 import own_models
-from command import completed_run, read_result, splitrange
+from command import read_result, splitrange
 from live import assignments
 from splitrange.compute import Compute
 from splitrange.data.batches import Augmentation, BatchStream
@@ -239,7 +239,7 @@ def test_a_generator_does_not_grow_with_the_image():
     assert large.enlarge(large(torch.randn(2, 8), torch.arange(2))).shape == (2, 3, 1000, 1000)
 
 
-def test_round_0_of_a_trained_timm_model_gives_timms_own_predictions(tmp_path):
+def test_round_0_of_a_trained_timm_model_gives_timms_own_predictions(services, tmp_path):
     """On grey files of two sizes, with class names that a page or a spreadsheet would run."""
     random, classes = np.random.default_rng(0), ["=1+1", "<b>xé"]
     for number in range(48):
@@ -266,7 +266,7 @@ def test_round_0_of_a_trained_timm_model_gives_timms_own_predictions(tmp_path):
         "model.name": "timm.models:test_resnet",
         "model.weights": tmp_path / "tuned.safetensors",
     }
-    completed_run(out := tmp_path / "run", keys)
+    services.run(out := tmp_path / "run", keys)
     rows = list(csv.DictReader((out / "predictions.csv").read_text("utf-8").splitlines()))
     written = ["'=1+1", "<b>xé"]
     theirs = [written[model(images[row["image"].removeprefix("'")][None]).argmax()] for row in rows]

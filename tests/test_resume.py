@@ -6,7 +6,7 @@ import signal
 import pytest
 import torch
 
-from command import completed_run, outcome, read_result, read_rounds, run_arguments, splitrange, started, wait_until
+from command import outcome, read_result, read_rounds, run_arguments, splitrange, started, wait_until
 from splitrange.defences.privacy import epsilon
 from splitrange.settings.defence_options import ClientDefenceOptions
 from splitrange_orchestrator.contract import start_again
@@ -38,8 +38,8 @@ def killed(tmp_path_factory):
     return out
 
 
-def test_a_killed_run_with_a_damaged_checkpoint_ends_as_an_undisturbed_one(killed, tmp_path):
-    completed_run(undisturbed := tmp_path / "undisturbed", BUSY | {"checkpoint.seconds": 9999})
+def test_a_killed_run_with_a_damaged_checkpoint_ends_as_an_undisturbed_one(services, killed, tmp_path):
+    services.run(undisturbed := tmp_path / "undisturbed", BUSY | {"checkpoint.seconds": 9999})
     out = shutil.copytree(killed, tmp_path / "moved")
     *_, older, newest = sorted((out / "checkpoints").glob("round-*"))
     content = bytearray((file := newest / "split-server.safetensors").read_bytes())
@@ -91,7 +91,7 @@ def test_changed_settings_are_refused_and_nothing_is_lost(killed, tmp_path):
     assert "no run's folder" in splitrange("resume", tmp_path).err
 
 
-def test_a_running_folder_is_left_alone_and_replayed_rounds_cost_privacy(tmp_path):
+def test_a_running_folder_is_left_alone_and_replayed_rounds_cost_privacy(services, tmp_path):
     private = {"mode": "federated", "model.name": "mlp", "defence.client": "dp", "rounds": 20, "train.lr": 1e-3}
     with started(*run_arguments(tmp_path, private | {"defence.dp_clip": 1e-3, "encryption.fraction": 0})) as run:
         wait_until(lambda: read_rounds(tmp_path))
@@ -101,7 +101,7 @@ def test_a_running_folder_is_left_alone_and_replayed_rounds_cost_privacy(tmp_pat
             run.process.send_signal(number)
         assert f"splitrange resume {tmp_path}" in run.finish().err
     spent = read_result(tmp_path)["rounds"] + 1
-    assert "starts again" in splitrange("resume", tmp_path).out
+    assert "starts again" in services.command("resume", tmp_path)
     privacy = read_result(tmp_path)["privacy"]
     assert (privacy["uploads"], privacy["epsilon"]) == (20 + spent, epsilon(ClientDefenceOptions(), 20 + spent))
 
@@ -115,7 +115,7 @@ class Iterating(ReplyDefence):
 """
 
 
-def test_a_run_that_can_have_no_checkpoint_says_why_once_and_completes(tmp_path):
+def test_a_run_that_can_have_no_checkpoint_says_why_once_and_completes(services, tmp_path):
     (file := tmp_path / "iterating.py").write_text(ITERATING)
-    printed = completed_run(tmp_path / "out", {"defence.reply": f"{file}:Iterating", "checkpoint.seconds": 0}).out
+    printed = services.run(tmp_path / "out", {"defence.reply": f"{file}:Iterating", "checkpoint.seconds": 0})
     assert printed.count("turns is a count, which cannot be saved") == 1

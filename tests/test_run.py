@@ -92,10 +92,11 @@ def test_a_pipe_gets_plain_lines_and_a_verdict(reference):
     assert "The defence, loss-dispatch, withheld" in command.out
 
 
-def test_running_the_resolved_settings_repeats_the_run(reference, tmp_path):
+def test_running_the_resolved_settings_repeats_the_run(services, reference, tmp_path, monkeypatch):
     out, _ = reference
     assert '"auto"' not in (out / "settings.toml").read_text("utf-8")
-    assert splitrange("run", out / "settings.toml", cwd=tmp_path).status == 0
+    monkeypatch.chdir(tmp_path)
+    services.command("run", out / "settings.toml")
     (again,) = (tmp_path / "runs").iterdir()
     assert outcome(again) == outcome(out)
 
@@ -117,6 +118,7 @@ def test_another_seed_gives_another_run(services, reference, tmp_path):
     assert outcome(tmp_path)[0] != outcome(reference[0])[0]
 
 
+@pytest.mark.slow
 def test_services_started_one_by_one_give_the_same_run(reference, tmp_path):
     assert splitrange("certificates", "--out", tmp_path / "keys").status == 0
     logs = [log for log in (reference[0] / "logs").glob("*.log") if log.stem != "nursery"]

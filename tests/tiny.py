@@ -29,14 +29,18 @@ FOR_THE_PAPERS = {
 }
 
 
-def splitrange(*words):
+def shrunk(words):
     if words[0] in ("run", "sweep", "audit"):
         changes = TINY | (FOR_THE_PAPERS if words[1:] and words[1].startswith("emgan-") else {})
         own = {word.partition("=")[0] for word in words}
         words = [*words, *(f"--set={key}={value}" for key, value in changes.items() if key not in own)]
     if words[0] == "sweep":
         words += ["--jobs=1", *["--shard=0/1000"] * ("--shard" not in words)]  # every row is planned, and one is run
-    os.execv(command := Path(sys.executable).with_name("splitrange"), [command, *words])
+    return words
+
+
+def splitrange(*words):
+    os.execv(command := Path(sys.executable).with_name("splitrange"), [command, *shrunk(words)])
 
 
 def python(file, *words):
