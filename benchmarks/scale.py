@@ -4,8 +4,8 @@ from statistics import median
 
 from measured_run import measured_run
 
-CASES = [(5, 10), (50, 10), (100, 10), (5, 100), (100, 100)]
-SHORT = ["train.steps_per_round=2", "train.batch_size=16", "data.test_samples=500"]
+CASES = [(5, 10), (50, 10), (100, 10), (5, 100)]
+SHORT = ["train.steps_per_round=1", "train.batch_size=16", "data.test_samples=500"]
 
 if __name__ == "__main__":
     print("| Clients | Rounds | A round, s | In all, s | Peak, GiB |")
