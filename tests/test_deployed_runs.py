@@ -141,6 +141,7 @@ def test_the_compose_project_plays_the_local_run_and_feeds_the_dashboard(tmp_pat
         check_dashboard(lab, "grafana", read_result(folder), began)
 
 
+@pytest.mark.slow
 def test_the_kubernetes_jobs_play_the_local_run_and_feed_the_dashboard(tmp_path, experiment):
     changes, local = experiment
     # In the scraper's namespace, where a loose policy would let the clients read the metrics.
@@ -168,6 +169,7 @@ def test_the_kubernetes_jobs_play_the_local_run_and_feed_the_dashboard(tmp_path,
         check_dashboard(lab, "splitrange-grafana", read_result(folder), began)
 
 
+@pytest.mark.slow
 def test_a_federated_project_has_no_split_server_and_plays_the_local_run_through_restarts(services, tmp_path):
     changes = {"mode": "federated", "model.name": "mlp", "encryption.fraction": 0.1, "inversion.attack": "analytic"}
     changes |= {"rounds": 25, "checkpoint.seconds": 0, "model.width": 8}
@@ -199,6 +201,7 @@ def test_a_federated_project_has_no_split_server_and_plays_the_local_run_through
     )
 
 
+@pytest.mark.slow
 def test_the_pods_of_a_sweep_share_out_its_runs_and_write_one_table(tmp_path, stripes):
     np.savez(file := tmp_path / "stripes.npz", **stripes)
     changes = {"data.source": file, "data.train_samples": 60, "data.test_samples": 30, "rounds": 1}

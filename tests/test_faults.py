@@ -85,6 +85,7 @@ def test_the_ledger_forgets_only_a_line_that_was_cut_short(tmp_path):
 
 
 @pytest.mark.tools
+@pytest.mark.slow
 def test_a_disk_that_fills_during_a_checkpoint_loses_nothing(services, tmp_path):
     """The small disk has room for one checkpoint but not for two. After round 3, another program fills it."""
     changes = {"rounds": 9, "checkpoint.seconds": 0, "encryption.fraction": 0}

@@ -39,6 +39,7 @@ def test_two_invocations_never_take_the_same_run_and_both_end_with_the_whole_tab
     assert found == pytest.approx([statistics.mean(scores), statistics.stdev(scores)])
 
 
+@pytest.mark.slow
 def test_a_sweep_that_is_stopped_and_killed_ends_with_the_table_of_an_undisturbed_one(shared, tmp_path):
     out = tmp_path / "out"
     for seed, number in enumerate([signal.SIGTERM, signal.SIGKILL]):
