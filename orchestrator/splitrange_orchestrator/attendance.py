@@ -8,6 +8,7 @@ from dataclasses import replace
 from grpc import StatusCode
 
 from splitrange.errors import LostError, RunError
+from splitrange_orchestrator.concurrency import call_off
 from splitrange_orchestrator.crew import Crew, SetbackError
 from splitrange_orchestrator.ledger import Entry, Ledger
 from splitrange_orchestrator.pauses import PauseWatch
@@ -46,9 +47,7 @@ class Attendance(Rules):
 
     async def aclose(self) -> None:
         self._pauses.stop()
-        for task in self._returning.values():
-            task.cancel()
-        await asyncio.gather(*self._returning.values(), return_exceptions=True)
+        await call_off(self._returning.values())
 
     async def call_roll(self, plan: Round) -> Round:
         self._pauses.forget()
