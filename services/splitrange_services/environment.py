@@ -12,6 +12,8 @@ TUNING = {
     "MALLOC_ARENA_MAX": "1",
     "MALLOC_MMAP_MAX_": "0",
     "MALLOC_TRIM_THRESHOLD_": str(2**30),
+    # Huge pages make the faults that remain, at the start of each round, far fewer.
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
     # Services share cores, so a thread with no work must sleep, not spin.
     "OMP_WAIT_POLICY": "PASSIVE",
     # numpy's own thread pool is never used, and would be started in every service.

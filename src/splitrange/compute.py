@@ -8,6 +8,8 @@ from typing import Self, TypeVar
 import torch
 from torch import Tensor, nn
 
+from splitrange.convolutions import use_shortcuts
+
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
 
 
@@ -39,6 +41,7 @@ class Compute:
                     layer.register_forward_pre_hook(_drop_idle_stride)
         if getattr(module, "needs_plain_layout", False):
             return module.to(self.device)
+        use_shortcuts(module)
         return module.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload, no-any-return]
 
     def move(self, tensor: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import conv_transpose2d, interpolate, pad
+from torch.nn.functional import conv2d, conv_transpose2d, interpolate
 
 from splitrange.models.spec import ModelSpec
 
@@ -15,20 +15,19 @@ _LARGEST_DRAWN = 64
 
 
 class UpsampleConv(nn.Conv2d):
-    """Nearest-neighbour doubling, then a 3×3 convolution, at 4/9 of the multiplications.
+    """Nearest-neighbour doubling, then a 3×3 convolution, at a quarter of the multiplications.
 
-    Doubling makes neighbouring taps read the same pixel, so they can be added first. That leaves a 4×4
-    transposed convolution of stride 2. The parameters stay the 3×3 ones, so training is unchanged too.
+    To double is to put zeros between the pixels and add up each 2×2 square. Convolutions commute, so the squares can
+    come last, and a transposed convolution of stride 2 skips the zeros. The parameters and their gradients are the same.
     """
 
     def __init__(self, before: int, after: int) -> None:
         super().__init__(before, after, 3, padding=1)
 
     def forward(self, input: Tensor) -> Tensor:
-        taps = pad(self.weight.flip(2, 3), (1, 1, 1, 1))
-        taps = taps[:, :, 1:] + taps[:, :, :-1]
-        taps = taps[..., 1:] + taps[..., :-1]
-        return conv_transpose2d(input, taps.transpose(0, 1), self.bias, stride=2, padding=1)
+        # The bias goes with the squares: on a map of odd size, oneDNN's transposed convolution is slow to add one.
+        spread = conv_transpose2d(input, self.weight.flip(2, 3).transpose(0, 1), stride=2)
+        return conv2d(spread, spread.new_ones(self.out_channels, 1, 2, 2), self.bias, groups=self.out_channels)
 
 
 class Generator(nn.Module):
