@@ -25,6 +25,7 @@ with importing:
     from splitrange.encryption.cipher import open_cipher
     from splitrange.encryption.encoding import Encoding
     from splitrange.encryption.envelope import Envelope
+    from splitrange.encryption.stowage import Stowage
     from splitrange.encryption.sums import EncryptedSum, RunningSum
     from splitrange.errors import RunError
     from splitrange.settings.schema import EncryptionSettings
@@ -111,7 +112,7 @@ def clear_values(data):
     with suppress(RunError):
         Envelope(ENCODING.values, 10, has_mask=True).mask_in([data[:3]], ENCODING, 0.5)
     with suppress(RunError):
-        (total := RunningSum(ENCODING, mask, None, 3)).add([edited(bytes(4 * len(mask)), data)])
+        (total := RunningSum(ENCODING, Stowage(ENCODING, mask), None, 3)).add([edited(bytes(4 * len(mask)), data)])
         assert np.abs(total.total(None)).max() < 2**40 / 3
         return True
     return False

@@ -1,7 +1,7 @@
 """The orchestrator's calls to the services."""
 
 import asyncio
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import suppress
 from itertools import chain
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -46,6 +46,7 @@ Answer = TypeVar("Answer")
 _LARGEST_STATE = 2**36
 _LONGEST_SECONDS = 10**9
 _RETRY_SECONDS = 0.5
+_COURTESY_SECONDS = 2
 
 
 class Federation:
@@ -104,16 +105,22 @@ class Federation:
             fields |= {"thrown_away": plan.thrown_away, "frozen": plan.frozen}
             return RoundPlan(id=round_id, lr=plan.lr, probe=probe, **fields)
 
-        key = b""
-        if self._key_service:
-            opening = RoundPlan(id=round_id, roster=plan.roster)
-            key = (await self._call(Role.KEY_SERVICE, self._key_service.OpenRound, opening)).key
-        summing = told(probe, roster=plan.roster, public_key=key, contributors=size)
-        await self._call(Role.AGGREGATOR, self._aggregator.OpenRound, summing)
+        summing = told(probe, roster=plan.roster, contributors=size)
+        if self._key_service and not (plan.probe or plan.frozen):
+            summing.paired.extend((await self._call(Role.AGGREGATOR, self._aggregator.ChoosePairs, summing)).tensors)
+        key = await self._open_sum(summing)
         if self.is_split:
             stub = SplitServerControlStub(self.channels[Role.SPLIT_SERVER])
             await self._call(Role.SPLIT_SERVER, stub.OpenRound, told(probe, roster=plan.roster, steps=plan.steps))
-        return told(plan.probe, steps=plan.steps, public_key=key, contributors=size)
+        return told(plan.probe, steps=plan.steps, public_key=key, contributors=size, paired=summing.paired)
+
+    async def _open_sum(self, plan: RoundPlan) -> bytes:
+        """Under a fresh key, which it gives."""
+        if self._key_service:
+            opening = RoundPlan(id=plan.id, roster=plan.roster, contributors=plan.contributors, paired=plan.paired)
+            plan.public_key = (await self._call(Role.KEY_SERVICE, self._key_service.OpenRound, opening)).key
+        await self._call(Role.AGGREGATOR, self._aggregator.OpenRound, plan)
+        return plan.public_key
 
     def shifts(self, roster: list[str]) -> list[list[str]]:
         """The clients that train at the same time. With a split server that is everyone: they step together."""
@@ -127,14 +134,20 @@ class Federation:
         return await Stepping(self.channels, told, self._deadline, on_batch, on_fault).follow(clients)
 
     async def upload(self, told: RoundPlan, clients: list[str], on_fault: OnFault = fail) -> dict[str, Cost]:
-        async def upload(name: str) -> Cost:
-            with calling(name):
-                cost: Cost = await self._client(name).Upload(told.id)
-            if not all(0 <= it < _LONGEST_SECONDS for it in (cost.cpu_seconds, cost.defence_seconds)):
-                raise ProtocolError(f"{name} reported an impossible time")
-            return cost
+        calls = {name: _cost_of(name, self._client(name).Upload(told.id)) for name in clients}
+        return await each_of(calls, self._deadline, on_fault)
 
-        return await each_of({name: upload(name) for name in clients}, self._deadline, on_fault)
+    async def upload_again(self, told: RoundPlan, clients: list[str], on_fault: OnFault) -> dict[str, Cost]:
+        """Into a new sum, with one value to a slot."""
+        plan = RoundPlan(id=told.id, roster=clients, contributors=told.contributors, thrown_away=told.thrown_away)
+        again = RoundPlan(id=told.id, contributors=told.contributors, public_key=await self._open_sum(plan))
+        calls = {name: _cost_of(name, self._client(name).UploadAgain(again)) for name in clients}
+        return await each_of(calls, self._deadline, on_fault)
+
+    async def drop_updates(self, told: RoundPlan, clients: list[str]) -> None:
+        """This only frees memory, so a client that fails is left for its next round to find."""
+        calls = [self._client(name).DropUpdate(told.id, timeout=_COURTESY_SECONDS) for name in clients]
+        await asyncio.gather(*calls, return_exceptions=True)
 
     async def seal(self, told: RoundPlan) -> list[str]:
         """Whose updates the aggregator has, whatever the clients say."""
@@ -143,6 +156,7 @@ class Federation:
     async def narrow_roster(self, told: RoundPlan, roster: list[str]) -> None:
         """Opens the round's sum anew, which drops any upload that came early, and refuses the others' from now on."""
         plan = RoundPlan(id=told.id, roster=roster, public_key=told.public_key, contributors=told.contributors)
+        plan.paired.extend(told.paired)
         await self._call(Role.AGGREGATOR, self._aggregator.OpenRound, plan)
 
     async def average(self, told: RoundPlan) -> Cost:
@@ -223,6 +237,14 @@ class Federation:
             await write_all(call, chain([first], (Configuration(chunk=chunk) for chunk in pack(briefing.tensors))))
             await call.done_writing()
             return await call
+
+
+async def _cost_of(client: str, upload: Awaitable[Cost]) -> Cost:
+    with calling(client):
+        cost = await upload
+    if not all(0 <= it < _LONGEST_SECONDS for it in (cost.cpu_seconds, cost.defence_seconds)):
+        raise ProtocolError(f"{client} reported an impossible time")
+    return cost
 
 
 async def _follow_attack(

@@ -59,6 +59,8 @@ class RoundRecord(BaseModel):
     absent: dict[str, str] = {}
     #: Why a fault left the round with no average.
     unaveraged: str | None = None
+    #: Whether the sum of paired values overflowed, so that the clients had to send their updates again.
+    resent: bool = False
 
     @property
     def uploads(self) -> int:

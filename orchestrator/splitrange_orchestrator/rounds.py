@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 
 from grpc import StatusCode
 
-from splitrange.errors import ProtocolError, RunError
+from splitrange.errors import LostError, ProtocolError, RunError
 from splitrange_orchestrator.federation import Federation
 from splitrange_orchestrator.records import RoundRecord, Seconds, Traffic
 from splitrange_orchestrator.referee import Referee
 from splitrange_orchestrator.schedule import Round
 from splitrange_orchestrator.tally import tally_clients
-from splitrange_protos.v1.round_pb2 import Cost
+from splitrange_protos.v1.round_pb2 import Cost, RoundPlan
 from splitrange_protos.v1.split_server_pb2 import StepRecord
 from splitrange_services.plans import kept_out
 from splitrange_services.transport.statuses import RefusedError
@@ -31,6 +31,7 @@ class Played:
     decryption: list[Cost] = field(default_factory=list)
     training_seconds: float = 0
     contributors: list[str] = field(default_factory=list)
+    is_resent: bool = False
 
 
 class Rules:
@@ -72,14 +73,43 @@ async def train_and_average(
         await rules.excuse(name, ProtocolError(f"{name} claimed an upload that the aggregator does not have"))
     played.uploads = list(uploads.values())
     if rules.may_open(plan, contributors):
-        try:
-            played.decryption, played.contributors = [await federation.average(told)], contributors
-        except RefusedError as error:
-            if error.status is not StatusCode.DATA_LOSS:
-                raise
+        error = await _average(federation, told, contributors, played)
+        if error and told.paired:
+            error = await _average_unpaired(federation, told, contributors, played, error)
+        if error:
             rules.discard(error)
     played.decryption += await federation.forget_key(told)
+    if told.paired:
+        await federation.drop_updates(told, contributors)
     return played
+
+
+async def _average(federation: Federation, told: RoundPlan, contributors: list[str], played: Played) -> RunError | None:
+    """Gives the error if the sum fails its checksum."""
+    try:
+        played.decryption.append(await federation.average(told))
+    except RefusedError as error:
+        if error.status is not StatusCode.DATA_LOSS:
+            raise
+        return error
+    played.contributors = contributors
+    return None
+
+
+async def _average_unpaired(
+    federation: Federation, told: RoundPlan, contributors: list[str], played: Played, error: RunError
+) -> RunError | None:
+    """The key service has seen the sum that overflowed, so this one is of the same clients, or stays closed."""
+
+    async def on_fault(name: str, fault: RunError) -> None:
+        if isinstance(fault, LostError):  # the run goes back, and plays the round again with that client
+            raise fault
+
+    played.is_resent = True
+    played.decryption += await federation.forget_key(told)
+    played.uploads += (await federation.upload_again(told, contributors, on_fault)).values()
+    is_whole = await federation.seal(told) == contributors
+    return await _average(federation, told, contributors, played) if is_whole else error
 
 
 async def play_round(
@@ -104,6 +134,7 @@ async def play_round(
         clients=tally_clients(played.batches, attendance.attacker, played.contributors),
         absent=absent,
         unaveraged=attendance.unaveraged,
+        resent=played.is_resent,
         drift=examination.drift,
         bytes=Traffic(
             activations=sum(batch.query_bytes for batch in played.batches),

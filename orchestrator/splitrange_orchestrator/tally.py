@@ -57,8 +57,8 @@ def tally_encryption(
 ) -> EncryptionResult | None:
     """Of the probe rounds, if no others had an upload."""
     rounds = [record for record in rounds if record.uploads]
-    # Round 1 has no average to choose a mask by, and is not typical of a partial encryption.
-    if typical := rounds[settings.encryption.is_partial :] or rounds:
+    # Round 1 has no average to choose a mask or pairs by, and so is not typical.
+    if typical := rounds[1:] or rounds:
         upload_bytes = round(median(record.bytes.updates / record.uploads for record in typical))
         cpu_seconds = median(record.averaging_cpu_seconds for record in typical)
     elif inversion and inversion.upload_bytes:

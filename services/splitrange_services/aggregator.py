@@ -9,13 +9,15 @@ import numpy as np
 import torch
 
 from splitrange.encryption.cipher import Integers
-from splitrange.encryption.encoding import Encoding
+from splitrange.encryption.encoding import Encoding, Mask
 from splitrange.encryption.masks import SharedMask
+from splitrange.encryption.pairs import PairForecast
 from splitrange.encryption.sums import require_enough
 from splitrange.errors import OutOfTurnError, ProtocolError
 from splitrange.models.halves import State, outline
+from splitrange.settings.schema import EncryptionSettings
 from splitrange_protos.v1 import aggregator_pb2_grpc, control_pb2_grpc
-from splitrange_protos.v1.aggregator_pb2 import Contributors, InversionPart, InversionRequest
+from splitrange_protos.v1.aggregator_pb2 import Contributors, InversionPart, InversionRequest, Pairs
 from splitrange_protos.v1.control_pb2 import Configured
 from splitrange_protos.v1.key_service_pb2_grpc import KeyServiceStub
 from splitrange_protos.v1.round_pb2 import Cost, Done, RoundId, RoundPlan
@@ -46,7 +48,7 @@ class Aggregator(
     control_pb2_grpc.RefereeServicer,
 ):
     setup_type = AggregatorSetup
-    kept = ("_half", "_shared")
+    kept = ("_half", "_shared", "_forecast")
 
     def __init__(self, credentials: Credentials, work: Worker, metrics: Metrics) -> None:
         super().__init__(credentials, work, metrics)
@@ -71,17 +73,29 @@ class Aggregator(
         self._half = tensors
         self._encoding = await self.work(lambda: Encoding(outline(spec).client))
         self._shared = SharedMask(self._encoding, spec, encryption.fraction) if encryption.is_partial else None
+        self._forecast = PairForecast(self._encoding) if encryption.fraction and encryption.scheme == "bfv" else None
         if self.setup.key_service:
             self._key_service = KeyServiceStub(self.dial(Role.KEY_SERVICE, self.setup.key_service))
         return Configured()
 
+    def _mask_under(self, encryption: EncryptionSettings) -> Mask:
+        if self._shared and encryption.is_partial:
+            return self._shared.mask
+        return np.full(self._encoding.values, encryption.fraction == 1)
+
+    async def ChoosePairs(self, plan: RoundPlan, context: Context) -> Pairs:
+        self.require_run(plan.id)
+        if not self._forecast:
+            return Pairs()
+        mask = self._mask_under(self.setup.encryption)
+        return Pairs(tensors=await self.work(self._forecast.choose, plan.contributors, mask))
+
     async def OpenRound(self, plan: RoundPlan, context: Context) -> Done:
         self.require_run(plan.id)
         encryption = encryption_in(plan, self.setup.encryption)
-        mask = np.full(self._encoding.values, encryption.fraction == 1)
-        if self._shared and encryption.is_partial:
-            mask = self._shared.mask
-        self._collection = await self.work(Collection, plan, encryption, self._encoding, mask)
+        self._collection = await self.work(Collection, plan, encryption, self._encoding, self._mask_under(encryption))
+        if not self.is_in(plan.id):  # a sum that had to be sent again counts towards the round's cost
+            self._cpu_at_first_upload, self._sent_bytes = 0.0, 0
         self.enter_round(plan)
         await self.work(give_back_memory)  # the last round's sum has just gone
         return Done()
@@ -112,8 +126,7 @@ class Aggregator(
             raise ProtocolError("the update is not under this round's key")
         if not collection.envelope.has_mask and start.mask_fingerprint != collection.mask_fingerprint:
             raise ProtocolError("the update is not under this round's mask")
-        if not collection.tried:
-            collection.cpu_at_first_upload = time.process_time()
+        self._cpu_at_first_upload = self._cpu_at_first_upload or time.process_time()
         collection.tried.add(client)
         async with collection.slots:
             count, parts = collection.envelope.blocks, collection.while_open(parts)
@@ -153,22 +166,25 @@ class Aggregator(
         collection.is_spent = True
         contributors = await self.work(collection.seal)
         require_enough(len(contributors), self.setup.minimum)
-        decrypted, sent_bytes = None, 0
+        decrypted = None
         if collection.sum.encrypted:
             start = UpdatePart.Start(
                 id=round_id,
                 key_fingerprint=collection.key_fingerprint,
                 contributors=contributors,
                 values=collection.envelope.encrypted,
+                paired_blocks=collection.envelope.paired_blocks,
             )
             stream = UpdateStream(start, collection.sum.encrypted.blocks(), self.work)
             decrypted = await self._have_decrypted(stream, start.values, context.time_remaining())
-            sent_bytes = stream.sent_bytes
         await self.work(self._apply, plan, collection, decrypted, len(contributors))
-        return Cost(cpu_seconds=time.process_time() - collection.cpu_at_first_upload, sent_bytes=sent_bytes)
+        return Cost(cpu_seconds=time.process_time() - self._cpu_at_first_upload, sent_bytes=self._sent_bytes)
 
     def _apply(self, plan: RoundPlan, collection: Collection, decrypted: Integers | None, contributors: int) -> None:
-        averaged = self._encoding.apply_average(self._half, collection.sum.total(decrypted), contributors)
+        total = collection.sum.total(decrypted)
+        averaged = self._encoding.apply_average(self._half, total, contributors)
+        if self._forecast:
+            self._forecast.follow(total, contributors)
         if self._shared:
             self._shared.follow(self._encoding.update(self._half, averaged))
         if not plan.thrown_away:
@@ -179,6 +195,7 @@ class Aggregator(
         with calling(Role.KEY_SERVICE):
             call = self._key_service.Decrypt(timeout=seconds)
             await write_all(call, stream)
+            self._sent_bytes += stream.sent_bytes
             await call.done_writing()
             answer = await receive_answer(call, {"total": Form((values,), (torch.int64,))})
         return answer["total"].numpy()

@@ -10,7 +10,7 @@ import torch
 from splitrange.compute import Compute
 from splitrange.data.dataset import Images
 from splitrange.defences.client import client_defences
-from splitrange.encryption.encoding import Encoding, Mask
+from splitrange.encryption.encoding import Encoding, Mask, Update
 from splitrange.encryption.masks import unpack_mask
 from splitrange.errors import OutOfTurnError
 from splitrange.extraction.attack import ExtractionAttack
@@ -68,6 +68,7 @@ class Client(
         self._reply_seconds = metrics.latency("reply_seconds", "From a query to its reply.")
         self._step_seconds = metrics.latency("step_seconds", "A step of the whole federation, or of a client alone.")
         self._trained: ClientTrainer | None = None
+        self._paired_update: Update | None = None
 
     def register(self, server: grpc.aio.Server) -> None:
         super().register(server)
@@ -124,7 +125,7 @@ class Client(
 
     async def Train(self, plan: RoundPlan, context: Context) -> AsyncIterator[Progress]:
         self.enter_round(plan)
-        self._trained = None
+        self._trained = self._paired_update = None
         averaged_half = await self._fetch_half(plan.id, context)
         yield Progress(fetched_bytes=sum(tensor.nbytes for tensor in averaged_half.values()))
         trainer = await self.work(self._trainer_for, plan)
@@ -172,15 +173,34 @@ class Client(
         return await self.work(unpack_mask, answer["mask"].numpy(), self._encoding, self.setup.encryption.fraction)
 
     async def Upload(self, round_id: RoundId, context: Context) -> Cost:
-        cost = await self._upload(self.current_plan(round_id), context)
+        cost = await self._upload_once(self.current_plan(round_id), context)
         await self.work(give_back_memory)
         return cost
 
-    async def _upload(self, plan: RoundPlan, context: Context) -> Cost:
+    async def _upload_once(self, plan: RoundPlan, context: Context) -> Cost:
         trainer, self._trained = self._trained, None
         if trainer is None:
             raise OutOfTurnError("this client has no update to upload")
         update = await self.work(trainer.update, self._encoding)
+        self._paired_update = update if plan.paired else None
+        cost = await self._send(update, plan, context)
+        cost.defence_seconds = trainer.defence_seconds
+        return cost
+
+    async def UploadAgain(self, plan: RoundPlan, context: Context) -> Cost:
+        self.current_plan(plan.id)
+        update, self._paired_update = self._paired_update, None
+        if update is None:
+            raise OutOfTurnError("this client has no paired update to upload again")
+        return await self._send(update, plan, context)
+
+    async def DropUpdate(self, round_id: RoundId, context: Context) -> Done:
+        self.current_plan(round_id)
+        self._paired_update = None
+        await self.work(give_back_memory)
+        return Done()
+
+    async def _send(self, update: Update, plan: RoundPlan, context: Context) -> Cost:
         encryption, cpu_before = encryption_in(plan, self.setup.encryption), time.process_time()
         is_shared = encryption.is_partial and encryption.mask == "shared"
         shared_mask = await self._fetch_mask(plan.id, context) if is_shared else None
@@ -190,11 +210,7 @@ class Client(
             await write_all(call, stream)
             await call.done_writing()
             await call
-        return Cost(
-            cpu_seconds=time.process_time() - cpu_before,
-            sent_bytes=stream.sent_bytes,
-            defence_seconds=trainer.defence_seconds,
-        )
+        return Cost(cpu_seconds=time.process_time() - cpu_before, sent_bytes=stream.sent_bytes)
 
     async def Finish(self, round_id: RoundId, context: Context) -> Done:
         self.require_run(round_id)

@@ -3,15 +3,17 @@
 import asyncio
 from collections.abc import AsyncIterable, AsyncIterator
 
-from splitrange.encryption.cipher import Cipher, open_cipher
+from splitrange.encryption.cipher import Cipher
 from splitrange.encryption.encoding import Encoding, Mask
 from splitrange.encryption.envelope import Envelope
 from splitrange.encryption.masks import count_encrypted, fingerprint
+from splitrange.encryption.stowage import Stowage
 from splitrange.encryption.sums import RunningSum
 from splitrange.errors import OutOfTurnError
 from splitrange.settings.schema import EncryptionSettings
 from splitrange_protos.v1.round_pb2 import RoundPlan
 from splitrange_protos.v1.update_pb2 import UpdatePart
+from splitrange_services.plans import cipher_for
 
 # An upload is held whole until its end vouches for it. Taking few at a time bounds memory, whatever the roster.
 _UPLOADS_AT_ONCE = 4
@@ -21,19 +23,18 @@ class Collection:
     """`add` and `seal` are each one job of the worker, so a caller that dies cannot part the sum from its list."""
 
     def __init__(self, plan: RoundPlan, encryption: EncryptionSettings, encoding: Encoding, mask: Mask) -> None:
-        cipher = open_cipher(encryption, plan.public_key) if encryption.fraction else None
+        cipher = cipher_for(plan, encryption) if encryption.fraction else None
         self.encryption = encryption
         self.mask = mask
         self.key_fingerprint = cipher.fingerprint if cipher else b""
         self.largest_bytes = (cipher or Cipher).largest_bytes
-        self.sum = RunningSum(encoding, mask, cipher, plan.contributors)
+        self.sum = RunningSum(encoding, Stowage(encoding, mask, plan.paired), cipher, plan.contributors)
         self.mask_fingerprint, self.envelope = fingerprint(mask), self.sum.envelope
         if encryption.mask == "own":
             self.envelope = Envelope(encoding.values, count_encrypted(encoding, encryption.fraction), has_mask=True)
         self.tried: set[str] = set()
         self.slots = asyncio.Semaphore(_UPLOADS_AT_ONCE)
         self.is_spent = False
-        self.cpu_at_first_upload = 0.0
         self._contributors: list[str] = []
         self._is_open = True
 

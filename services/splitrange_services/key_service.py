@@ -7,8 +7,8 @@ from typing import Any
 import grpc
 import torch
 
-from splitrange.encryption.blocks import count_blocks, decrypt_blocks
-from splitrange.encryption.cipher import Cipher, open_cipher
+from splitrange.encryption.blocks import Load, decrypt_blocks
+from splitrange.encryption.cipher import Cipher
 from splitrange.encryption.sums import require_enough
 from splitrange.errors import OutOfTurnError, ProtocolError
 from splitrange.models.halves import State
@@ -20,6 +20,7 @@ from splitrange_protos.v1.tensor_pb2 import TensorChunk
 from splitrange_protos.v1.update_pb2 import UpdatePart
 from splitrange_services.environment import give_back_memory
 from splitrange_services.metrics import EncryptionClock, Metrics
+from splitrange_services.plans import cipher_for
 from splitrange_services.security.access import Context
 from splitrange_services.security.certificates import Credentials
 from splitrange_services.service import Service
@@ -56,7 +57,7 @@ class KeyService(
         self.enter_round(plan)
         self._cipher, self._sent_bytes, self._cpu_at_opening = None, 0, time.process_time()
         with self._clock.timing("generate"):
-            self._cipher = await self.work(open_cipher, self.setup.encryption)
+            self._cipher = await self.work(cipher_for, plan, self.setup.encryption, makes_key=True)
         return PublicKey(key=self._cipher.public_key)
 
     async def Decrypt(self, parts: AsyncIterator[UpdatePart], context: Context) -> AsyncIterator[TensorChunk]:
@@ -69,13 +70,14 @@ class KeyService(
             raise OutOfTurnError("this round's key has been used")
         if start.key_fingerprint != self._cipher.fingerprint:
             raise ProtocolError("the sum is not under this round's key")
-        if not 0 < start.values <= self.setup.values:
-            raise ProtocolError(f"a sum must hold 1 to {self.setup.values} values")
+        load = Load(start.values, start.paired_blocks)
+        if not 0 < load.values <= self.setup.values or load.place_of(load.paired_blocks).start > load.values:
+            raise ProtocolError(f"a sum must hold 1 to {self.setup.values} values, and fill its paired blocks")
         # A failed try uses the key up too: two sums would give away their difference.
         cipher, self._cipher = self._cipher, None
-        blocks = await receive_blocks(parts, count_blocks(start.values), cipher.largest_bytes)
+        blocks = await receive_blocks(parts, load.blocks, cipher.largest_bytes)
         with self._clock.timing("decrypt"):
-            total = await self.work(decrypt_blocks, cipher, blocks, start.values, len(contributors))
+            total = await self.work(decrypt_blocks, cipher, blocks, load.values, len(contributors), load.paired_blocks)
         self._sent_bytes = total.nbytes
         for chunk in pack({"total": torch.from_numpy(total)}):
             yield chunk

@@ -2,7 +2,10 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
+from splitrange.encryption.cipher import PLAIN_MODULUS, Cipher, open_cipher
+from splitrange.encryption.pairs import widest_modulus
 from splitrange.settings.schema import EncryptionSettings
 from splitrange_protos.v1.round_pb2 import RoundPlan
 from splitrange_protos.v1.split_server_pb2 import StepRecord
@@ -18,6 +21,11 @@ def encryption_in(plan: RoundPlan, encryption: EncryptionSettings) -> Encryption
         return EncryptionSettings(fraction=0)
     is_probe = plan.HasField("probe")
     return encryption.model_copy(update={"mask": encryption.mask if is_probe and encryption.is_partial else "shared"})
+
+
+def cipher_for(plan: RoundPlan, encryption: EncryptionSettings, *, makes_key: bool = False) -> Cipher[Any]:
+    modulus = widest_modulus(plan.contributors) if plan.paired else PLAIN_MODULUS
+    return open_cipher(encryption, None if makes_key else plan.public_key, modulus)
 
 
 def kept_out(batches: Sequence[StepRecord.Batch]) -> list[str]:

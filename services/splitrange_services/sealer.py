@@ -5,15 +5,16 @@ from collections.abc import Iterator
 import numpy as np
 
 from splitrange.encryption.blocks import encrypt_blocks
-from splitrange.encryption.cipher import open_cipher
 from splitrange.encryption.encoding import Encoding, Mask, Update
 from splitrange.encryption.envelope import fill_envelope, with_noise
 from splitrange.encryption.masks import fingerprint, own_mask
+from splitrange.encryption.stowage import Stowage
 from splitrange.seeds import random_stream
 from splitrange.settings.schema import EncryptionSettings
 from splitrange_protos.v1.round_pb2 import RoundPlan
 from splitrange_protos.v1.update_pb2 import UpdatePart
 from splitrange_services.metrics import EncryptionClock
+from splitrange_services.plans import cipher_for
 
 
 class Sealer:
@@ -31,9 +32,11 @@ class Sealer:
             mask = np.full(len(update), encryption.fraction == 1) if shared_mask is None else shared_mask
         start, ciphertexts = UpdatePart.Start(id=plan.id, mask_fingerprint=fingerprint(mask)), iter(list[bytes]())
         if encryption.fraction:
-            cipher = open_cipher(encryption, plan.public_key)
+            cipher = cipher_for(plan, encryption)
             start.key_fingerprint = cipher.fingerprint
-            ciphertexts = self._timed(encrypt_blocks(cipher, self._encoding.encode(update, plan.contributors)[mask]))
+            stowage = Stowage(self._encoding, mask, plan.paired)
+            encoded = stowage.stow(self._encoding.encode(update, plan.contributors))
+            ciphertexts = self._timed(encrypt_blocks(cipher, encoded, stowage.load.paired_blocks))
         random = random_stream(self._seed, "clear noise", plan.id.round, plan.id.attempt)
         clear = with_noise(update[~mask], encryption.noise, random)
         return start, fill_envelope(mask if encryption.mask == "own" else None, ciphertexts, clear)

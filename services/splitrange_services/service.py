@@ -101,6 +101,9 @@ class Service(ControlServicer, Generic[Setup]):
         self._plan = plan
         _log.info("round opened", round=plan.id.round, attempt=plan.id.attempt)
 
+    def is_in(self, round_id: RoundId) -> bool:
+        return self._plan is not None and self._plan.id == round_id
+
     def current_plan(self, round_id: RoundId | None = None) -> RoundPlan:
         """The open round's plan. Given an id, it must be that round's."""
         if self._plan is None:

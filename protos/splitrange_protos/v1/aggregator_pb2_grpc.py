@@ -197,6 +197,11 @@ class AggregatorControlStub:
         Args:
             channel: A grpc.Channel.
         """
+        self.ChoosePairs = channel.unary_unary(
+                '/splitrange.v1.AggregatorControl/ChoosePairs',
+                request_serializer=splitrange__protos_dot_v1_dot_round__pb2.RoundPlan.SerializeToString,
+                response_deserializer=splitrange__protos_dot_v1_dot_aggregator__pb2.Pairs.FromString,
+                _registered_method=True)
         self.OpenRound = channel.unary_unary(
                 '/splitrange.v1.AggregatorControl/OpenRound',
                 request_serializer=splitrange__protos_dot_v1_dot_round__pb2.RoundPlan.SerializeToString,
@@ -216,6 +221,13 @@ class AggregatorControlStub:
 
 class AggregatorControlServicer:
     """Missing associated documentation comment in .proto file."""
+
+    def ChoosePairs(self, request, context):
+        """Before the round is opened: the tensors whose sums will probably fit in half a slot.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
 
     def OpenRound(self, request, context):
         """Missing associated documentation comment in .proto file."""
@@ -240,6 +252,11 @@ class AggregatorControlServicer:
 
 def add_AggregatorControlServicer_to_server(servicer, server):
     rpc_method_handlers = {
+            'ChoosePairs': grpc.unary_unary_rpc_method_handler(
+                    servicer.ChoosePairs,
+                    request_deserializer=splitrange__protos_dot_v1_dot_round__pb2.RoundPlan.FromString,
+                    response_serializer=splitrange__protos_dot_v1_dot_aggregator__pb2.Pairs.SerializeToString,
+            ),
             'OpenRound': grpc.unary_unary_rpc_method_handler(
                     servicer.OpenRound,
                     request_deserializer=splitrange__protos_dot_v1_dot_round__pb2.RoundPlan.FromString,
@@ -265,6 +282,33 @@ def add_AggregatorControlServicer_to_server(servicer, server):
  # This class is part of an EXPERIMENTAL API.
 class AggregatorControl:
     """Missing associated documentation comment in .proto file."""
+
+    @staticmethod
+    def ChoosePairs(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/splitrange.v1.AggregatorControl/ChoosePairs',
+            splitrange__protos_dot_v1_dot_round__pb2.RoundPlan.SerializeToString,
+            splitrange__protos_dot_v1_dot_aggregator__pb2.Pairs.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
 
     @staticmethod
     def OpenRound(request,

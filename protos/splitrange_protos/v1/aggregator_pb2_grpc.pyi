@@ -80,6 +80,8 @@ class AggregatorControlStub:
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> AggregatorControlAsyncStub: ...
+    ChoosePairs: _grpc.UnaryUnaryMultiCallable[_round_pb2.RoundPlan, _aggregator_pb2.Pairs]
+    """Before the round is opened: the tensors whose sums will probably fit in half a slot."""
     OpenRound: _grpc.UnaryUnaryMultiCallable[_round_pb2.RoundPlan, _round_pb2.Done]
     SealRound: _grpc.UnaryUnaryMultiCallable[_round_pb2.RoundId, _aggregator_pb2.Contributors]
     """Takes no more uploads, and says whose it has."""
@@ -89,6 +91,8 @@ class AggregatorControlStub:
 @_typing.type_check_only
 class AggregatorControlAsyncStub(AggregatorControlStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
+    ChoosePairs: _aio.UnaryUnaryMultiCallable[_round_pb2.RoundPlan, _aggregator_pb2.Pairs]  # type: ignore[assignment]
+    """Before the round is opened: the tensors whose sums will probably fit in half a slot."""
     OpenRound: _aio.UnaryUnaryMultiCallable[_round_pb2.RoundPlan, _round_pb2.Done]  # type: ignore[assignment]
     SealRound: _aio.UnaryUnaryMultiCallable[_round_pb2.RoundId, _aggregator_pb2.Contributors]  # type: ignore[assignment]
     """Takes no more uploads, and says whose it has."""
@@ -96,6 +100,14 @@ class AggregatorControlAsyncStub(AggregatorControlStub):
     """Has the sum decrypted, and applies its average."""
 
 class AggregatorControlServicer(metaclass=_abc_1.ABCMeta):
+    @_abc_1.abstractmethod
+    def ChoosePairs(
+        self,
+        request: _round_pb2.RoundPlan,
+        context: _ServicerContext,
+    ) -> _typing.Union[_aggregator_pb2.Pairs, _abc.Awaitable[_aggregator_pb2.Pairs]]:
+        """Before the round is opened: the tensors whose sums will probably fit in half a slot."""
+
     @_abc_1.abstractmethod
     def OpenRound(
         self,

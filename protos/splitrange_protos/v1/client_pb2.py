@@ -26,7 +26,7 @@ from splitrange_protos.v1 import round_pb2 as splitrange__protos_dot_v1_dot_roun
 from splitrange_protos.v1 import tensor_pb2 as splitrange__protos_dot_v1_dot_tensor__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!splitrange_protos/v1/client.proto\x12\rsplitrange.v1\x1a splitrange_protos/v1/round.proto\x1a!splitrange_protos/v1/tensor.proto\"<\n\x08Progress\x12\x17\n\rfetched_bytes\x18\x01 \x01(\x04H\x00\x12\x0e\n\x04loss\x18\x02 \x01(\x01H\x00\x42\x07\n\x05\x65vent\"S\n\x0ePreviewRequest\x12\"\n\x02id\x18\x01 \x01(\x0b\x32\x16.splitrange.v1.RoundId\x12\x0f\n\x07\x63lasses\x18\x02 \x01(\r\x12\x0c\n\x04rows\x18\x03 \x01(\r2\xbb\x01\n\rClientControl\x12<\n\x05Train\x12\x18.splitrange.v1.RoundPlan\x1a\x17.splitrange.v1.Progress0\x01\x12\x35\n\x06Upload\x12\x16.splitrange.v1.RoundId\x1a\x13.splitrange.v1.Cost\x12\x35\n\x06\x46inish\x12\x16.splitrange.v1.RoundId\x1a\x13.splitrange.v1.Done2\\\n\rClientReferee\x12K\n\x0c\x46\x65tchPreview\x12\x1d.splitrange.v1.PreviewRequest\x1a\x1a.splitrange.v1.TensorChunk0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!splitrange_protos/v1/client.proto\x12\rsplitrange.v1\x1a splitrange_protos/v1/round.proto\x1a!splitrange_protos/v1/tensor.proto\"<\n\x08Progress\x12\x17\n\rfetched_bytes\x18\x01 \x01(\x04H\x00\x12\x0e\n\x04loss\x18\x02 \x01(\x01H\x00\x42\x07\n\x05\x65vent\"S\n\x0ePreviewRequest\x12\"\n\x02id\x18\x01 \x01(\x0b\x32\x16.splitrange.v1.RoundId\x12\x0f\n\x07\x63lasses\x18\x02 \x01(\r\x12\x0c\n\x04rows\x18\x03 \x01(\r2\xb4\x02\n\rClientControl\x12<\n\x05Train\x12\x18.splitrange.v1.RoundPlan\x1a\x17.splitrange.v1.Progress0\x01\x12\x35\n\x06Upload\x12\x16.splitrange.v1.RoundId\x1a\x13.splitrange.v1.Cost\x12<\n\x0bUploadAgain\x12\x18.splitrange.v1.RoundPlan\x1a\x13.splitrange.v1.Cost\x12\x39\n\nDropUpdate\x12\x16.splitrange.v1.RoundId\x1a\x13.splitrange.v1.Done\x12\x35\n\x06\x46inish\x12\x16.splitrange.v1.RoundId\x1a\x13.splitrange.v1.Done2\\\n\rClientReferee\x12K\n\x0c\x46\x65tchPreview\x12\x1d.splitrange.v1.PreviewRequest\x1a\x1a.splitrange.v1.TensorChunk0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,7 +38,7 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_PREVIEWREQUEST']._serialized_start=183
   _globals['_PREVIEWREQUEST']._serialized_end=266
   _globals['_CLIENTCONTROL']._serialized_start=269
-  _globals['_CLIENTCONTROL']._serialized_end=456
-  _globals['_CLIENTREFEREE']._serialized_start=458
-  _globals['_CLIENTREFEREE']._serialized_end=550
+  _globals['_CLIENTCONTROL']._serialized_end=577
+  _globals['_CLIENTREFEREE']._serialized_start=579
+  _globals['_CLIENTREFEREE']._serialized_end=671
 # @@protoc_insertion_point(module_scope)

@@ -46,6 +46,16 @@ class ClientControlStub:
                 request_serializer=splitrange__protos_dot_v1_dot_round__pb2.RoundId.SerializeToString,
                 response_deserializer=splitrange__protos_dot_v1_dot_round__pb2.Cost.FromString,
                 _registered_method=True)
+        self.UploadAgain = channel.unary_unary(
+                '/splitrange.v1.ClientControl/UploadAgain',
+                request_serializer=splitrange__protos_dot_v1_dot_round__pb2.RoundPlan.SerializeToString,
+                response_deserializer=splitrange__protos_dot_v1_dot_round__pb2.Cost.FromString,
+                _registered_method=True)
+        self.DropUpdate = channel.unary_unary(
+                '/splitrange.v1.ClientControl/DropUpdate',
+                request_serializer=splitrange__protos_dot_v1_dot_round__pb2.RoundId.SerializeToString,
+                response_deserializer=splitrange__protos_dot_v1_dot_round__pb2.Done.FromString,
+                _registered_method=True)
         self.Finish = channel.unary_unary(
                 '/splitrange.v1.ClientControl/Finish',
                 request_serializer=splitrange__protos_dot_v1_dot_round__pb2.RoundId.SerializeToString,
@@ -70,6 +80,20 @@ class ClientControlServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def UploadAgain(self, request, context):
+        """If a paired sum has overflowed: sends the same update under this plan, which pairs nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DropUpdate(self, request, context):
+        """The paired update will not be needed again.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Finish(self, request, context):
         """After the last round: an attack may do its last work, with the final client half.
         """
@@ -89,6 +113,16 @@ def add_ClientControlServicer_to_server(servicer, server):
                     servicer.Upload,
                     request_deserializer=splitrange__protos_dot_v1_dot_round__pb2.RoundId.FromString,
                     response_serializer=splitrange__protos_dot_v1_dot_round__pb2.Cost.SerializeToString,
+            ),
+            'UploadAgain': grpc.unary_unary_rpc_method_handler(
+                    servicer.UploadAgain,
+                    request_deserializer=splitrange__protos_dot_v1_dot_round__pb2.RoundPlan.FromString,
+                    response_serializer=splitrange__protos_dot_v1_dot_round__pb2.Cost.SerializeToString,
+            ),
+            'DropUpdate': grpc.unary_unary_rpc_method_handler(
+                    servicer.DropUpdate,
+                    request_deserializer=splitrange__protos_dot_v1_dot_round__pb2.RoundId.FromString,
+                    response_serializer=splitrange__protos_dot_v1_dot_round__pb2.Done.SerializeToString,
             ),
             'Finish': grpc.unary_unary_rpc_method_handler(
                     servicer.Finish,
@@ -150,6 +184,60 @@ class ClientControl:
             '/splitrange.v1.ClientControl/Upload',
             splitrange__protos_dot_v1_dot_round__pb2.RoundId.SerializeToString,
             splitrange__protos_dot_v1_dot_round__pb2.Cost.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def UploadAgain(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/splitrange.v1.ClientControl/UploadAgain',
+            splitrange__protos_dot_v1_dot_round__pb2.RoundPlan.SerializeToString,
+            splitrange__protos_dot_v1_dot_round__pb2.Cost.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DropUpdate(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/splitrange.v1.ClientControl/DropUpdate',
+            splitrange__protos_dot_v1_dot_round__pb2.RoundId.SerializeToString,
+            splitrange__protos_dot_v1_dot_round__pb2.Done.FromString,
             options,
             channel_credentials,
             insecure,

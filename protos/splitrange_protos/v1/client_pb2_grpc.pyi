@@ -37,6 +37,10 @@ class ClientControlStub:
     """Fetches the averaged client half and runs the round's steps, with the split server or alone."""
     Upload: _grpc.UnaryUnaryMultiCallable[_round_pb2.RoundId, _round_pb2.Cost]
     """Sends the round's update to the aggregator."""
+    UploadAgain: _grpc.UnaryUnaryMultiCallable[_round_pb2.RoundPlan, _round_pb2.Cost]
+    """If a paired sum has overflowed: sends the same update under this plan, which pairs nothing."""
+    DropUpdate: _grpc.UnaryUnaryMultiCallable[_round_pb2.RoundId, _round_pb2.Done]
+    """The paired update will not be needed again."""
     Finish: _grpc.UnaryUnaryMultiCallable[_round_pb2.RoundId, _round_pb2.Done]
     """After the last round: an attack may do its last work, with the final client half."""
 
@@ -47,6 +51,10 @@ class ClientControlAsyncStub(ClientControlStub):
     """Fetches the averaged client half and runs the round's steps, with the split server or alone."""
     Upload: _aio.UnaryUnaryMultiCallable[_round_pb2.RoundId, _round_pb2.Cost]  # type: ignore[assignment]
     """Sends the round's update to the aggregator."""
+    UploadAgain: _aio.UnaryUnaryMultiCallable[_round_pb2.RoundPlan, _round_pb2.Cost]  # type: ignore[assignment]
+    """If a paired sum has overflowed: sends the same update under this plan, which pairs nothing."""
+    DropUpdate: _aio.UnaryUnaryMultiCallable[_round_pb2.RoundId, _round_pb2.Done]  # type: ignore[assignment]
+    """The paired update will not be needed again."""
     Finish: _aio.UnaryUnaryMultiCallable[_round_pb2.RoundId, _round_pb2.Done]  # type: ignore[assignment]
     """After the last round: an attack may do its last work, with the final client half."""
 
@@ -66,6 +74,22 @@ class ClientControlServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_round_pb2.Cost, _abc.Awaitable[_round_pb2.Cost]]:
         """Sends the round's update to the aggregator."""
+
+    @_abc_1.abstractmethod
+    def UploadAgain(
+        self,
+        request: _round_pb2.RoundPlan,
+        context: _ServicerContext,
+    ) -> _typing.Union[_round_pb2.Cost, _abc.Awaitable[_round_pb2.Cost]]:
+        """If a paired sum has overflowed: sends the same update under this plan, which pairs nothing."""
+
+    @_abc_1.abstractmethod
+    def DropUpdate(
+        self,
+        request: _round_pb2.RoundId,
+        context: _ServicerContext,
+    ) -> _typing.Union[_round_pb2.Done, _abc.Awaitable[_round_pb2.Done]]:
+        """The paired update will not be needed again."""
 
     @_abc_1.abstractmethod
     def Finish(

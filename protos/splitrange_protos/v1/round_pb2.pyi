@@ -59,12 +59,13 @@ class RoundPlan(_message.Message):
     THROWN_AWAY_FIELD_NUMBER: _builtins.int
     PROBE_FIELD_NUMBER: _builtins.int
     FROZEN_FIELD_NUMBER: _builtins.int
+    PAIRED_FIELD_NUMBER: _builtins.int
     steps: _builtins.int
     lr: _builtins.float
     public_key: _builtins.bytes
     """Empty if updates go in the clear."""
     contributors: _builtins.int
-    """The size of the roster, which sets the range of an update's values."""
+    """The size of the roster, which sets the range of an update's values, and the modulus if any are paired."""
     thrown_away: _builtins.bool
     """The round changes no model. If it is no probe, its average is decrypted, and serves only to choose a shared mask."""
     frozen: _builtins.bool
@@ -77,6 +78,10 @@ class RoundPlan(_message.Message):
 
     @_builtins.property
     def probe(self) -> Global___Probe: ...
+    @_builtins.property
+    def paired(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The tensors whose values go two to a slot, by their places in the client half's state."""
+
     def __init__(
         self,
         *,
@@ -89,10 +94,11 @@ class RoundPlan(_message.Message):
         thrown_away: _builtins.bool = ...,
         probe: Global___Probe | None = ...,
         frozen: _builtins.bool = ...,
+        paired: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "probe", b"probe"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["contributors", b"contributors", "frozen", b"frozen", "id", b"id", "lr", b"lr", "probe", b"probe", "public_key", b"public_key", "roster", b"roster", "steps", b"steps", "thrown_away", b"thrown_away"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["contributors", b"contributors", "frozen", b"frozen", "id", b"id", "lr", b"lr", "paired", b"paired", "probe", b"probe", "public_key", b"public_key", "roster", b"roster", "steps", b"steps", "thrown_away", b"thrown_away"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from splitrange_protos.v1 import round_pb2 as splitrange__protos_dot_v1_dot_round__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!splitrange_protos/v1/update.proto\x12\rsplitrange.v1\x1a splitrange_protos/v1/round.proto\"\xed\x02\n\nUpdatePart\x12\x30\n\x05start\x18\x01 \x01(\x0b\x32\x1f.splitrange.v1.UpdatePart.StartH\x00\x12\x30\n\x05\x63hunk\x18\x02 \x01(\x0b\x32\x1f.splitrange.v1.UpdatePart.ChunkH\x00\x12,\n\x03\x65nd\x18\x03 \x01(\x0b\x32\x1d.splitrange.v1.UpdatePart.EndH\x00\x1a\x84\x01\n\x05Start\x12\"\n\x02id\x18\x01 \x01(\x0b\x32\x16.splitrange.v1.RoundId\x12\x17\n\x0fkey_fingerprint\x18\x02 \x01(\x0c\x12\x14\n\x0c\x63ontributors\x18\x03 \x03(\t\x12\x0e\n\x06values\x18\x04 \x01(\x04\x12\x18\n\x10mask_fingerprint\x18\x05 \x01(\x0c\x1a\x17\n\x05\x43hunk\x12\x0e\n\x06\x62locks\x18\x01 \x03(\x0c\x1a%\n\x03\x45nd\x12\x0e\n\x06\x63hunks\x18\x01 \x01(\r\x12\x0e\n\x06sha256\x18\x02 \x01(\x0c\x42\x06\n\x04partb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!splitrange_protos/v1/update.proto\x12\rsplitrange.v1\x1a splitrange_protos/v1/round.proto\"\x84\x03\n\nUpdatePart\x12\x30\n\x05start\x18\x01 \x01(\x0b\x32\x1f.splitrange.v1.UpdatePart.StartH\x00\x12\x30\n\x05\x63hunk\x18\x02 \x01(\x0b\x32\x1f.splitrange.v1.UpdatePart.ChunkH\x00\x12,\n\x03\x65nd\x18\x03 \x01(\x0b\x32\x1d.splitrange.v1.UpdatePart.EndH\x00\x1a\x9b\x01\n\x05Start\x12\"\n\x02id\x18\x01 \x01(\x0b\x32\x16.splitrange.v1.RoundId\x12\x17\n\x0fkey_fingerprint\x18\x02 \x01(\x0c\x12\x14\n\x0c\x63ontributors\x18\x03 \x03(\t\x12\x0e\n\x06values\x18\x04 \x01(\x04\x12\x18\n\x10mask_fingerprint\x18\x05 \x01(\x0c\x12\x15\n\rpaired_blocks\x18\x06 \x01(\x04\x1a\x17\n\x05\x43hunk\x12\x0e\n\x06\x62locks\x18\x01 \x03(\x0c\x1a%\n\x03\x45nd\x12\x0e\n\x06\x63hunks\x18\x01 \x01(\r\x12\x0e\n\x06sha256\x18\x02 \x01(\x0c\x42\x06\n\x04partb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,11 +33,11 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'splitrange_protos.v1.update
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_UPDATEPART']._serialized_start=87
-  _globals['_UPDATEPART']._serialized_end=452
+  _globals['_UPDATEPART']._serialized_end=475
   _globals['_UPDATEPART_START']._serialized_start=248
-  _globals['_UPDATEPART_START']._serialized_end=380
-  _globals['_UPDATEPART_CHUNK']._serialized_start=382
-  _globals['_UPDATEPART_CHUNK']._serialized_end=405
-  _globals['_UPDATEPART_END']._serialized_start=407
-  _globals['_UPDATEPART_END']._serialized_end=444
+  _globals['_UPDATEPART_START']._serialized_end=403
+  _globals['_UPDATEPART_CHUNK']._serialized_start=405
+  _globals['_UPDATEPART_CHUNK']._serialized_end=428
+  _globals['_UPDATEPART_END']._serialized_start=430
+  _globals['_UPDATEPART_END']._serialized_end=467
 # @@protoc_insertion_point(module_scope)

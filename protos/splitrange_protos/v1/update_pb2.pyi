@@ -34,12 +34,15 @@ class UpdatePart(_message.Message):
         CONTRIBUTORS_FIELD_NUMBER: _builtins.int
         VALUES_FIELD_NUMBER: _builtins.int
         MASK_FINGERPRINT_FIELD_NUMBER: _builtins.int
+        PAIRED_BLOCKS_FIELD_NUMBER: _builtins.int
         key_fingerprint: _builtins.bytes
         """SHA-256 of the public key; empty in the clear."""
         values: _builtins.int
         """For a sum: how many values it holds."""
         mask_fingerprint: _builtins.bytes
         """For an update: SHA-256 of the mask."""
+        paired_blocks: _builtins.int
+        """For a sum: how many of its first ciphertexts hold two values in a slot."""
         @_builtins.property
         def id(self) -> _round_pb2.RoundId: ...
         @_builtins.property
@@ -54,10 +57,11 @@ class UpdatePart(_message.Message):
             contributors: _abc.Iterable[_builtins.str] | None = ...,
             values: _builtins.int = ...,
             mask_fingerprint: _builtins.bytes = ...,
+            paired_blocks: _builtins.int = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _typing.Literal["id", b"id"]  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["contributors", b"contributors", "id", b"id", "key_fingerprint", b"key_fingerprint", "mask_fingerprint", b"mask_fingerprint", "values", b"values"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["contributors", b"contributors", "id", b"id", "key_fingerprint", b"key_fingerprint", "mask_fingerprint", b"mask_fingerprint", "paired_blocks", b"paired_blocks", "values", b"values"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,20 +1,39 @@
 """Cutting an update into blocks for the wire: ciphertexts with a checksum slot, or clear floats."""
 
+import hashlib
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from splitrange.encryption.cipher import SLOTS, Cipher, Integers
+from splitrange.encryption.pairs import join, part
 from splitrange.errors import ChecksumError
 
 BLOCK_VALUES = SLOTS - 1
 
-# Small enough that 2,000 checksums add up without wrapping. An overflow moves a value by the plain modulus,
-# which is no multiple of this prime, so the checksum sees what the noise budget does not.
+# Small enough that 2,000 checksums add up without wrapping. Overflows move values by no multiple of this prime,
+# so the checksum sees what the noise budget does not.
 _CHECKSUM_PRIME = 2**29 - 3
-_WEIGHTS = np.arange(1, SLOTS)
+# With no pattern, so that several overflows do not cancel.
+_WEIGHTS = np.frombuffer(hashlib.shake_128(b"splitrange").digest(2 * BLOCK_VALUES * 8), "<i8") % _CHECKSUM_PRIME
+_PRODUCTS_IN_63_BITS = 32
+
+
+class Load(NamedTuple):
+    """How many values are encrypted. The first `paired_blocks` ciphertexts hold two in a slot."""
+
+    values: int
+    paired_blocks: int = 0
+
+    @property
+    def blocks(self) -> int:
+        return count_blocks(self.values) - self.paired_blocks
+
+    def place_of(self, index: int) -> slice:
+        start, stop = (BLOCK_VALUES * (it + min(it, self.paired_blocks)) for it in (index, index + 1))
+        return slice(start, stop)
 
 
 def count_blocks(values: int) -> int:
@@ -26,29 +45,35 @@ def clear_blocks(values: NDArray[Any]) -> Iterator[bytes]:
         yield values[start : start + BLOCK_VALUES].tobytes()
 
 
-def encrypt_blocks(cipher: Cipher[Any], encoded: Integers) -> Iterator[bytes]:
-    for index in range(count_blocks(len(encoded))):
-        values = encoded[index * BLOCK_VALUES : (index + 1) * BLOCK_VALUES]
+def encrypt_blocks(cipher: Cipher[Any], encoded: Integers, paired_blocks: int = 0) -> Iterator[bytes]:
+    load = Load(len(encoded), paired_blocks)
+    for index in range(load.blocks):
+        values = encoded[load.place_of(index)]
         slots = np.zeros(SLOTS, np.int64)
-        slots[: len(values)] = values
-        slots[-1] = _checksum(slots[:-1], index, contributors=1)
+        slots[: min(len(values), BLOCK_VALUES)] = join(values, cipher.modulus) if index < paired_blocks else values
+        slots[-1] = _checksum(values, index, contributors=1)
         yield cipher.encrypt(slots)
 
 
-def decrypt_blocks(cipher: Cipher[Any], blocks: Sequence[bytes], values: int, contributors: int) -> Integers:
+def decrypt_blocks(
+    cipher: Cipher[Any], blocks: Sequence[bytes], values: int, contributors: int, paired_blocks: int = 0
+) -> Integers:
     """The exact sum of `contributors` updates, or an error."""
-    total = np.empty((len(blocks), BLOCK_VALUES), np.int64)
+    load, total = Load(values, paired_blocks), np.empty(count_blocks(values) * BLOCK_VALUES, np.int64)
     for index, block in enumerate(blocks):
         slots = cipher.decrypt(cipher.load(block))
-        if slots[-1] % _CHECKSUM_PRIME != _checksum(slots[:-1], index, contributors):
+        sums = part(slots[:-1], cipher.modulus) if index < paired_blocks else slots[:-1]
+        if slots[-1] % _CHECKSUM_PRIME != _checksum(sums, index, contributors):
             raise ChecksumError(
                 f"block {index} of the sum fails its checksum: it has a wrong key, damage, an overflow, "
                 f"or not the {contributors} contributors claimed"
             )
-        total[index] = slots[:-1]
-    return total.reshape(-1)[:values]
+        total[load.place_of(index)] = sums
+    return total[:values]
 
 
 def _checksum(values: Integers, index: int, contributors: int) -> int:
     """Linear in the values. Each contributor adds the block's number too, which pins their count and its place."""
-    return (int(values % _CHECKSUM_PRIME @ _WEIGHTS) + contributors * (index + 1)) % _CHECKSUM_PRIME
+    products = (values - values // _CHECKSUM_PRIME * _CHECKSUM_PRIME) * _WEIGHTS[: len(values)]  # `%` is slower
+    sums = np.add.reduceat(products, np.arange(0, len(values), _PRODUCTS_IN_63_BITS)) % _CHECKSUM_PRIME
+    return (int(sums.sum()) + contributors * (index + 1)) % _CHECKSUM_PRIME

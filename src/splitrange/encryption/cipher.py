@@ -33,10 +33,11 @@ class Cipher(ABC, Generic[Ciphertext]):
     """Of integers. Given no public key it makes a key pair; given one it can encrypt and add, but not decrypt."""
 
     largest_bytes: ClassVar[int] = BFV_CIPHERTEXT_BYTES
-    public_key: bytes
 
-    @abstractmethod
-    def __init__(self, public_key: bytes | None = None) -> None: ...
+    def __init__(self, public_key: bytes | None = None, modulus: int = PLAIN_MODULUS) -> None:
+        #: Where a slot wraps, under BFV.
+        self.modulus = modulus
+        self.public_key = self._open(public_key)
 
     @property
     def fingerprint(self) -> bytes:
@@ -69,6 +70,10 @@ class Cipher(ABC, Generic[Ciphertext]):
         return self.encrypt(np.zeros(SLOTS, np.int64))
 
     @abstractmethod
+    def _open(self, public_key: bytes | None) -> bytes:
+        """Gives the public key."""
+
+    @abstractmethod
     def _header(self, length: int) -> bytes:
         """How every ciphertext of this length begins."""
 
@@ -76,9 +81,11 @@ class Cipher(ABC, Generic[Ciphertext]):
     def _load(self, data: bytes) -> Ciphertext: ...
 
 
-def open_cipher(encryption: EncryptionSettings, public_key: bytes | None = None) -> Cipher[Any]:
-    cipher: Cipher[Any] = resolve_name(BACKENDS[encryption.backend].ciphers[encryption.scheme])(public_key)
-    return cipher
+def open_cipher(
+    encryption: EncryptionSettings, public_key: bytes | None = None, modulus: int = PLAIN_MODULUS
+) -> Cipher[Any]:
+    kind: type[Cipher[Any]] = resolve_name(BACKENDS[encryption.backend].ciphers[encryption.scheme])
+    return kind(public_key, modulus)
 
 
 def require_128_bit_security(prime_bits: Sequence[int], degree: int) -> None:

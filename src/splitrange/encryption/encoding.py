@@ -37,6 +37,7 @@ class Encoding:
             scale = WEIGHT_SCALE if name in weights else BUFFER_SCALE if tensor.is_floating_point() else 1
             self._parts[name] = _Part(slice(self.values, self.values + tensor.numel()), tensor.shape, scale)
             self.values += tensor.numel()
+        self.places = [part.place for part in self._parts.values()]
         self.weights = sum(self._parts[name].shape.numel() for name in weights)
 
     def buffers(self) -> Mask:
@@ -59,14 +60,13 @@ class Encoding:
         limit = PLAIN_MODULUS // 2 // contributors
         encoded = np.empty(self.values, np.int64)
         for name, (part, _, scale) in self._parts.items():
-            scaled = np.rint(update[part].astype(np.float64) * scale)
-            largest = np.abs(scaled).max(initial=0)
+            largest = float(np.abs(update[part]).max(initial=0)) * scale
             if not largest <= limit:  # also true of NaN
                 raise DivergedError(
                     f"{name} changed by {largest / scale:.3g} in one round, "
                     f"out of the range of ±{limit / scale:.0f} that a sum of {contributors} updates can hold"
                 )
-            encoded[part] = scaled
+            encoded[part] = np.rint(update[part] * scale)  # exact in float32, as a scale is a power of two
         return encoded
 
     def apply_average(self, state: State, total: Integers, contributors: int) -> State:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from splitrange.encryption.blocks import clear_blocks, count_blocks
+from splitrange.encryption.blocks import Load, clear_blocks, count_blocks
 from splitrange.encryption.encoding import Encoding, Mask, Update
 from splitrange.encryption.masks import unpack_mask
 from splitrange.errors import ProtocolError
@@ -18,6 +18,7 @@ class Envelope(NamedTuple):
     values: int
     encrypted: int
     has_mask: bool = False
+    paired_blocks: int = 0
 
     @property
     def blocks(self) -> int:
@@ -26,7 +27,8 @@ class Envelope(NamedTuple):
     @property
     def _counts(self) -> tuple[int, int, int]:
         mask_bytes = -(-self.values // 8) * self.has_mask
-        return count_blocks(mask_bytes), count_blocks(self.encrypted), count_blocks(self.values - self.encrypted)
+        ciphertexts = Load(self.encrypted, self.paired_blocks).blocks
+        return count_blocks(mask_bytes), ciphertexts, count_blocks(self.values - self.encrypted)
 
     def mask_in(self, blocks: Sequence[bytes], encoding: Encoding, fraction: float) -> Mask:
         mask = unpack_mask(np.frombuffer(b"".join(blocks[: self._counts[0]]), np.uint8), encoding, fraction)

@@ -1,7 +1,8 @@
 """BFV and CKKS through Pyfhel."""
 
 import ctypes
-from typing import Any, ClassVar
+from abc import abstractmethod
+from typing import Any
 
 import numpy as np
 from Pyfhel import PyCtxt, Pyfhel
@@ -10,7 +11,6 @@ from splitrange.encryption.cipher import (
     CKKS_CIPHERTEXT_BYTES,
     CKKS_PRIME_BITS,
     CKKS_SCALE,
-    PLAIN_MODULUS,
     SLOTS,
     Cipher,
     Integers,
@@ -39,11 +39,12 @@ _keep_seals_memory_pool()
 
 
 class _PyfhelCipher(Cipher[PyCtxt]):
-    _parameters: ClassVar[dict[str, Any]]
+    @abstractmethod
+    def _parameters(self) -> dict[str, Any]: ...
 
-    def __init__(self, public_key: bytes | None = None) -> None:
+    def _open(self, public_key: bytes | None) -> bytes:
         self._library = Pyfhel()
-        verdict = self._library.contextGen(**self._parameters)
+        verdict = self._library.contextGen(**self._parameters())
         if not verdict.startswith("success"):
             raise ValueError(f"Pyfhel refused the parameters: {verdict}")
         if public_key is None:
@@ -51,7 +52,7 @@ class _PyfhelCipher(Cipher[PyCtxt]):
             public_key = self._library.to_bytes_public_key("none")
         else:
             self._library.from_bytes_public_key(public_key)
-        self.public_key = public_key
+        return public_key
 
     def add(self, total: PyCtxt, term: PyCtxt) -> None:
         self._library.add(total, term)
@@ -72,12 +73,10 @@ class _PyfhelCipher(Cipher[PyCtxt]):
 
 
 class PyfhelBfv(_PyfhelCipher):
-    _parameters: ClassVar = {"scheme": "bfv", "n": SLOTS, "t": PLAIN_MODULUS, "sec": 0, "qi": [_PRIME]}
-
-    def __init__(self, public_key: bytes | None = None) -> None:
+    def _parameters(self) -> dict[str, Any]:
         # Pyfhel takes explicit primes only with its own security check off, so the check is made here.
         require_128_bit_security([_PRIME.bit_length()], SLOTS)
-        super().__init__(public_key)
+        return {"scheme": "bfv", "n": SLOTS, "t": self.modulus, "sec": 0, "qi": [_PRIME]}
 
     def encrypt(self, slots: Integers) -> bytes:
         return self.dump(self._library.encryptInt(slots))
@@ -88,11 +87,10 @@ class PyfhelBfv(_PyfhelCipher):
 
 class PyfhelCkks(_PyfhelCipher):
     largest_bytes = CKKS_CIPHERTEXT_BYTES
-    _parameters: ClassVar = {"scheme": "ckks", "n": 2 * SLOTS, "scale": CKKS_SCALE, "qi_sizes": CKKS_PRIME_BITS}
 
-    def __init__(self, public_key: bytes | None = None) -> None:
+    def _parameters(self) -> dict[str, Any]:
         require_128_bit_security(CKKS_PRIME_BITS, 2 * SLOTS)
-        super().__init__(public_key)
+        return {"scheme": "ckks", "n": 2 * SLOTS, "scale": CKKS_SCALE, "qi_sizes": CKKS_PRIME_BITS}
 
     def encrypt(self, slots: Integers) -> bytes:
         return self.dump(self._library.encryptFrac(slots.astype(np.float64)))

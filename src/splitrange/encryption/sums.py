@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from splitrange.encryption.cipher import Cipher, Integers
-from splitrange.encryption.encoding import Encoding, Mask
+from splitrange.encryption.encoding import Encoding
 from splitrange.encryption.envelope import Envelope
+from splitrange.encryption.stowage import Stowage
 from splitrange.errors import OutOfTurnError, ProtocolError
 
 
@@ -39,18 +40,19 @@ class EncryptedSum:
 class RunningSum:
     """Both parts add the same integers, so which values are encrypted changes the cost and no score."""
 
-    def __init__(self, encoding: Encoding, mask: Mask, cipher: Cipher[Any] | None, contributors: int) -> None:
+    def __init__(self, encoding: Encoding, stowage: Stowage, cipher: Cipher[Any] | None, contributors: int) -> None:
         self._encoding = encoding
-        self._mask = mask
+        self._stowage = stowage
         self._contributors = contributors
         self._clear = np.zeros(encoding.values, np.int64)
-        self.envelope = Envelope(encoding.values, int(np.count_nonzero(mask)))
+        self.envelope = Envelope(encoding.values, stowage.load.values, paired_blocks=stowage.load.paired_blocks)
         self.encrypted = EncryptedSum(cipher) if cipher and self.envelope.encrypted else None
 
     def add(self, blocks: Sequence[bytes]) -> None:
         clear = None
         if self.envelope.encrypted < self.envelope.values:
-            clear = self._encoding.encode(self.envelope.clear_values_in(blocks, self._mask), self._contributors)
+            values = self.envelope.clear_values_in(blocks, self._stowage.mask)
+            clear = self._encoding.encode(values, self._contributors)
         if self.encrypted:
             self.encrypted.add(self.envelope.ciphertexts_in(blocks))
         if clear is not None:
@@ -58,5 +60,5 @@ class RunningSum:
 
     def total(self, decrypted: Integers | None) -> Integers:
         if decrypted is not None:
-            self._clear[self._mask] = decrypted
+            self._stowage.unstow(decrypted, self._clear)
         return self._clear

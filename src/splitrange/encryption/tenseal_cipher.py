@@ -11,7 +11,6 @@ from splitrange.encryption.cipher import (
     CKKS_CIPHERTEXT_BYTES,
     CKKS_PRIME_BITS,
     CKKS_SCALE,
-    PLAIN_MODULUS,
     SLOTS,
     Cipher,
     Integers,
@@ -32,13 +31,13 @@ class _TensealCipher(Cipher[Any]):
     #: Of a fresh ciphertext: polynomials, primes, whether it is in NTT form, and scale.
     _form: ClassVar[tuple[int, int, bool, float]]
 
-    def __init__(self, public_key: bytes | None = None) -> None:
+    def _open(self, public_key: bytes | None) -> bytes:
         if public_key is None:
             self._context = self._new_context()
             public_key = self._context.serialize(save_secret_key=False, save_galois_keys=False, save_relin_keys=False)
         else:
             self._context = tenseal.context_from(public_key, n_threads=1)
-        self.public_key = public_key
+        return public_key
 
     @abstractmethod
     def _new_context(self) -> tenseal.Context: ...
@@ -73,7 +72,7 @@ class TensealBfv(_TensealCipher):
 
     def _new_context(self) -> tenseal.Context:
         require_128_bit_security(_BFV_PRIME_BITS, SLOTS)
-        return tenseal.context(tenseal.SCHEME_TYPE.BFV, SLOTS, PLAIN_MODULUS, _BFV_PRIME_BITS, n_threads=1)
+        return tenseal.context(tenseal.SCHEME_TYPE.BFV, SLOTS, self.modulus, _BFV_PRIME_BITS, n_threads=1)
 
     def encrypt(self, slots: Integers) -> bytes:
         return self.dump(tenseal.bfv_vector(self._context, slots))

@@ -18,7 +18,7 @@ class UpsampleConv(nn.Conv2d):
     """Nearest-neighbour doubling, then a 3×3 convolution, at a quarter of the multiplications.
 
     To double is to put zeros between the pixels and add up each 2×2 square. Convolutions commute, so the squares can
-    come last, and a transposed convolution of stride 2 skips the zeros. The parameters and their gradients are the same.
+    come last, and a transposed convolution of stride 2 skips the zeros. Parameters and gradients are the same.
     """
 
     def __init__(self, before: int, after: int) -> None:

@@ -1,0 +1,28 @@
+"""The order in which an update's encrypted values fill the slots: the paired tensors first."""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from splitrange.encryption.blocks import BLOCK_VALUES, Load
+from splitrange.encryption.cipher import Integers
+from splitrange.encryption.encoding import Encoding, Mask
+
+
+class Stowage:
+    def __init__(self, encoding: Encoding, mask: Mask, paired: Collection[int] = ()) -> None:
+        self.mask = mask
+        first = set(paired)
+        self._order = sorted(enumerate(encoding.places), key=lambda it: it[0] not in first)
+        self._counts = [int(np.count_nonzero(mask[place])) for _, place in self._order]
+        self.load = Load(sum(self._counts), sum(self._counts[: len(first)]) // (2 * BLOCK_VALUES))
+
+    def stow(self, encoded: Integers) -> Integers:
+        return np.concatenate([encoded[place][self._within(place)] for _, place in self._order])
+
+    def unstow(self, stowed: Integers, encoded: Integers) -> None:
+        for (_, place), values in zip(self._order, np.split(stowed, np.cumsum(self._counts)[:-1]), strict=True):
+            encoded[place][self._within(place)] = values
+
+    def _within(self, place: slice) -> Mask | slice:
+        return slice(None) if self.mask[place].all() else self.mask[place]  # a slice is many times faster
