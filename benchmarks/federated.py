@@ -14,8 +14,8 @@ import numpy as np
 from measured_run import start_run
 
 CLIENTS, TRAIN_IMAGES, TEST_IMAGES = 10, 5000, 20
-# The first trains next to nothing, so that what is timed is all that a round does besides.
-WORK = {"1 step of 2 images": (40, 1, 2), "8 steps of 64": (4, 8, 64)}
+# Rounds, steps and batch size. The time outside training is where a line through the first two meets no steps.
+ONE_STEP, SIX_STEPS, ORDINARY = (60, 1, 2), (30, 6, 2), (4, 8, 64)
 
 
 def through_splitrange(data, rounds, steps, batch):
@@ -58,8 +58,15 @@ if __name__ == "__main__":
             arrays[f"x_{part}"] = random.integers(256, size=(count, 32, 32, 3), dtype=np.uint8)
             arrays[f"y_{part}"] = np.arange(count) % 10
         np.savez(file.name, **arrays)
-        for name, work in WORK.items():
-            theirs = timed(through_flower, arguments.python, file.name, *work)
-            ours = timed(through_splitrange, file.name, *work)
-            for what, their, our in zip(("to the end of round 1", "a later round"), theirs, ours, strict=True):
-                print(f"{name}, {what}: Flower {their:.3f} s, splitrange {our:.3f} s, {their / our:.2f}×", flush=True)
+        works, times = (ONE_STEP, SIX_STEPS, ORDINARY), {"Flower": [], "splitrange": []}
+        for work in works:
+            times["Flower"].append(timed(through_flower, arguments.python, file.name, *work))
+            times["splitrange"].append(timed(through_splitrange, file.name, *work))
+    figures = {
+        "to the end of the first round": [one[0] for one, _, _ in times.values()],
+        "a round, outside training": [one[1] - (six[1] - one[1]) / 5 for one, six, _ in times.values()],
+        "a whole round of one step": [one[1] for one, _, _ in times.values()],
+        "a whole round of 8 steps of 64 images": [ordinary[1] for _, _, ordinary in times.values()],
+    }
+    for name, (theirs, ours) in figures.items():
+        print(f"{name}: Flower {theirs:.3f} s, splitrange {ours:.3f} s, {theirs / ours:.2f}× less")

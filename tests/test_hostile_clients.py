@@ -161,7 +161,7 @@ class Overflow(ClientDefence):
     def on_update(self, update, encoding):
         update += 1
         if multiprocessing.current_process().name.endswith("client-0"):
-            encoding.encode = lambda update, contributors: np.full(len(update), 2**40 - 2**20)
+            encoding.in_steps = lambda update, contributors: np.full(len(update), 2**40 - 2**20)
 
 class Slow(ClientDefence):
     def on_gradients(self, step):

@@ -35,6 +35,11 @@ class Briefing(NamedTuple):
     tensors: Cargo
 
 
+def _can_clients_stay_resident(experiment: Experiment, truth: GroundTruth) -> bool:
+    """If they are all in memory together anyway, in each round."""
+    return truth.spec.is_split and experiment.counts.per_round >= experiment.counts.clients
+
+
 def brief(
     experiment: Experiment, truth: GroundTruth, schedule: Schedule, addresses: dict[str, str]
 ) -> dict[str, Briefing]:
@@ -55,6 +60,7 @@ def brief(
             encryption=encryption,
             split_server=addresses.get(Role.SPLIT_SERVER),
             aggregator=addresses[Role.AGGREGATOR],
+            resident=_can_clients_stay_resident(experiment, truth),
             seed=seed,
         )
         return Briefing(setup, {"pixels": shard, "labels": torch.from_numpy(shard.labels), **(more or {})})

@@ -122,11 +122,11 @@ class Federation:
         await self._call(Role.AGGREGATOR, self._aggregator.OpenRound, plan)
         return plan.public_key
 
-    def shifts(self, roster: list[str]) -> list[list[str]]:
-        """The clients that train at the same time. With a split server that is everyone: they step together."""
-        if self.is_split or not (size := self._site.clients_at_once):
-            return [roster]
-        return [roster[start : start + size] for start in range(0, len(roster), size)]
+    def take_turns(self, roster: list[str]) -> tuple[list[list[str]], int]:
+        """The groups that train together, and how many groups may at once. With a split server all step together."""
+        if self.is_split or not (at_once := self._site.clients_at_once):
+            return [roster], 1
+        return [[name] for name in roster], at_once
 
     async def train(
         self, told: RoundPlan, clients: list[str], on_batch: Callable[[], None], on_fault: OnFault = fail

@@ -1,14 +1,17 @@
 """One round: train, average, score."""
 
+import asyncio
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING
 
 from grpc import StatusCode
 
 from splitrange.errors import LostError, ProtocolError, RunError
+from splitrange_orchestrator.concurrency import all_of
 from splitrange_orchestrator.federation import Federation
 from splitrange_orchestrator.records import RoundRecord, Seconds, Traffic
 from splitrange_orchestrator.referee import Referee
@@ -56,17 +59,23 @@ async def train_and_average(
 ) -> Played:
     rules = rules or Rules()
     told, played, uploads = await federation.open_round(plan), Played(), dict[str, Cost]()
-    for clients in federation.shifts(plan.roster):
-        began = time.perf_counter()
-        batches, fetched_bytes = await federation.train(told, clients, on_batch, rules.excuse)
-        played.training_seconds += time.perf_counter() - began
-        played.batches += batches
-        played.fetched_bytes += fetched_bytes
-        uploaders = [] if plan.frozen else rules.uploaders(clients, kept_out(batches))
-        if federation.is_split and uploaders != clients:
-            uploaders = uploaders if len(uploaders) >= plan.minimum else []
-            await federation.narrow_roster(told, uploaders)
-        uploads |= await federation.upload(told, uploaders, rules.excuse)
+    groups, at_once = federation.take_turns(plan.roster)
+    places = asyncio.Semaphore(at_once)
+
+    async def take_part(clients: list[str]) -> list[StepRecord.Batch]:
+        async with places:
+            began = time.perf_counter()
+            batches, fetched_bytes = await federation.train(told, clients, on_batch, rules.excuse)
+            played.training_seconds += (time.perf_counter() - began) / min(at_once, len(groups))
+            played.fetched_bytes += fetched_bytes
+            uploaders = [] if plan.frozen else rules.uploaders(clients, kept_out(batches))
+            if federation.is_split and uploaders != clients and not plan.frozen:
+                uploaders = uploaders if len(uploaders) >= plan.minimum else []
+                await federation.narrow_roster(told, uploaders)
+            uploads.update(await federation.upload(told, uploaders, rules.excuse))
+            return batches
+
+    played.batches = list(chain.from_iterable(await all_of(map(take_part, groups))))
     contributors = [] if plan.frozen or plan.probe else await federation.seal(told)
     for name in [] if plan.probe else sorted(uploads.keys() - contributors):
         del uploads[name]

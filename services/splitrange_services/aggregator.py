@@ -39,6 +39,9 @@ from splitrange_services.transport.tensors import Form, Forms, forms_of, pack, r
 from splitrange_services.transport.updates import UpdateStream, receive_blocks, receive_start
 from splitrange_services.worker import Worker
 
+# For a smaller update, taking the memory again each round costs more than it is worth.
+_MOST_RESIDENT_VALUES = 2**23
+
 
 class Aggregator(
     Service[AggregatorSetup],
@@ -94,16 +97,22 @@ class Aggregator(
         self.require_run(plan.id)
         encryption = encryption_in(plan, self.setup.encryption)
         self._collection = await self.work(Collection, plan, encryption, self._encoding, self._mask_under(encryption))
+        self._packed: list[TensorChunk] = []
         if not self.is_in(plan.id):  # a sum that had to be sent again counts towards the round's cost
             self._cpu_at_first_upload, self._sent_bytes = 0.0, 0
         self.enter_round(plan)
-        await self.work(give_back_memory)  # the last round's sum has just gone
+        if self._encoding.values > _MOST_RESIDENT_VALUES:
+            await self.work(give_back_memory)  # the last round's sum has just gone
         return Done()
 
     async def FetchHalf(self, round_id: RoundId, context: Context) -> AsyncIterator[TensorChunk]:
         self.current_plan(round_id)
-        async for chunk in self.FetchModel(round_id, context):
+        for chunk in await self.work(self._packed_half):
             yield chunk
+
+    def _packed_half(self) -> list[TensorChunk]:
+        self._packed = self._packed or list(pack(self._half))
+        return self._packed
 
     async def FetchModel(self, round_id: RoundId, context: Context) -> AsyncIterator[TensorChunk]:
         self.require_run(round_id)
@@ -190,6 +199,7 @@ class Aggregator(
         if not plan.thrown_away:
             # A defence's noise can take a variance below zero.
             self._half = {name: it.abs() if name.endswith("running_var") else it for name, it in averaged.items()}
+            self._packed = []
 
     async def _have_decrypted(self, stream: UpdateStream, values: int, seconds: float) -> Integers:
         with calling(Role.KEY_SERVICE):

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 import grpc
 import numpy as np
 import torch
+from torch import nn
 
 from splitrange.compute import Compute
 from splitrange.data.dataset import Images
@@ -16,6 +17,7 @@ from splitrange.errors import OutOfTurnError
 from splitrange.extraction.attack import ExtractionAttack
 from splitrange.models.halves import State, outline, snapshot
 from splitrange.seeds import derive_seed
+from splitrange.settings.section import is_plugin
 from splitrange.training.client import ClientTrainer
 from splitrange.training.probe import probe_trainer
 from splitrange_protos.v1 import client_pb2_grpc, control_pb2_grpc
@@ -51,6 +53,8 @@ from splitrange_services.transport.tensors import (
 )
 from splitrange_services.transport.updates import UpdateStream
 from splitrange_services.worker import Worker
+
+_KEPT_MODEL_BYTES = 2**22
 
 
 class Client(
@@ -103,16 +107,21 @@ class Client(
         self._lasting_trainer = self._new_trainer(setup.seed) if setup.spec.is_split else None
         half = outline(setup.spec).client
         self._half_forms, self._encoding = forms_of(half.state_dict()), Encoding(half)
+        # But a small one is kept, unless a user's code could leave something in it for the next round.
+        is_own = not setup.spec.is_built_in or any(map(is_plugin, setup.defence.client))
+        is_kept = not (setup.spec.is_split or is_own) and 4 * self._encoding.values <= _KEPT_MODEL_BYTES
+        self._kept_half = self._new_trainer(setup.seed).half if is_kept else None
         self._sealer = Sealer(self._encoding, self._clock, setup.seed)
         return Configured(device=str(compute.device), precision=compute.precision)
 
-    def _new_trainer(self, seed: int) -> ClientTrainer:
-        return ClientTrainer(self._behaviour, self._defences, self.setup.spec, self.setup.train, self._compute, seed)
+    def _new_trainer(self, seed: int, half: nn.Module | None = None) -> ClientTrainer:
+        spec, train = self.setup.spec, self.setup.train
+        return ClientTrainer(self._behaviour, self._defences, spec, train, self._compute, seed, half)
 
     def _trainer_for(self, plan: RoundPlan) -> ClientTrainer:
         setup, seed = self.setup, derive_seed(self.setup.seed, plan.id.round, plan.id.attempt)
         if not plan.HasField("probe"):
-            return self._lasting_trainer or self._new_trainer(seed)
+            return self._lasting_trainer or self._new_trainer(seed, self._kept_half)
         return probe_trainer(
             self._shard.take(np.array(plan.probe.images)),
             setup.statistics,
@@ -174,8 +183,12 @@ class Client(
 
     async def Upload(self, round_id: RoundId, context: Context) -> Cost:
         cost = await self._upload_once(self.current_plan(round_id), context)
-        await self.work(give_back_memory)
+        await self._rest()
         return cost
+
+    async def _rest(self) -> None:
+        if not self.setup.resident:
+            await self.work(give_back_memory)
 
     async def _upload_once(self, plan: RoundPlan, context: Context) -> Cost:
         trainer, self._trained = self._trained, None
@@ -197,7 +210,7 @@ class Client(
     async def DropUpdate(self, round_id: RoundId, context: Context) -> Done:
         self.current_plan(round_id)
         self._paired_update = None
-        await self.work(give_back_memory)
+        await self._rest()
         return Done()
 
     async def _send(self, update: Update, plan: RoundPlan, context: Context) -> Cost:

@@ -35,10 +35,10 @@ class Sealer:
             cipher = cipher_for(plan, encryption)
             start.key_fingerprint = cipher.fingerprint
             stowage = Stowage(self._encoding, mask, plan.paired)
-            encoded = stowage.stow(self._encoding.encode(update, plan.contributors))
+            encoded = stowage.stow(self._encoding.in_steps(update, plan.contributors))
             ciphertexts = self._timed(encrypt_blocks(cipher, encoded, stowage.load.paired_blocks))
         random = random_stream(self._seed, "clear noise", plan.id.round, plan.id.attempt)
-        clear = with_noise(update[~mask], encryption.noise, random)
+        clear = with_noise(update[~mask] if encryption.fraction else update, encryption.noise, random)
         return start, fill_envelope(mask if encryption.mask == "own" else None, ciphertexts, clear)
 
     def _timed(self, blocks: Iterator[bytes]) -> Iterator[bytes]:

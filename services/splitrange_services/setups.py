@@ -64,7 +64,10 @@ class AttackSetup(Section):
 
 
 class ClientSetup(Section):
-    """`attack` is `None` for an honest client. `split_server`, if there is one, and `aggregator` are addresses."""
+    """`attack` is `None` for an honest client. `split_server`, if there is one, and `aggregator` are addresses.
+
+    A `resident` client holds on to its memory between rounds, which is faster.
+    """
 
     spec: ModelSpec
     train: TrainSettings
@@ -76,4 +79,5 @@ class ClientSetup(Section):
     encryption: EncryptionSettings
     split_server: str | None
     aggregator: str
+    resident: bool
     seed: int

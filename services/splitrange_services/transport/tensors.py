@@ -93,7 +93,8 @@ class Assembler:
         if len(first.headers) != len(forms) or sorted(header.name for header in first.headers) != sorted(forms):
             raise ProtocolError(f"the tensors must be exactly: {', '.join(forms) or 'none'}")
         self.tensors: State = {header.name: _allocate(header, forms[header.name]) for header in first.headers}
-        self._unfilled = [_bytes_of(tensor).data for tensor in reversed(self.tensors.values()) if tensor.numel()]
+        self._bytes = {name: _bytes_of(tensor) for name, tensor in self.tensors.items() if tensor.numel()}
+        self._unfilled = [array.data for array in reversed(self._bytes.values())]
         self._fill(first.data)
 
     @property
@@ -117,8 +118,8 @@ class Assembler:
             if count < len(space):
                 self._unfilled.append(space[count:])
         if self.is_complete:
-            for name, tensor in self.tensors.items():
-                _require_finite(name, tensor)
+            for name, array in self._bytes.items():
+                _require_finite(name, array, self.tensors[name].dtype)
 
 
 def _allocate(header: TensorHeader, form: Form) -> Tensor:
@@ -133,10 +134,10 @@ def _allocate(header: TensorHeader, form: Form) -> Tensor:
     return torch.empty(form.shape, dtype=dtype)
 
 
-def _require_finite(name: str, tensor: Tensor) -> None:
-    if tensor.dtype in _EXPONENTS:
-        word, exponent = _EXPONENTS[tensor.dtype]
-        if (_bytes_of(tensor).view(word) & exponent == exponent).any():
+def _require_finite(name: str, array: NDArray[np.uint8], dtype: torch.dtype) -> None:
+    if dtype in _EXPONENTS:
+        word, exponent = _EXPONENTS[dtype]
+        if (array.view(word) & exponent).max() == exponent:
             raise DivergedError(f"{name} is not finite")
 
 

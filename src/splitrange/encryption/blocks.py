@@ -45,10 +45,10 @@ def clear_blocks(values: NDArray[Any]) -> Iterator[bytes]:
         yield values[start : start + BLOCK_VALUES].tobytes()
 
 
-def encrypt_blocks(cipher: Cipher[Any], encoded: Integers, paired_blocks: int = 0) -> Iterator[bytes]:
+def encrypt_blocks(cipher: Cipher[Any], encoded: NDArray[Any], paired_blocks: int = 0) -> Iterator[bytes]:
     load = Load(len(encoded), paired_blocks)
     for index in range(load.blocks):
-        values = encoded[load.place_of(index)]
+        values = encoded[load.place_of(index)].astype(np.int64)
         slots = np.zeros(SLOTS, np.int64)
         slots[: min(len(values), BLOCK_VALUES)] = join(values, cipher.modulus) if index < paired_blocks else values
         slots[-1] = _checksum(values, index, contributors=1)

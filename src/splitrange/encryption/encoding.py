@@ -39,6 +39,9 @@ class Encoding:
             self.values += tensor.numel()
         self.places = [part.place for part in self._parts.values()]
         self.weights = sum(self._parts[name].shape.numel() for name in weights)
+        buffers = [part for name, part in self._parts.items() if name not in weights]
+        self._buffer_places = np.r_[slice(0), *(part.place for part in buffers)]
+        self._buffer_scales = np.repeat([it.scale for it in buffers], [it.shape.numel() for it in buffers])
 
     def buffers(self) -> Mask:
         return self._where(lambda part: part.scale != WEIGHT_SCALE)
@@ -53,21 +56,32 @@ class Encoding:
         return {name: vector[part.place].view(part.shape) for name, part in self._parts.items()}
 
     def update(self, before: State, after: State) -> Update:
-        return torch.cat([(after[name] - before[name]).flatten().float() for name in self._parts]).numpy()
+        update = np.empty(self.values, np.float32)
+        for name, (part, shape, _) in self._parts.items():
+            np.subtract(after[name].numpy(force=True), before[name].numpy(force=True), out=update[part].reshape(shape))
+        return update
 
     def encode(self, update: Update, contributors: int) -> Integers:
-        """Refuses any value that could wrap a slot when `contributors` of them are added."""
+        return self.in_steps(update, contributors).astype(np.int64)
+
+    def in_steps(self, update: Update, contributors: int) -> Update:
+        """Whole numbers, in half the memory of integers. Refuses any that could wrap a slot in the sum."""
         limit = PLAIN_MODULUS // 2 // contributors
-        encoded = np.empty(self.values, np.int64)
+        with np.errstate(over="ignore"):
+            steps: Update = update * WEIGHT_SCALE  # exact, as a scale is a power of two
+            steps[self._buffer_places] = update[self._buffer_places] * self._buffer_scales
+        if not max(float(steps.max(initial=0)), -float(steps.min(initial=0))) <= limit:  # also true of NaN
+            self._blame(update, limit, contributors)
+        np.rint(steps, out=steps)
+        return steps
+
+    def _blame(self, update: Update, limit: int, contributors: int) -> None:
         for name, (part, _, scale) in self._parts.items():
-            largest = float(np.abs(update[part]).max(initial=0)) * scale
-            if not largest <= limit:  # also true of NaN
+            if not (largest := float(np.abs(update[part]).max(initial=0))) * scale <= limit:
                 raise DivergedError(
-                    f"{name} changed by {largest / scale:.3g} in one round, "
+                    f"{name} changed by {largest:.3g} in one round, "
                     f"out of the range of ±{limit / scale:.0f} that a sum of {contributors} updates can hold"
                 )
-            encoded[part] = np.rint(update[part] * scale)  # exact in float32, as a scale is a power of two
-        return encoded
 
     def apply_average(self, state: State, total: Integers, contributors: int) -> State:
         averaged = {}

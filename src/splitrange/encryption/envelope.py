@@ -41,9 +41,11 @@ class Envelope(NamedTuple):
 
     def clear_values_in(self, blocks: Sequence[bytes], mask: Mask) -> Update:
         """The whole update, with zeros where it is encrypted."""
-        data, expected = b"".join(blocks[sum(self._counts[:2]) :]), 4 * (self.values - self.encrypted)
+        data, expected = bytearray().join(blocks[sum(self._counts[:2]) :]), 4 * (self.values - self.encrypted)
         if len(data) != expected:
             raise ProtocolError(f"an update has {len(data)} bytes in the clear, not {expected}")
+        if not self.encrypted:
+            return np.frombuffer(data, np.float32)
         update = np.zeros(self.values, np.float32)
         update[~mask] = np.frombuffer(data, np.float32)
         return update

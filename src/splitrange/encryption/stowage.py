@@ -1,8 +1,10 @@
 """The order in which an update's encrypted values fill the slots: the paired tensors first."""
 
 from collections.abc import Collection
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from splitrange.encryption.blocks import BLOCK_VALUES, Load
 from splitrange.encryption.cipher import Integers
@@ -17,7 +19,7 @@ class Stowage:
         self._counts = [int(np.count_nonzero(mask[place])) for _, place in self._order]
         self.load = Load(sum(self._counts), sum(self._counts[: len(first)]) // (2 * BLOCK_VALUES))
 
-    def stow(self, encoded: Integers) -> Integers:
+    def stow(self, encoded: NDArray[Any]) -> NDArray[Any]:
         return np.concatenate([encoded[place][self._within(place)] for _, place in self._order])
 
     def unstow(self, stowed: Integers, encoded: Integers) -> None:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator, Sequence
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from splitrange.compute import Compute
@@ -12,7 +12,7 @@ from splitrange.data.batches import Batch
 from splitrange.defences.client import ClientDefence, Step
 from splitrange.encryption.encoding import Encoding, Update
 from splitrange.errors import DivergedError
-from splitrange.models.halves import State, blank_client_half, snapshot
+from splitrange.models.halves import State, blank_client_half
 from splitrange.models.spec import ModelSpec
 from splitrange.seeds import derive_seed
 from splitrange.settings.schema import TrainSettings
@@ -32,11 +32,13 @@ class ClientTrainer:
         train: TrainSettings,
         compute: Compute,
         seed: int,
+        half: nn.Module | None = None,
     ) -> None:
+        """`half` is an earlier trainer's, which saves building one."""
         self._behaviour = behaviour
         self._defences = defences
         self._uses_replies = all(defence.needs.replies for defence in defences)
-        self.half = compute.place(blank_client_half(spec, compute.device))
+        self.half = compute.place(blank_client_half(spec, compute.device)) if half is None else half
         self._optimiser = optimiser_for(self.half, train)
         self._train = train
         self._compute = compute
@@ -110,7 +112,7 @@ class ClientTrainer:
 
     def update(self, encoding: Encoding) -> Update:
         """The change since the round began, as the defences leave it."""
-        update = encoding.update(self._started_from, snapshot(self.half))
+        update = encoding.update(self._started_from, self.half.state_dict())
         del self._started_from
         for defence in self._timed_defences():
             defence.on_update(update, encoding)
