@@ -50,17 +50,18 @@ def through_breaching(python, settings, folder, iterations, tv):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("python", help="of an environment that has breaching")
+    parser.add_argument("environment", type=Path, help="a virtual environment that has breaching")
     parser.add_argument("--set", action="append", default=[], help="a setting of inversion-demo")
     parser.add_argument("--iterations", type=int, default=2000, help="of breaching")
     parser.add_argument("--tv", type=float, nargs="+", default=[0.01], help="breaching's prior; the best counts")
     arguments = parser.parse_args()
+    python = arguments.environment / "bin/python"
     settings = ["encryption.fraction=0", "encryption.mask=shared", "inversion.frozen_batch_norm=true", *arguments.set]
     with tempfile.TemporaryDirectory() as folder:
         assert not start_run("inversion-demo", [*settings, "inversion.iterations=1"], Path(folder, "run")).wait()
         theirs = []
         for tv in arguments.tv:
-            theirs.append(through_breaching(arguments.python, settings, Path(folder), arguments.iterations, tv))
+            theirs.append(through_breaching(python, settings, Path(folder), arguments.iterations, tv))
             print(f"breaching, tv {tv}: {theirs[-1][1]:.1f} dB in {theirs[-1][0]:.1f} s", flush=True)
     seconds, psnr = max(theirs, key=lambda it: it[1])
     for iterations in ITERATIONS:

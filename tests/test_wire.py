@@ -10,6 +10,7 @@ import torch
 from torch.nn.functional import cross_entropy
 
 from live import assignments
+from splitrange.defences import soteria
 from splitrange.encryption.blocks import decrypt_blocks
 from splitrange.encryption.cipher import open_cipher
 from splitrange.errors import RunError
@@ -202,3 +203,12 @@ async def test_dps_noise_is_normal_reaches_every_entry_and_never_repeats(service
     # Each bound is over six standard errors away.
     assert (first.mean(), first.std(), np.mean(np.abs(first) < 1)) == pytest.approx((0, 1, 0.6827), abs=0.03)
     assert abs(np.corrcoef(first, second)[0, 1]) < 0.03
+
+
+def test_soterias_estimate_is_the_true_slope_even_through_dropout():
+    torch.manual_seed(0)
+    half = torch.nn.Sequential(torch.nn.Linear(3, 64), torch.nn.Dropout(), torch.nn.Linear(64, 2))
+    features, slopes = soteria._estimated(half, torch.randn(1, 3))
+    expected = 2 * half[0].weight.norm(dim=1) * (features[0] != 0)
+    assert 16 < expected.count_nonzero() < 48
+    torch.testing.assert_close(slopes[0], expected, rtol=0.25, atol=0)

@@ -40,8 +40,8 @@ async def _run(
 ) -> None:
     name = experiment.spec.name
     shared_code = [MODELS[name].builder] if name in MODELS else _libraries_in_use()
-    if any(is_plugin(it) or it == "soteria" for it in (name, *experiment.settings.defence.client)):
-        shared_code.append("torch._dynamo")  # torch's optimisers and Jacobians would import it in every client
+    if any(is_plugin(it) for it in (name, *experiment.settings.defence.client)):
+        shared_code.append("torch._dynamo")  # torch's optimisers would import it in every client
     async with AsyncExitStack() as stack:
         nursery = None if site else await stack.enter_async_context(open_nursery(journal.folder.logs, *shared_code))
         # Only now, so that this process and the nursery import torch side by side.

@@ -1,18 +1,15 @@
 """A client. The attacker is one too: only the behaviour that it is configured with differs."""
 
-import time
 from collections.abc import AsyncIterator
 
 import grpc
 import numpy as np
-import torch
 from torch import nn
 
 from splitrange.compute import Compute
 from splitrange.data.dataset import Images
 from splitrange.defences.client import client_defences
-from splitrange.encryption.encoding import Encoding, Mask, Update
-from splitrange.encryption.masks import unpack_mask
+from splitrange.encryption.encoding import Encoding
 from splitrange.errors import OutOfTurnError
 from splitrange.extraction.attack import ExtractionAttack
 from splitrange.models.halves import State, outline, snapshot
@@ -32,8 +29,7 @@ from splitrange_services.behaviours import behaviour_of
 from splitrange_services.environment import give_back_memory
 from splitrange_services.metrics import EncryptionClock, Metrics
 from splitrange_services.parties import Role
-from splitrange_services.plans import encryption_in, is_control
-from splitrange_services.sealer import Sealer
+from splitrange_services.plans import is_control
 from splitrange_services.security.access import Context
 from splitrange_services.security.certificates import Credentials
 from splitrange_services.service import Service
@@ -41,7 +37,6 @@ from splitrange_services.setups import PUBLIC, ClientSetup
 from splitrange_services.transport.channels import write_all
 from splitrange_services.transport.statuses import calling
 from splitrange_services.transport.tensors import (
-    Form,
     Forms,
     activation_form,
     forms_of,
@@ -51,7 +46,7 @@ from splitrange_services.transport.tensors import (
     receive_tensors,
     require_end,
 )
-from splitrange_services.transport.updates import UpdateStream
+from splitrange_services.uploader import Uploader
 from splitrange_services.worker import Worker
 
 _KEPT_MODEL_BYTES = 2**22
@@ -72,7 +67,6 @@ class Client(
         self._reply_seconds = metrics.latency("reply_seconds", "From a query to its reply.")
         self._step_seconds = metrics.latency("step_seconds", "A step of the whole federation, or of a client alone.")
         self._trained: ClientTrainer | None = None
-        self._paired_update: Update | None = None
 
     def register(self, server: grpc.aio.Server) -> None:
         super().register(server)
@@ -111,7 +105,7 @@ class Client(
         is_own = not setup.spec.is_built_in or any(map(is_plugin, setup.defence.client))
         is_kept = not (setup.spec.is_split or is_own) and 4 * self._encoding.values <= _KEPT_MODEL_BYTES
         self._kept_half = self._new_trainer(setup.seed).half if is_kept else None
-        self._sealer = Sealer(self._encoding, self._clock, setup.seed)
+        self._uploader = Uploader(self._aggregator, setup, self._encoding, self._clock, self.work)
         return Configured(device=str(compute.device), precision=compute.precision)
 
     def _new_trainer(self, seed: int, half: nn.Module | None = None) -> ClientTrainer:
@@ -134,7 +128,8 @@ class Client(
 
     async def Train(self, plan: RoundPlan, context: Context) -> AsyncIterator[Progress]:
         self.enter_round(plan)
-        self._trained = self._paired_update = None
+        self._trained = None
+        self._uploader.drop_update()
         averaged_half = await self._fetch_half(plan.id, context)
         yield Progress(fetched_bytes=sum(tensor.nbytes for tensor in averaged_half.values()))
         trainer = await self.work(self._trainer_for, plan)
@@ -175,12 +170,6 @@ class Client(
             call = self._aggregator.FetchHalf(round_id, timeout=context.time_remaining())
             return await receive_answer(call, self._half_forms)
 
-    async def _fetch_mask(self, round_id: RoundId, context: Context) -> Mask:
-        with calling(Role.AGGREGATOR):
-            call = self._aggregator.FetchMask(round_id, timeout=context.time_remaining())
-            answer = await receive_answer(call, {"mask": Form((-(-self._encoding.values // 8),), (torch.uint8,))})
-        return await self.work(unpack_mask, answer["mask"].numpy(), self._encoding, self.setup.encryption.fraction)
-
     async def Upload(self, round_id: RoundId, context: Context) -> Cost:
         cost = await self._upload_once(self.current_plan(round_id), context)
         await self._rest()
@@ -194,36 +183,19 @@ class Client(
         trainer, self._trained = self._trained, None
         if trainer is None:
             raise OutOfTurnError("this client has no update to upload")
-        update = await self.work(trainer.update, self._encoding)
-        self._paired_update = update if plan.paired else None
-        cost = await self._send(update, plan, context)
+        cost = await self._uploader.send(await self.work(trainer.update, self._encoding), plan, context)
         cost.defence_seconds = trainer.defence_seconds
         return cost
 
     async def UploadAgain(self, plan: RoundPlan, context: Context) -> Cost:
         self.current_plan(plan.id)
-        update, self._paired_update = self._paired_update, None
-        if update is None:
-            raise OutOfTurnError("this client has no paired update to upload again")
-        return await self._send(update, plan, context)
+        return await self._uploader.send_again(plan, context)
 
     async def DropUpdate(self, round_id: RoundId, context: Context) -> Done:
         self.current_plan(round_id)
-        self._paired_update = None
+        self._uploader.drop_update()
         await self._rest()
         return Done()
-
-    async def _send(self, update: Update, plan: RoundPlan, context: Context) -> Cost:
-        encryption, cpu_before = encryption_in(plan, self.setup.encryption), time.process_time()
-        is_shared = encryption.is_partial and encryption.mask == "shared"
-        shared_mask = await self._fetch_mask(plan.id, context) if is_shared else None
-        stream = UpdateStream(*await self.work(self._sealer.seal, update, plan, encryption, shared_mask), self.work)
-        with calling(Role.AGGREGATOR):
-            call = self._aggregator.Upload(timeout=context.time_remaining())
-            await write_all(call, stream)
-            await call.done_writing()
-            await call
-        return Cost(cpu_seconds=time.process_time() - cpu_before, sent_bytes=stream.sent_bytes)
 
     async def Finish(self, round_id: RoundId, context: Context) -> Done:
         self.require_run(round_id)

@@ -1,6 +1,7 @@
 """Building a model and cutting it in two."""
 
 from collections import OrderedDict
+from copy import deepcopy
 from functools import lru_cache
 from pkgutil import resolve_name
 from typing import NamedTuple
@@ -48,16 +49,21 @@ def build_halves(spec: ModelSpec) -> Halves:
 
 
 def outline(spec: ModelSpec) -> Halves:
-    """The halves with shapes but no values."""
+    """The halves with shapes but no values. Callers may share them, and must not change them."""
     if not spec.is_built_in:  # a user's code may need real values while it builds
         return Halves(*(half.to("meta") for half in build_halves(spec)))
+    return _built_in_outline(spec)
+
+
+@lru_cache(4)
+def _built_in_outline(spec: ModelSpec) -> Halves:
     with torch.device("meta"):
         return build_halves(spec)
 
 
 def blank_client_half(spec: ModelSpec, device: torch.device) -> nn.Module:
     """To load a state into. A user's may have constants that are in no state."""
-    return outline(spec).client.to_empty(device=device) if spec.is_built_in else build_halves(spec).client
+    return deepcopy(outline(spec).client).to_empty(device=device) if spec.is_built_in else build_halves(spec).client
 
 
 def activation_shape(spec: ModelSpec) -> tuple[int, ...]:

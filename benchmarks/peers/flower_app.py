@@ -1,22 +1,27 @@
-"""One process of a Flower federation: flower_party.py PORT CLIENTS ROUNDS STEPS BATCH DATA.npz [CLIENT_NUMBER].
+"""A Flower app that trains `resnet20`. As a script it is one process of the older kind: flower_app.py ADDRESS [CLIENT].
 
-It uses Flower's leanest way to run separate processes, with no TLS. The server prints the time at each round's end.
+The variable WORK holds the counts, the data's file, and a file that gets a line at the end of each round.
 """
 
+import json
+import os
 import sys
-import time
+from pathlib import Path
 
+import grpc
 import numpy as np
 import torch
 from flwr.client import NumPyClient, start_client
+from flwr.clientapp import ClientApp
 from flwr.common import ndarrays_to_parameters
-from flwr.server import ServerConfig, start_server
+from flwr.server import ServerAppComponents, ServerConfig, start_server
 from flwr.server.strategy import FedAvg
+from flwr.serverapp import ServerApp
 from torch import nn
 from torch.nn.functional import cross_entropy
 
-port, clients, rounds, steps, batch = map(int, sys.argv[1:6])
-data, address = np.load(sys.argv[6]), f"127.0.0.1:{port}"
+clients, rounds, steps, batch, data_file, rounds_file = json.loads(os.environ["WORK"])
+data = np.load(data_file)
 
 
 def normed(before, after, side, stride=1):
@@ -53,6 +58,7 @@ def examples(part, rows):
 
 class Client(NumPyClient):
     def __init__(self, number):
+        torch.set_num_threads(1)
         self.images, self.labels = examples("train", slice(number, None, clients))
 
     def fit(self, parameters, config):
@@ -65,19 +71,34 @@ class Client(NumPyClient):
         return weights(), len(self.labels), {}
 
 
-@torch.no_grad()
-def score(number, arrays, config):
-    load(arrays)
-    loss = cross_entropy(model.eval()(test_images), test_labels).item()
-    print(time.time(), flush=True)
-    return loss, {}
+def server_parts(context=None):
+    images, labels = examples("test", slice(None))
 
+    @torch.no_grad()
+    def score(number, arrays, config):
+        load(arrays)
+        loss = cross_entropy(model.eval()(images), labels).item()
+        Path(rounds_file).write_text("\n" * number)
+        return loss, {}
 
-if sys.argv[7:]:
-    torch.set_num_threads(1)
-    start_client(server_address=address, client=Client(int(sys.argv[7])).to_client(), insecure=True)
-else:
-    test_images, test_labels = examples("test", slice(None))
     everyone = {"min_fit_clients": clients, "min_available_clients": clients, "fraction_evaluate": 0}
     strategy = FedAvg(initial_parameters=ndarrays_to_parameters(weights()), evaluate_fn=score, **everyone)
-    start_server(server_address=address, config=ServerConfig(num_rounds=rounds), strategy=strategy)
+    return ServerAppComponents(config=ServerConfig(num_rounds=rounds), strategy=strategy)
+
+
+def client_fn(context):
+    return Client(context.node_config["number"]).to_client()
+
+
+server_app = ServerApp(server_fn=server_parts)
+client_app = ClientApp(client_fn=client_fn)
+
+if __name__ == "__main__":
+    if sys.argv[2:]:
+        # A client would give up if the server were slower to start.
+        with grpc.insecure_channel(sys.argv[1], [("grpc.max_reconnect_backoff_ms", 200)]) as channel:
+            grpc.channel_ready_future(channel).result()
+        start_client(server_address=sys.argv[1], client=Client(int(sys.argv[2])).to_client(), insecure=True)
+    else:
+        parts = server_parts()
+        start_server(server_address=sys.argv[1], config=parts.config, strategy=parts.strategy)
