@@ -36,7 +36,7 @@ def through_breaching(python, settings, folder, iterations, tv):
         ]
         case = {"model": model, "batches": batches, "threads": usable_cores() // len(shares)}
         torch.save(case | truth.statistics.model_dump(), folder / f"case{number}")
-    began, command = time.monotonic(), [python, script / "breaching_attack.py"]
+    began, command = time.monotonic(), [python, "-Wignore", script / "breaching_attack.py"]
     files = [(folder / f"case{number}", folder / f"found{number}") for number in range(len(shares))]
     processes = [subprocess.Popen([*command, *it, str(iterations), str(tv)], stdout=subprocess.DEVNULL) for it in files]
     assert not any(process.wait() for process in processes)

@@ -72,3 +72,7 @@ def ckks_round(values, clients):
             total.add_(tenseal.ckks_vector_from(context, upload))
         np.testing.assert_allclose(total.decrypt(), block.sum(0), atol=1e-5)
     return time.process_time() - began, sent_bytes
+
+
+if __name__ == "__main__":
+    print(step_seconds())

@@ -137,3 +137,20 @@ def test_epsilon_solves_the_gaussian_mechanisms_own_equation(noise, uploads):
     found, distance = epsilon(ClientDefenceSettings(dp_noise=noise), uploads), 2 * uploads**0.5 / noise
     delta = norm.cdf(distance / 2 - found / distance) - np.exp(found) * norm.cdf(-distance / 2 - found / distance)
     assert delta == pytest.approx(1e-5, rel=1e-3)
+
+
+@pytest.mark.parametrize("adaptive", [False, True])
+def test_updates_shared_among_threads_give_the_images_that_one_thread_finds(adaptive):
+    spec, model = model_named("convnet", size=8)
+    evidence = [evidence_of(model, torch.randn(2, 3, 8, 8), torch.tensor([label, 9])) for label in range(3)]
+    standardiser = Standardiser(PixelStatistics(mean=[0.5] * 3, deviation=[0.2] * 3), torch.device("cpu"))
+    knowledge = AggregatorKnowledge(spec, model, standardiser, torch.zeros(3, 8, 8), Compute.choose("cpu", "float32"))
+    options = InversionSettings(iterations=3, batch_size=2, restarts=2)
+    attack = InvertingGradients(options, knowledge, adaptive=adaptive, seed=1)
+    alone = attack.reconstruct(evidence, lambda share: None)
+    torch.set_num_threads(2)
+    try:
+        shared = attack.reconstruct(evidence, lambda share: None)
+    finally:
+        torch.set_num_threads(1)
+    torch.testing.assert_close(shared, alone, atol=1e-3, rtol=0)

@@ -25,7 +25,7 @@ from splitrange_services.setups import CuriositySetup
 from splitrange_services.worker import Worker
 
 # On less than this, waking a second thread for each small operation costs more than it saves.
-_VALUES_A_THREAD = 2**22
+_VALUES_A_THREAD = 2**21
 
 
 class Curiosity:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import torch
 from torch import Tensor
@@ -21,19 +22,37 @@ _ADAPTIVE_LR, _REPLY_LR = 0.3, 0.01
 # Wide gates find the picture, and narrower ones sharpen it. True ones finish it, where the network is shallow.
 _FIRST_SOFTNESS, _LAST_SOFTNESS, _SOFT_SHARE = 0.8, 0.3, 0.8
 
+_Tensors = tuple[Tensor, ...]
+
 
 class InvertingGradients(InversionAttack):
     def reconstruct(self, evidence: Sequence[Evidence], on_progress: Callable[[float], None]) -> Reconstruction:
         restarts = self.options.restarts
-        searches: list[tuple[Tensor, ...]] = []
+        searches: list[_Tensors] = []
         for restart in range(restarts):
             with self.knowledge.compute.seeded(derive_seed(self.seed, "start", restart)):
-                searches.append(self._search(evidence, lambda share: on_progress((len(searches) + share) / restarts)))
+                searches.append(self._share(evidence, lambda done: on_progress((len(searches) + done) / restarts)))
         objectives, images, labels = (torch.stack(part) for part in zip(*searches, strict=True))
         chosen = objectives.argmin(0), torch.arange(len(evidence))
         return Reconstruction(images[chosen], labels[chosen])
 
-    def _search(self, evidence: Sequence[Evidence], on_progress: Callable[[float], None]) -> tuple[Tensor, ...]:
+    def _share(self, evidence: Sequence[Evidence], on_progress: Callable[[float], None]) -> _Tensors:
+        """The updates are shared out among threads, as one search has too small operations to keep several busy."""
+        start, threads = self._start(evidence), torch.get_num_threads()
+        count = 1 if start[0].is_cuda else min(threads, len(evidence))
+        parts = [slice(len(evidence) * it // count, len(evidence) * (it + 1) // count) for it in range(count)]
+
+        def search(part: slice) -> _Tensors:
+            return self._search(evidence[part], tuple(it[:, part].clone() for it in start), on_progress)
+
+        if count == 1:
+            return search(parts[0])
+        with ThreadPoolExecutor(count, initializer=torch.set_num_threads, initargs=(threads // count,)) as pool:
+            found = list(pool.map(search, parts))
+        torch.set_num_threads(threads)
+        return tuple(map(torch.cat, zip(*found, strict=True)))
+
+    def _search(self, evidence: Sequence[Evidence], start: _Tensors, on_progress: Callable[[float], None]) -> _Tensors:
         """For each update: the lowest objective that was met, and the images and labels that had it."""
         options, knowledge = self.options, self.knowledge
         replica = Replica(knowledge.half, options.frozen_batch_norm)
@@ -42,7 +61,7 @@ class InvertingGradients(InversionAttack):
             if self.adaptive
             else NaiveObjective(evidence, options.naive_tv)
         )
-        images, labels, reply = self._start(evidence)
+        images, labels, reply = start[0].requires_grad_(), start[1], start[2].requires_grad_()
         darkest, brightest = (knowledge.standardiser.to_inputs(images.new_tensor(level)) for level in (0, 255))
 
         def loss(outputs: Tensor) -> Tensor:
@@ -88,7 +107,7 @@ class InvertingGradients(InversionAttack):
         else:
             labels = torch.stack([recover_labels(it, self.options.batch_size) for it in evidence], 1)
             reply = 1 / spec.classes - one_hot(labels, spec.classes)
-        return images.contiguous().requires_grad_(), labels, reply.requires_grad_()
+        return images.contiguous(), labels, reply
 
     def _lr_share(self, done: float) -> float:
         if self.adaptive:
