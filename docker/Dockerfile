@@ -1,6 +1,6 @@
 # One image for every role. From the repository's root:
-#   docker build -f docker/Dockerfile -t splitrange:0.5.0 .
-#   docker build -f docker/Dockerfile -t splitrange:0.5.0-cuda --build-arg TORCH=cuda .
+#   docker build -f docker/Dockerfile -t splitrange:0.6.0 .
+#   docker build -f docker/Dockerfile -t splitrange:0.6.0-cuda --build-arg TORCH=cuda .
 
 FROM python:3.11.13-bookworm AS build
 ARG TORCH=cpu

@@ -5,8 +5,11 @@ from collections.abc import AsyncIterable, AsyncIterator, Iterator
 
 from splitrange.errors import ProtocolError
 from splitrange_protos.v1.update_pb2 import UpdatePart
-from splitrange_services.transport.tensors import CHUNK_BYTES, require_end
+from splitrange_services.transport.tensors import require_end
 from splitrange_services.worker import Worker
+
+# With one more block, still under the largest message. Each message costs half a millisecond besides its bytes.
+_CHUNK_BYTES = 3 * 2**20
 
 
 class UpdateStream:
@@ -31,7 +34,7 @@ class UpdateStream:
 
     def _next_chunk(self) -> list[bytes]:
         blocks, size = [], 0
-        while size < CHUNK_BYTES and (block := next(self._blocks, None)):
+        while size < _CHUNK_BYTES and (block := next(self._blocks, None)):
             blocks.append(block)
             size += len(block)
         return blocks
