@@ -64,7 +64,8 @@ def test_the_result_has_the_fixed_format_and_agrees_with_the_rounds(reference):
     assert 0 < result["dispatch"]["honest_withheld"] < 1
     cost = result["encryption"]
     assert (cost["backend"], cost["scheme"], cost["fraction"]) == ("tenseal", "bfv", 1)
-    assert cost["upload_bytes"] == pytest.approx(-(-cost["values"] // 4095) * 2**16, rel=0.05)
+    # One tensor is large enough to go in pairs, which saves a block.
+    assert cost["upload_bytes"] == pytest.approx((-(-cost["values"] // 4095) - 1) * 2**16, rel=0.05)
     assert 0 < result["timing"]["step_seconds"] < result["timing"]["total_seconds"]
 
 

@@ -34,6 +34,7 @@ ALLOWED = {
         "client": {"Aggregator/FetchHalf", "Aggregator/FetchMask", "Aggregator/Upload"},
         "orchestrator": {
             "Control/Configure",
+            "AggregatorControl/ChoosePairs",
             "AggregatorControl/OpenRound",
             "AggregatorControl/SealRound",
             "AggregatorControl/CloseRound",
@@ -50,6 +51,8 @@ ALLOWED = {
             "Control/Configure",
             "ClientControl/Train",
             "ClientControl/Upload",
+            "ClientControl/UploadAgain",
+            "ClientControl/DropUpdate",
             "ClientControl/Finish",
             "Referee/FetchModel",
             "ClientReferee/FetchPreview",
