@@ -35,7 +35,7 @@ LAST_CUTS = {"small": "10", "large": "9"}
 def seconds_for(*words):
     began = time.monotonic()
     done = subprocess.run([SPLITRANGE, *words], capture_output=True, text=True)
-    failure = f" (exit {done.returncode}: {done.stderr.strip()})" if done.returncode else ""
+    failure = f" (exit {done.returncode})" if done.returncode else ""
     return f"{time.monotonic() - began:.1f}{failure}"
 
 
@@ -46,9 +46,8 @@ def settings_of(size, more=""):
 def run_case(name, size, folder):
     """The whole command's seconds, and a step's."""
     seconds = seconds_for("run", "demo", f"--out={folder / name}", *settings_of(size, CASES[name]))
-    return (
-        f"{seconds} | {read_run(folder / name)[0]['timing']['step_seconds']:.3f}" if "exit" not in seconds else seconds
-    )
+    step = "" if "exit" in seconds else f"{read_run(folder / name)[0]['timing']['step_seconds']:.3f}"
+    return f"{seconds} | {step}"
 
 
 def commands(size, folder):

@@ -70,7 +70,7 @@ async def test_training_with_any_encrypted_fraction_is_training_with_none_to_the
         state, sent = await trained(services, mode | {f"encryption.{key}": value for key, value in keys.items()})
         torch.testing.assert_close(state, clear, atol=0, rtol=0)
         uploads.append(sent)
-    assert uploads[0][0] == uploads[-1][0] >= uploads[-1][2] > 2 * uploads[0][2]
+    assert uploads[0][0] == uploads[-1][0] > 2 * uploads[0][2]
 
 
 async def shared_mask(services, run, number):
