@@ -29,6 +29,8 @@ from splitrange_services.setups import (
 )
 from splitrange_services.transport.tensors import Cargo
 
+_MOST_RESIDENT_CLIENTS = 16
+
 
 class Briefing(NamedTuple):
     setup: Section
@@ -36,8 +38,8 @@ class Briefing(NamedTuple):
 
 
 def _can_clients_stay_resident(experiment: Experiment, truth: GroundTruth) -> bool:
-    """If they are all in memory together anyway, in each round."""
-    return truth.spec.is_split and experiment.counts.per_round >= experiment.counts.clients
+    """If they are few, and all in memory together anyway, in each round."""
+    return truth.spec.is_split and experiment.counts.clients <= min(experiment.counts.per_round, _MOST_RESIDENT_CLIENTS)
 
 
 def brief(

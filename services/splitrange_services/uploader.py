@@ -52,7 +52,8 @@ class Uploader:
         encryption, cpu_before = encryption_in(plan, self._setup.encryption), time.process_time()
         is_shared = encryption.is_partial and encryption.mask == "shared"
         shared_mask = await self._fetch_mask(plan.id, context) if is_shared else None
-        stream = UpdateStream(*await self._work(self._seal, update, plan, encryption, shared_mask), self._work)
+        start, blocks = await self._work(self._seal, update, plan, encryption, shared_mask)
+        stream = UpdateStream(start, blocks, self._work, is_frugal=not self._setup.resident)
         with calling(Role.AGGREGATOR):
             call = self._aggregator.Upload(timeout=context.time_remaining())
             await write_all(call, stream)

@@ -5,17 +5,21 @@ from collections.abc import AsyncIterable, AsyncIterator, Iterator
 
 from splitrange.errors import ProtocolError
 from splitrange_protos.v1.update_pb2 import UpdatePart
-from splitrange_services.transport.tensors import require_end
+from splitrange_services.transport.tensors import CHUNK_BYTES, require_end
 from splitrange_services.worker import Worker
 
 # With one more block, still under the largest message. Each message costs half a millisecond besides its bytes.
-_CHUNK_BYTES = 3 * 2**20
+_LARGE_CHUNK_BYTES = 3 * 2**20
 
 
 class UpdateStream:
     """Draws the blocks in the worker as they are sent, so a whole encrypted update is never held."""
 
-    def __init__(self, start: UpdatePart.Start, blocks: Iterator[bytes], work: Worker) -> None:
+    def __init__(
+        self, start: UpdatePart.Start, blocks: Iterator[bytes], work: Worker, *, is_frugal: bool = False
+    ) -> None:
+        """A frugal one has smaller chunks, for when many senders share a machine's memory."""
+        self._chunk_bytes = CHUNK_BYTES if is_frugal else _LARGE_CHUNK_BYTES
         self._start = start
         self._blocks = blocks
         self._work = work
@@ -34,7 +38,7 @@ class UpdateStream:
 
     def _next_chunk(self) -> list[bytes]:
         blocks, size = [], 0
-        while size < _CHUNK_BYTES and (block := next(self._blocks, None)):
+        while size < self._chunk_bytes and (block := next(self._blocks, None)):
             blocks.append(block)
             size += len(block)
         return blocks
