@@ -71,6 +71,8 @@ async def test_training_with_any_encrypted_fraction_is_training_with_none_to_the
         torch.testing.assert_close(state, clear, atol=0, rtol=0)
         uploads.append(sent)
     assert uploads[0][0] == uploads[-1][0] > 2 * uploads[0][2]
+    # The split model has one tensor large enough to go in pairs, which saves one block of five.
+    assert 5 * uploads[-1][2] == (4 if mode["mode"] == "split" else 5) * uploads[-1][0]
 
 
 async def shared_mask(services, run, number):

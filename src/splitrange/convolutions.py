@@ -15,7 +15,7 @@ from torch.nn.functional import conv2d, linear
 _FEWEST_CHANNELS, _FEWEST_WEIGHTS_BY_TAPS = 128, 9 * 256 * 256
 _FEWEST_TILES, _LARGEST_SIDE = 48, 8
 _TILE, _PATCH = 4, 6
-# With infinity. They round less than the usual 0, ±1, ±2 (Barabasz et al., 2020).
+# Infinity is the sixth.
 _POINTS = (0, 1, -1, 1 / 2, -2)
 
 
