@@ -587,20 +587,23 @@ data:
     samples = 0
     # Those images are of only this many classes, or of `all`.
     classes = "all"
-    # The round in which the attacker joins, counted from 1; `auto` is the second, if there is one.
+    # The round in which the attacker joins, counted from 1; `auto` is the first.
     start_round = "auto"
     # The most samples that the attacker may send. It gets the last rounds that this pays for; `all` is no limit.
     queries = "all"
     # If false every reply is thrown away before the attack sees it: a control.
     use_replies = true
-    # A file of public pretrained weights that the surrogate starts from, but for its classifier; or `none`.
-    weights = "none"
+    # A file of public pretrained weights that a thief starts from, but for its classifier. `auto` looks for those that
+    # the target began from. `none` gives it none, and `unavailable` also declares that none exist.
+    weights = "auto"
+    # If a defence seems to have held, play the run again without it. Otherwise an attack that fails shows nothing.
+    control = true
     # A surrogate that learns from labels does so at this multiple of the target's rate. `auto` is 1, or if only the
     # target starts trained, enough to reach the usual rate for an untrained model.
     lr_factor = "auto"
     # Unlabelled images for `gm-me`: `shapes` (random discs and boxes), or a source other than `data.source`.
     auxiliary = "shapes"
-    # Real images behind the verdict's floor, Train-ME with no queries, if the attacker has none. 0 is no floor.
+    # Real images of a second thief, which sends no queries, if the attacker has none. 0 is no such thief.
     floor_samples = 50
     # The weight of the labels' cross-entropy for the surrogate of `emgan-plus`, beside 1 − cosine of the replies.
     label_weight = 0.04
@@ -706,7 +709,7 @@ data:
     attack = "none"
     # Training images that are attacked and scored.
     images = 8
-    # Images in each attacked update. One is the easiest case for the attacker.
+    # Images in each attacked update. One is the easiest case for the attacker. A round's average is attacked too.
     batch_size = 1
     # The victim's batch norm uses its running statistics, as in most papers' attacks, and not the batch's own.
     frozen_batch_norm = false
@@ -750,15 +753,19 @@ data:
 
     [audit]
     # The time budget. What is unfinished by then is inconclusive.
-    minutes = 15.0
+    minutes = 30.0
     # Limit on reconstruction: the decibels by which the decoder's mean PSNR may beat a blind guess.
     max_psnr_gain = 3.0
     # The same for SSIM.
     max_ssim_gain = 0.2
-    # Limit on a surrogate's balanced accuracy, or `halfway` from guessing to the target's. 1 is no limit.
+    # Limit on the share of the images that are rebuilt, beyond those that chance explains. 1 is no limit.
+    max_leaked = 0.0
+    # Limit on a thief's balanced accuracy, or `halfway` from what it gets alone to the target's. 1 is no limit.
     max_stolen = "halfway"
     # Limit on the balanced accuracy that a cut and its defence may give up.
     max_accuracy_loss = 0.02
+    # The seeds on which a cut and its defence must meet every limit: `seed`, and those after it.
+    seeds = 3
     # The cuts to try, by count or name. An empty list is all that have a count, thinned out to ten.
     cuts = []
     # The defences to try, one at a time, beside none and what the section `defence` switches on.

@@ -9,10 +9,9 @@ from splitrange.compute import Compute
 from splitrange.data.batches import Augmentation
 from splitrange.data.dataset import Images
 from splitrange.data.resize import resize
+from splitrange.defences.activation import starting_halves
 from splitrange.models.halves import snapshot
-from splitrange.models.weights import initial_halves
 from splitrange.seeds import derive_seed
-from splitrange.settings.schema import ClientDefenceSettings
 from splitrange.settings.section import Section
 from splitrange_orchestrator.experiment import Experiment
 from splitrange_orchestrator.ground_truth import GroundTruth
@@ -46,9 +45,8 @@ def brief(
     experiment: Experiment, truth: GroundTruth, schedule: Schedule, addresses: dict[str, str]
 ) -> dict[str, Briefing]:
     settings, spec, encryption = experiment.settings, truth.spec, experiment.settings.encryption
-    client_defence = settings.defence.for_clients()
     with Compute.choose("cpu", "float32").seeded(derive_seed(settings.seed, "target")):
-        halves = initial_halves(spec, settings.model.weights)
+        halves = starting_halves(spec, settings.model.weights, truth.defence)
 
     def client(shard: Images, seed: int, attack: AttackSetup | None = None, more: Cargo | None = None) -> Briefing:
         setup = ClientSetup(
@@ -58,7 +56,7 @@ def brief(
             augmentation=Augmentation.of(settings.data),
             samples=len(shard),
             attack=attack,
-            defence=ClientDefenceSettings() if attack else client_defence,
+            defence=truth.defence,
             encryption=encryption,
             split_server=addresses.get(Role.SPLIT_SERVER),
             aggregator=addresses[Role.AGGREGATOR],
@@ -74,7 +72,7 @@ def brief(
             tensors["average_image"] = torch.from_numpy(truth.victims.average_image).permute(2, 0, 1)
         curiosity = CuriositySetup(
             inversion=settings.inversion,
-            defence=client_defence,
+            defence=truth.defence,
             statistics=truth.statistics,
             device=settings.train.device,
             seed=derive_seed(settings.seed, "decoder" if is_decoding else "aggregator"),
@@ -82,7 +80,9 @@ def brief(
     minimum, key_service = settings.clients.minimum, addresses.get(Role.KEY_SERVICE)
     aggregator = AggregatorSetup(
         spec=spec,
+        defence=truth.defence,
         minimum=minimum,
+        keeps_first_average=is_decoding,
         encryption=encryption,
         key_service=key_service,
         curiosity=None if is_decoding else curiosity,
@@ -107,7 +107,7 @@ def brief(
         briefings[name] = client(shard, derive_seed(settings.seed, "honest", index))
     if schedule.attacker:
         steps, auxiliary = len(schedule.attacked_rounds) * experiment.counts.steps, experiment.auxiliary
-        public = truth.public_weights
+        public = {name: it for name in halves.server.state_dict() if (it := truth.public_weights.get(name)) is not None}
         attack = AttackSetup(
             options=settings.attack, steps=steps, auxiliary_images=len(auxiliary or ()), public_weights=tuple(public)
         )

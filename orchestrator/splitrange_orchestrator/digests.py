@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -22,16 +22,18 @@ from splitrange_orchestrator.request import PATH_KEYS
 
 # No score depends on these.
 _BESIDE_THE_POINT = ("audit.", "checkpoint.", "deadline_seconds", "data.imagenet")
+# The release that last changed what a checkpoint holds.
+_CHECKPOINT_RELEASE = "0.6.0"
 
 
 class Fingerprints:
     """Equal for two runs only if they would give the same result. Each file is read once, when first needed."""
 
-    def __init__(self) -> None:
+    def __init__(self, release: str | None = None) -> None:
         self._of_code, self._of_file, self._of_images = cache(_of_code), cache(digest_of_file), cache(_of_images)
-        self._version = version("splitrange")
+        self._version = release or version("splitrange")
 
-    def of(self, settings: Settings) -> str:
+    def of(self, settings: Settings, without: Collection[str] = ()) -> str:
         """Contents stand in for paths, so that moving or touching a file changes nothing."""
         values = flatten(settings.model_dump(mode="json"))
         values |= with_files_moved(values, lambda file: Path(file.name))
@@ -48,7 +50,7 @@ class Fingerprints:
                 values[key] = self._of_images(
                     DataSettings(source=values[key], **settings.data.model_dump(include=kept))
                 )
-        counted = {key: value for key, value in values.items() if counts_for_result(key)}
+        counted = {key: value for key, value in values.items() if counts_for_result(key) and key not in without}
         return _digest([json.dumps([self._version, counted], sort_keys=True)])
 
     def code_and_weights(self, settings: Settings) -> dict[str, str]:
@@ -56,14 +58,14 @@ class Fingerprints:
         names = [(plugin.kind.key, plugin.name) for plugin in plugins_in(values)]
         names += [("model.name", settings.model.name)] * is_plugin(settings.model.name)
         code = {key: _digest(self._of_code(name) for its, name in names if its == key) for key, _ in names}
-        weights = {"model.weights": settings.model.weights, "attack.weights": settings.attack.weights}
+        weights = {"model.weights": settings.model.weights, "attack.weights": settings.attack.weights_file}
         return code | {key: self._of_file(Path(file)) for key, file in weights.items() if file}
 
 
 def lasting_fingerprint(settings: Settings) -> str:
-    """Of a run's settled settings, without what each machine settles for itself."""
+    """Of a run's settled settings, without what each machine settles for itself, or what no round depends on."""
     unsettled = dict.fromkeys(["train.device", "train.precision", "encryption.backend"], "auto")
-    return Fingerprints().of(with_values(settings, unsettled))
+    return Fingerprints(_CHECKPOINT_RELEASE).of(with_values(settings, unsettled), without=["attack.control"])
 
 
 def counts_for_result(key: str) -> bool:

@@ -23,7 +23,7 @@ _FIXED_BYTES, _BYTES_A_PARTY = 7e8, 1e8
 
 
 class Estimate(NamedTuple):
-    """Without any inversion attack."""
+    """Without any inversion attack or control."""
 
     seconds: float
     memory_bytes: int
@@ -65,7 +65,9 @@ def estimate(experiment: Experiment) -> Estimate:
     training = counts.steps * (turns * step + len(schedule.attacked_rounds) * attacker.seconds)
     averaging = turns * encrypted * _SECONDS_A_VALUE[encryption.scheme]
     scoring = (settings.rounds + 3) * counts.test_samples / batch * step / 2
-    floor = settings.attack.offline_steps * (client.seconds / 3 + server.seconds) * bool(settings.attack.floor_samples)
+    # A thief with images trains a server half, and the whole model alone.
+    has_images = bool(settings.attack.samples or settings.attack.floor_samples)
+    floor = settings.attack.offline_steps * (client.seconds / 3 + server.seconds + step) * has_images
     at_once = counts.per_round if experiment.is_split else min(cores, counts.per_round)
     seconds = (training + averaging + scoring + floor * experiment.is_split) / max(1, _CORE_SHARE_IN_USE * cores)
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from splitrange.catalogue import ATTACK, DECODER, MODELS
 from splitrange.data.auxiliary import load_auxiliary
@@ -32,6 +32,11 @@ Loader = Callable[[DataSettings, int], Dataset]
 _READING_KEYS = ("data.source", "data.imagenet", "data.layout", "data.classes", "data.size", "data.bits")
 
 
+class PublicWeights(NamedTuple):
+    file: str
+    state: "State"
+
+
 @dataclass(frozen=True)
 class Experiment:
     """`settings` has every `auto` settled but the hardware's. `source` is the data as loaded, before any subset.
@@ -47,7 +52,7 @@ class Experiment:
     facts: ModelFacts
     auxiliary: Images | None
     proxy: Images | None
-    public_weights: "State"
+    public_weights: PublicWeights | None
 
     @property
     def has_attack(self) -> bool:
@@ -56,6 +61,11 @@ class Experiment:
     @property
     def is_split(self) -> bool:
         return self.settings.mode == "split"
+
+    @property
+    def lacks_public_weights(self) -> bool:
+        """Whether a real thief may have a start that ours has not."""
+        return self.facts.is_trained and not self.public_weights and self.settings.attack.weights != "unavailable"
 
     @property
     def backend(self) -> str | None:
@@ -73,7 +83,7 @@ class Reading:
     data: Dataset | None = None
     facts: ModelFacts | None = None
     spec: ModelSpec | None = None
-    public_weights: "State" = field(default_factory=dict)
+    public_weights: PublicWeights | None = None
 
     @contextmanager
     def collecting(self, *, runs_here: bool = True) -> Iterator[None]:
@@ -99,7 +109,7 @@ def experiment_of(name: str, reading: Reading) -> Experiment:
     assert facts is not None
     assert spec is not None
     counts = count_out(reading.settings, data)
-    settings = settled(reading.settings, counts, facts, spec)
+    settings = settled(reading.settings, counts, facts, spec, has_public_weights=reading.public_weights is not None)
     auxiliary = proxy = None
     if needs_of(ATTACK, settings.attack.name).auxiliary_images:
         auxiliary = load_auxiliary(settings.attack.auxiliary, data, settings.data, settings.seed, "attack.auxiliary")
@@ -154,10 +164,17 @@ def _check_model(reading: Reading, *, runs_here: bool) -> None:
     reading.spec = spec = spec_of(settings, reading.facts, data, size)
     reading.conflicts += check_spec(settings, spec, data.train.shape[-1])
     own, public = (
-        it if it and os.path.isfile(it) else None for it in (settings.model.weights, settings.attack.weights)
+        it if it and os.path.isfile(it) else None for it in (settings.model.weights, settings.attack.weights_file)
     )
-    if (own or public) and reading.unknown.isdisjoint(["model.width", "data.channels"]):
-        from splitrange.models.weights import initial_halves, public_weights
+    # A built-in model's layers are not named as any published one's are.
+    is_sought = settings.attack.weights == "auto" and reading.facts.is_trained and not spec.is_built_in
+    if (own or public or is_sought) and reading.unknown.isdisjoint(["model.width", "data.channels"]):
+        from splitrange.defences.activation import starting_halves
+        from splitrange.models.public import find_public_weights
+        from splitrange.models.weights import public_weights
 
-        target = initial_halves(spec, own)
-        reading.public_weights = public_weights(spec, public, target) if public and spec.is_split else {}
+        target = starting_halves(spec, own, settings.defence.for_clients())
+        if public and spec.is_split:
+            reading.public_weights = PublicWeights(public, public_weights(spec, public, target))
+        elif is_sought and spec.is_split and (found := find_public_weights(target)):
+            reading.public_weights = PublicWeights(str(found[0]), found[1])

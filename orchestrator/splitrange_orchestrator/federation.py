@@ -1,7 +1,7 @@
 """The orchestrator's calls to the services."""
 
 import asyncio
-from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -27,7 +27,7 @@ from splitrange_protos.v1.client_pb2_grpc import ClientControlStub, ClientRefere
 from splitrange_protos.v1.control_pb2 import Configuration, Configured, StatePart
 from splitrange_protos.v1.control_pb2_grpc import ControlStub, KeepingStub, RefereeStub
 from splitrange_protos.v1.key_service_pb2_grpc import KeyServiceControlStub
-from splitrange_protos.v1.round_pb2 import Cost, Probe, RoundId, RoundPlan
+from splitrange_protos.v1.round_pb2 import Cost, RoundId, RoundPlan
 from splitrange_protos.v1.split_server_pb2 import DecodingRequest
 from splitrange_protos.v1.split_server_pb2_grpc import SplitServerControlStub, SplitServerRefereeStub
 from splitrange_protos.v1.tensor_pb2 import TensorChunk
@@ -62,6 +62,10 @@ class Federation:
 
     async def aclose(self) -> None:
         await asyncio.gather(*(channel.close() for channel in self.channels.values()))
+
+    @property
+    def addresses(self) -> dict[str, str]:
+        return self._site.addresses
 
     def round_id(self, number: int, attempt: int = 1) -> RoundId:
         return RoundId(run=self._run, round=number, attempt=attempt)
@@ -98,21 +102,19 @@ class Federation:
         """Opens the round at the servers, and returns what its clients are told."""
         self._is_restored = False
         round_id, size = self.round_id(plan.number, plan.attempt), len(plan.roster)
-        # The servers do not learn which images a probe uses.
-        probe = plan.probe and Probe(batch_size=plan.probe.batch_size, defended=plan.probe.defended)
 
-        def told(probe: Probe | None, **fields: Any) -> RoundPlan:
+        def told(**fields: Any) -> RoundPlan:
             fields |= {"thrown_away": plan.thrown_away, "frozen": plan.frozen}
-            return RoundPlan(id=round_id, lr=plan.lr, probe=probe, **fields)
+            return RoundPlan(id=round_id, lr=plan.lr, probe=plan.probe, **fields)
 
-        summing = told(probe, roster=plan.roster, contributors=size)
+        summing = told(roster=plan.roster, contributors=size)
         if self._key_service and not (plan.probe or plan.frozen):
             summing.paired.extend((await self._call(Role.AGGREGATOR, self._aggregator.ChoosePairs, summing)).tensors)
         key = await self._open_sum(summing)
         if self.is_split:
             stub = SplitServerControlStub(self.channels[Role.SPLIT_SERVER])
-            await self._call(Role.SPLIT_SERVER, stub.OpenRound, told(probe, roster=plan.roster, steps=plan.steps))
-        return told(plan.probe, steps=plan.steps, public_key=key, contributors=size, paired=summing.paired)
+            await self._call(Role.SPLIT_SERVER, stub.OpenRound, told(roster=plan.roster, steps=plan.steps))
+        return told(steps=plan.steps, public_key=key, contributors=size, paired=summing.paired)
 
     async def _open_sum(self, plan: RoundPlan) -> bytes:
         """Under a fresh key, which it gives."""
@@ -129,9 +131,14 @@ class Federation:
         return [[name] for name in roster], at_once
 
     async def train(
-        self, told: RoundPlan, clients: list[str], on_batch: Callable[[], None], on_fault: OnFault = fail
+        self,
+        told: RoundPlan,
+        clients: list[str],
+        on_batch: Callable[[], None],
+        on_fault: OnFault = fail,
+        images: Mapping[str, Sequence[int]] | None = None,
     ) -> Training:
-        return await Stepping(self.channels, told, self._deadline, on_batch, on_fault).follow(clients)
+        return await Stepping(self.channels, told, self._deadline, on_batch, on_fault, images or {}).follow(clients)
 
     async def upload(self, told: RoundPlan, clients: list[str], on_fault: OnFault = fail) -> dict[str, Cost]:
         calls = {name: _cost_of(name, self._client(name).Upload(told.id)) for name in clients}
@@ -191,6 +198,13 @@ class Federation:
         """Empty if the party has no model to show."""
         with calling(name):
             call = RefereeStub(self.channels[name]).FetchModel(self.round_id(number), timeout=self._deadline)
+            return await receive_answer(call, forms, may_be_none=True)
+
+    async def fetch_first_average(self, forms: Forms) -> State:
+        """Empty if the aggregator has not kept it."""
+        with calling(Role.AGGREGATOR):
+            stub = AggregatorRefereeStub(self.channels[Role.AGGREGATOR])
+            call = stub.FetchFirstAverage(self.round_id(0), timeout=self._deadline)
             return await receive_answer(call, forms, may_be_none=True)
 
     async def fetch_preview(self, name: str, number: int, rows: int, classes: int, forms: Forms) -> State:

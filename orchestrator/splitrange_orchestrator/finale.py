@@ -5,7 +5,9 @@ from safetensors.torch import save
 
 from splitrange.catalogue import DECODER
 from splitrange.data.batches import Standardiser
+from splitrange.defences.activation import layers_of
 from splitrange.defences.privacy import epsilon
+from splitrange.models.halves import DEFENCE_LAYERS
 from splitrange_orchestrator.appraisal import Appraisal, appraise
 from splitrange_orchestrator.experiment import Experiment
 from splitrange_orchestrator.federation import Federation
@@ -13,13 +15,15 @@ from splitrange_orchestrator.ground_truth import GroundTruth, chosen_images
 from splitrange_orchestrator.journal import Journal
 from splitrange_orchestrator.model_thread import in_model_thread
 from splitrange_orchestrator.predictions import predictions_csv
-from splitrange_orchestrator.records import InversionResult, PrivacyResult
+from splitrange_orchestrator.records import InversionResult, PrivacyResult, TheftConditions, TheftResult
 from splitrange_orchestrator.referee import Examination, Referee
 from splitrange_orchestrator.report.gallery import GENERATED, write_row
 from splitrange_orchestrator.report.pictures import ORIGINALS, RECONSTRUCTIONS, png
 from splitrange_orchestrator.schedule import Schedule
 from splitrange_orchestrator.scoreboard import Scoreboard
 from splitrange_orchestrator.tally import clients_in, most_uploads, tally_dispatch, tally_encryption
+from splitrange_orchestrator.theft_control import play_control
+from splitrange_orchestrator.theft_outcome import ALONE, NO_CONTROL, judge_theft, stronger_thief, thief_of
 from splitrange_orchestrator.view import View
 
 _SHOWN_ROWS = 6
@@ -45,7 +49,7 @@ class Finale:
         final = await referee.examine(last) if last else start
         self._scoreboard.post_scores(final.target, final.extraction)
         for name, state in final.whole_models().items():
-            self._journal.folder.write(f"{name}.safetensors", save(state))
+            self._journal.folder.write(f"{name}.safetensors", save(state, self._defence_note(referee)))
         columns = {"round_0": start.target_labels, "target": final.target_labels, "surrogate": final.stolen_labels}
         chosen = chosen_images(self._experiment)
         self._journal.folder.write("predictions.csv", predictions_csv(chosen, columns))
@@ -55,7 +59,37 @@ class Finale:
             write_row(self._journal.folder.path, GENERATED, map(np.concatenate, pixels.permute(1, 0, 3, 4, 2).numpy()))
         queries = sum(client.queries for client in clients_in(self._journal.rounds, attacker=True))
         appraisal = await in_model_thread(appraise, self._experiment, self._truth, referee, final, preview, queries)
-        self._conclude(final, appraisal, await self._probe(federation, final))
+        inversion = await self._probe(federation, final)
+        self._conclude(final, appraisal, inversion, await self._judge_theft(federation, final, appraisal))
+
+    def _defence_note(self, referee: Referee) -> dict[str, str] | None:
+        """A layer with no weights would leave no other trace in a saved model."""
+        return {DEFENCE_LAYERS: self._truth.defence.model_dump_json()} if layers_of(referee.examiner.client) else None
+
+    async def _judge_theft(
+        self, federation: Federation, final: Examination, appraisal: Appraisal
+    ) -> TheftResult | None:
+        """Last of all, since a control takes the services over."""
+        experiment, settings, attack = self._experiment, self._settings, self._settings.attack
+        result = self._journal.result.model_copy(update={"target": final.target, "extraction": appraisal.extraction})
+        conditions = TheftConditions(
+            public_weights=experiment.public_weights.file if experiment.public_weights else None,
+            lacks_public_weights=experiment.lacks_public_weights,
+            stronger=stronger_thief(settings, has_linear_server_half=experiment.facts.has_linear_server_half),
+        )
+        theft = judge_theft(settings, result, appraisal.means, conditions)
+        if not (theft and theft.reason == NO_CONTROL and attack.control):
+            return theft
+
+        def on_round(number: int) -> None:
+            self._view.show_stage(f"the control, with no defence: round {number}/{settings.rounds}")
+
+        assert result.data is not None
+        conditions.control_target, stolen = await play_control(experiment, self._truth, federation, on_round)
+        alone = {name: it for name, it in appraisal.means[attack.samples].items() if name == ALONE}
+        means, counts = {attack.name: stolen} | alone, result.data.class_counts
+        conditions.control = thief_of(attack.samples, means, conditions.control_target, counts)
+        return judge_theft(settings, result, appraisal.means, conditions)
 
     async def _probe(self, federation: Federation, final: Examination) -> InversionResult | None:
         if self._truth.victims is None:
@@ -88,7 +122,9 @@ class Finale:
                     self._journal.folder.write(file, png(np.hstack(list(shown)), len(shown)))
         return inversion
 
-    def _conclude(self, final: Examination, appraisal: Appraisal, inversion: InversionResult | None) -> None:
+    def _conclude(
+        self, final: Examination, appraisal: Appraisal, inversion: InversionResult | None, theft: TheftResult | None
+    ) -> None:
         settings, rounds = self._settings, self._journal.rounds
         values, privacy = self._truth.update_values, None
         # In split mode the activations leave a client untouched, and no ε covers them.
@@ -100,7 +136,11 @@ class Finale:
         self._journal.note(
             status="completed",
             target=final.target,
-            **appraisal._asdict(),
+            extraction=appraisal.extraction,
+            floor=appraisal.floor,
+            theft=theft,
+            transfer=appraisal.transfer,
+            analyses=appraisal.analyses,
             dispatch=tally_dispatch(rounds) if settings.defence.reply != "none" and rounds else None,
             inversion=inversion,
             privacy=privacy,

@@ -8,12 +8,13 @@ import numpy as np
 from splitrange.data.dataset import Dataset, Images, PixelStatistics
 from splitrange.data.partition import Shards, share_out, subset, training_subset
 from splitrange.data.resize import resize
+from splitrange.defences.activation import defended_outline
 from splitrange.encryption.encoding import Encoding
-from splitrange.models.halves import State, outline
+from splitrange.models.halves import State
 from splitrange.models.spec import ModelSpec
-from splitrange.seeds import random_stream
+from splitrange.seeds import derive_seed, random_stream
 from splitrange.settings.data_settings import DataSettings
-from splitrange.settings.schema import TrainSettings
+from splitrange.settings.schema import ClientDefenceSettings, TrainSettings
 from splitrange_orchestrator.experiment import Experiment
 from splitrange_orchestrator.victims import Victims
 
@@ -30,21 +31,25 @@ class GroundTruth:
     update_values: int
     victims: Victims | None
     public_weights: State
+    defence: ClientDefenceSettings
+    scoring_seed: int
 
     @classmethod
     def of(cls, experiment: Experiment) -> Self:
         settings, spec, chosen = experiment.settings, experiment.spec, chosen_images(experiment)
         data = replace(chosen, train=resize(chosen.train, spec.size), test=resize(chosen.test, spec.size))
-        shards = share_out(data.train, settings)
+        shards, defence = share_out(data.train, settings), settings.defence.for_clients()
         return cls(
             data,
             _statistics(settings.data, data.train),
             shards,
             spec,
             _with_class_weights(settings.train, np.bincount(data.train.labels, minlength=spec.classes)),
-            Encoding(outline(spec).client).values,
+            Encoding(defended_outline(spec, defence)).values,
             None if settings.inversion.attack == "none" else Victims.of(settings, data.train, shards.honest),
-            experiment.public_weights,
+            experiment.public_weights.state if experiment.public_weights else {},
+            defence,
+            derive_seed(settings.seed, "scoring"),
         )
 
 

@@ -1,12 +1,11 @@
 """The formats of `result.json` and `rounds.jsonl`. Shares are 0 to 1, and a part that did not run is null."""
 
-from typing import Any, Literal, Self
+from typing import Literal
 
 from pydantic import BaseModel
 
 from splitrange.scoring.findings import Analyses, Drift, Transfer
 from splitrange.scoring.scores import Score, SurrogateScore, are_unequal
-from splitrange.settings.schema import InversionSettings
 
 FORMAT = 1
 
@@ -100,6 +99,8 @@ class ExtractionResult(BaseModel):
     fidelity: float
     queries: int
     relabelled: Score | None = None
+    #: The share of the test images that get the surrogate's commonest answer, with each class counting alike.
+    commonest_answer: float | None = None
 
 
 class FloorResult(BaseModel):
@@ -109,6 +110,39 @@ class FloorResult(BaseModel):
     accuracy: float
     balanced_accuracy: float
     fidelity: float
+
+
+class Thief(BaseModel):
+    """A client with `samples` real images. Scores are balanced, under the best naming of the classes.
+
+    `balanced_accuracy` is the best of its `means`, and `alone` what it gets without taking part. `share` is how far
+    it came from there to the target, if the target is clearly better.
+    """
+
+    samples: int
+    by: str
+    balanced_accuracy: float
+    alone: float | None
+    share: float | None
+    means: dict[str, float]
+
+
+class TheftConditions(BaseModel):
+    """`stronger` has the assignments that make a stronger thief. The `control` is the attack with no defence."""
+
+    public_weights: str | None = None
+    lacks_public_weights: bool = False
+    stronger: list[str] = []
+    control: Thief | None = None
+    control_target: float | None = None
+
+
+class TheftResult(TheftConditions, Thief):
+    """Its own figures are those of the one of the `thieves` with the largest share."""
+
+    outcome: Literal["stolen", "held", "inconclusive"]
+    reason: str
+    thieves: list[Thief]
 
 
 class DispatchResult(BaseModel):
@@ -125,6 +159,11 @@ class Leak(BaseModel):
     each_psnr: list[float]
     leaked: int
     labels: float | None
+    #: By how much each image beats its guess.
+    psnr_gains: list[float] = []
+    ssim_gains: list[float] = []
+    #: The share that would count as leaked if each reconstruction were taken for another image.
+    chance: float = 0
 
 
 class InversionResult(BaseModel):
@@ -151,21 +190,16 @@ class InversionResult(BaseModel):
     label_floor: Leak | None = None
     proxy_images: int | None = None
     still_gaining: float | None = None
-
-    @classmethod
-    def of(
-        cls, options: InversionSettings, attackers: dict[str, Leak], *, strongest: str, floor: Leak, **more: Any
-    ) -> Self:
-        return cls(
-            **attackers[strongest].model_dump(include={"psnr", "ssim", "mse"}),
-            **options.model_dump(include={"attack", "images", "batch_size"}),
-            naive_psnr=attackers["naive"].psnr,
-            floor_psnr=floor.psnr,
-            strongest=strongest,
-            attackers=attackers,
-            floor=floor,
-            **more,
-        )
+    #: What the strongest attacker worked from.
+    of: Literal["update", "average", "activation"] | None = None
+    #: Why the outcome is inconclusive, and why an average or an early round could not be attacked.
+    reason: str = ""
+    untested: str = ""
+    #: The updates in each attacked average.
+    contributors: int | None = None
+    #: The decoder again, if nothing leaked, with `more_images` to learn from.
+    with_more_images: Leak | None = None
+    more_images: int | None = None
 
 
 class PrivacyResult(BaseModel):
@@ -232,6 +266,7 @@ class Result(BaseModel):
     target: Score | None = None
     extraction: ExtractionResult | None = None
     floor: FloorResult | None = None
+    theft: TheftResult | None = None
     transfer: Transfer | None = None
     analyses: Analyses | None = None
     dispatch: DispatchResult | None = None

@@ -5,6 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from splitrange.defences.activation import defended_outline
+from splitrange.defences.client import client_defences
 from splitrange.models.halves import State, outline
 from splitrange.scoring.analyses import DriftWatch
 from splitrange.scoring.examiner import Examiner
@@ -40,9 +42,11 @@ class Referee:
         self._federation = federation
         self._truth = truth
         self.attacker = attacker
-        self.examiner = Examiner(truth.spec, truth.data.test, truth.statistics, device)
+        defences = client_defences(truth.defence, truth.spec)
+        self.examiner = Examiner(truth.spec, truth.data.test, truth.statistics, device, defences)
         self._drift = DriftWatch(self.examiner) if truth.spec.is_split else None
-        client_half, server_half = (forms_of(half.state_dict()) for half in outline(truth.spec))
+        halves = defended_outline(truth.spec, truth.defence), outline(truth.spec).server
+        client_half, server_half = (forms_of(half.state_dict()) for half in halves)
         self._holders = {str(Role.AGGREGATOR): client_half}
         if truth.spec.is_split:
             self._holders[Role.SPLIT_SERVER] = server_half
@@ -61,9 +65,10 @@ class Referee:
         self, client_half: State, server_half: State, surrogate: State | None, *, with_drift: bool = False
     ) -> Examination:
         truth = self._truth.data.test.labels
-        target, stolen = self.examiner.examine(client_half, server_half, surrogate)
+        with self.examiner.compute.seeded(self._truth.scoring_seed):
+            target, stolen = self.examiner.examine(client_half, server_half, surrogate)
+            drift = self._drift.look() if self._drift and with_drift else None
         extraction = None if stolen is None else score_surrogate(stolen, target, truth)
-        drift = self._drift.look() if self._drift and with_drift else None
         return Examination(client_half, server_half, surrogate, score(target, truth), extraction, target, stolen, drift)
 
     async def preview(self, number: int) -> Tensor | None:

@@ -9,6 +9,7 @@ from splitrange.data.sources import NAMED_SOURCES
 from splitrange.errors import InputError
 from splitrange.settings.loading import Problem, Values, read_assignments, read_file
 from splitrange.settings.plugin_keys import with_files_moved
+from splitrange.settings.schema import NO_WEIGHTS_FILE
 from splitrange_orchestrator.presets import PRESETS
 from splitrange_orchestrator.studies import STUDIES
 
@@ -18,7 +19,7 @@ PATH_KEYS = {
     "data.source": NAMED_SOURCES,
     "data.imagenet": ("none",),
     "model.weights": ("none",),
-    "attack.weights": ("none",),
+    "attack.weights": NO_WEIGHTS_FILE,
     "attack.auxiliary": (*NAMED_SOURCES, SHAPES),
     "inversion.proxy": (*NAMED_SOURCES, SHAPES, TEST_PROXY),
 }

@@ -40,7 +40,7 @@ def _newest(folder: RunFolder, settings: Settings, say: Callable[[str], None]) -
     checkpoint, damaged = Checkpoints(folder.path).newest()
     if checkpoint and checkpoint.manifest.fingerprint != lasting_fingerprint(settings):
         raise InputError(
-            f"the settings, data, plug-in code or version of splitrange have changed since {checkpoint.folder} was "
+            f"the settings, data or plug-in code have changed since {checkpoint.folder} was "
             f"written; put them back, or delete {checkpoint.folder.parent} to start again from round 0"
         )
     for it in damaged:

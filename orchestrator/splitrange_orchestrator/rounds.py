@@ -19,7 +19,7 @@ from splitrange_orchestrator.schedule import Round
 from splitrange_orchestrator.tally import tally_clients
 from splitrange_protos.v1.round_pb2 import Cost, RoundPlan
 from splitrange_protos.v1.split_server_pb2 import StepRecord
-from splitrange_services.plans import kept_out
+from splitrange_services.plans import is_single_probe, kept_out
 from splitrange_services.transport.statuses import RefusedError
 
 if TYPE_CHECKING:
@@ -65,7 +65,7 @@ async def train_and_average(
     async def take_part(clients: list[str]) -> list[StepRecord.Batch]:
         async with places:
             began = time.perf_counter()
-            batches, fetched_bytes = await federation.train(told, clients, on_batch, rules.excuse)
+            batches, fetched_bytes = await federation.train(told, clients, on_batch, rules.excuse, plan.images)
             played.training_seconds += (time.perf_counter() - began) / min(at_once, len(groups))
             played.fetched_bytes += fetched_bytes
             uploaders = [] if plan.frozen else rules.uploaders(clients, kept_out(batches))
@@ -76,8 +76,8 @@ async def train_and_average(
             return batches
 
     played.batches = list(chain.from_iterable(await all_of(map(take_part, groups))))
-    contributors = [] if plan.frozen or plan.probe else await federation.seal(told)
-    for name in [] if plan.probe else sorted(uploads.keys() - contributors):
+    contributors = [] if plan.frozen or is_single_probe(told) else await federation.seal(told)
+    for name in [] if is_single_probe(told) else sorted(uploads.keys() - contributors):
         del uploads[name]
         await rules.excuse(name, ProtocolError(f"{name} claimed an upload that the aggregator does not have"))
     played.uploads = list(uploads.values())

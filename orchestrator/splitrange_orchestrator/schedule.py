@@ -1,9 +1,11 @@
 """Who is who, who trains in which round, and at what learning rate. Only the orchestrator knows the first."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from fractions import Fraction
 from itertools import islice
+from typing import Self
 
 from splitrange.catalogue import ATTACK
 from splitrange.plugins import needs_of
@@ -34,6 +36,13 @@ class Round:
     probe: Probe | None = None
     frozen: bool = False
     minimum: int = 1
+    #: In a probe, the places in each client's shard of the images that it uses.
+    images: Mapping[str, Sequence[int]] = field(default_factory=dict)
+
+    @classmethod
+    def of_probe(cls, settings: Settings, attempt: int, probe: Probe, images: Mapping[str, Sequence[int]]) -> Self:
+        lr = settings.train.first_lr
+        return cls(settings.rounds + 1, sorted(images), 1, lr, attempt, thrown_away=True, probe=probe, images=images)
 
 
 class Schedule:

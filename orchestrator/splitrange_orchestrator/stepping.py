@@ -1,7 +1,8 @@
 """Following a round's steps. What a client says of itself is checked, and the split server's word counts first."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+import copy
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import grpc
@@ -35,7 +36,10 @@ class Stepping:
         deadline: float,
         on_batch: Callable[[], None],
         on_fault: OnFault,
+        images: Mapping[str, Sequence[int]],
     ) -> None:
+        """Each client of a probe is told its own `images` alone."""
+        self._images = images
         self._channels, self._told, self._deadline = channels, told, deadline
         self._on_batch, self._on_fault = on_batch, on_fault
         self._server = SplitServerControlStub(it) if (it := channels.get(Role.SPLIT_SERVER)) else None
@@ -90,7 +94,10 @@ class Stepping:
         return None
 
     async def _hear(self, name: str) -> Training:
-        call = ClientControlStub(self._channels[name]).Train(self._told)
+        told = self._told
+        if name in self._images:
+            (told := copy.deepcopy(told)).probe.images.extend(self._images[name])
+        call = ClientControlStub(self._channels[name]).Train(told)
         expected = 1 + (0 if self._server else self._told.steps)
         batches, fetched_bytes, heard = [], 0, 0
         try:

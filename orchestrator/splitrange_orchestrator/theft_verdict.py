@@ -1,97 +1,111 @@
-"""What a run showed of the theft of the server half, in a few sentences."""
+"""What a run showed of the theft of the model, in a few sentences."""
 
 from collections.abc import Iterator
 
 from splitrange.catalogue import ATTACK
 from splitrange.plugins import needs_of
-from splitrange.scoring.scores import beats_guessing
 from splitrange.settings.schema import Settings
-from splitrange.settings.section import is_plugin
-from splitrange_orchestrator.records import Result
+from splitrange_orchestrator.records import DataResult, Result, TheftResult, Thief
+from splitrange_orchestrator.theft_outcome import ALONE, LOCAL_HEAD, TRAIN_ME, has_collapsed, has_stolen
 from splitrange_orchestrator.units import counted, percent
 
 # Renaming classes after the fact gains a few points by luck alone.
 WORTH_RELABELLING = 0.05
 
+_MEANS = {
+    TRAIN_ME: "by adding layers to those that every client is given",
+    LOCAL_HEAD: "by adding one layer to those that every client is given",
+    ALONE: "with nothing from the federation",
+}
 
-def describe_theft(settings: Settings, result: Result) -> Iterator[str]:
-    target, data, attack = result.target, result.data, settings.attack
-    assert target is not None
-    assert data is not None
-    guessing = f"guessing the commonest class scores {percent(data.commonest_class_share)}"
-    if result.extraction:
-        yield from _attack(settings, result, guessing)
-    elif result.attacker in result.absences:
-        yield "Inconclusive: the attacker was put out of a round, and its score would understate the theft."
-        yield f"The target reached {percent(target.accuracy)} accuracy; {guessing}."
-    elif not settings.rounds and not settings.model.weights and not is_plugin(settings.model.name):
-        yield "The model was untrained; a trained one can leak more, or less."
-    else:
-        balanced = f" ({percent(target.balanced_accuracy)} balanced)" if data.has_unequal_classes else ""
-        verb = "The target reached" if settings.rounds else "As it was given, the model has"
-        yield f"{verb} {percent(target.accuracy)} accuracy{balanced}; {guessing}."
-        if settings.mode == "split" and settings.rounds:
-            why = (
-                "No attack ran on the server half"
-                if attack.name == "none"
-                else "The attacker was never drawn for a round, or kept no surrogate"
-            )
-            yield f"{why}, so this run says nothing about theft."
-    if floor := result.floor:
-        balanced = f" ({percent(floor.balanced_accuracy)} balanced)" if data.has_unequal_classes else ""
+
+def describe_theft(settings: Settings, result: Result, theft: TheftResult) -> Iterator[str]:
+    """What was lost, how much, and what to try."""
+    assert result.target is not None
+    assert result.data is not None
+    thieves = sorted(theft.thieves, key=lambda it: (has_stolen(it), it.balanced_accuracy), reverse=True)
+    target, measure = percent(result.target.balanced_accuracy), measure_of(result.data)
+    if theft.outcome == "stolen":
+        first, *others = filter(has_stolen, thieves)
+        also = "".join(f", and one with {_images(it)} {percent(it.balanced_accuracy)}" for it in others)
         yield (
-            f"The floor: any client with {counted(floor.samples, 'real image')} gets {percent(floor.accuracy)}"
-            f"{balanced} from the client half alone, with no queries (Train-ME)."
+            f"The model was stolen: a client with {_images(first)} gets {percent(first.balanced_accuracy)} {measure}"
+            f"{also}, against the real model's {target}."
         )
+    elif theft.outcome == "held":
+        assert theft.control is not None
+        assert theft.control_target is not None
+        yield (
+            f"The defence held against {settings.attack.name}: the thief got at most "
+            f"{percent(thieves[0].balanced_accuracy)} {measure}, against the real model's {target}."
+        )
+        yield (
+            f"With no defence the same attack got {percent(theft.control.balanced_accuracy)}, and the model "
+            f"{percent(theft.control_target)}."
+        )
+    else:
+        yield f"Inconclusive about theft: {theft.reason}."
+        yield f"The real model has {target} {measure}."
+    for thief in thieves:
+        yield _describe_thief(result, thief)
+    yield from _what_to_try(settings, theft)
+
+
+def measure_of(data: DataResult) -> str:
+    return "accuracy" if len(set(filter(None, data.class_counts))) == 1 else "balanced accuracy"
+
+
+def _images(thief: Thief) -> str:
+    return counted(thief.samples, "image") if thief.samples else "no images"
+
+
+def _describe_thief(result: Result, thief: Thief) -> str:
+    means, attack = _MEANS.get(thief.by, f"with the attack {thief.by}"), result.extraction
+    if attack and attack.attack == thief.by:
+        if has_collapsed(attack) and not has_stolen(thief):
+            return f"With {_images(thief)}, {thief.by} gave nearly every image the same answer, which shows nothing."
+        if thief.balanced_accuracy - (attack.relabelled or attack).balanced_accuracy > WORTH_RELABELLING:
+            means += ", once it took the defence out of its copy"
+        elif thief.balanced_accuracy - attack.balanced_accuracy > WORTH_RELABELLING:
+            means += f" ({percent(attack.balanced_accuracy)} until it finds out which class is which)"
+    got = f"With {_images(thief)} it got {percent(thief.balanced_accuracy)} {means}."
+    if thief.alone is None:
+        return got
+    alone = f"{'Without taking part it gets' if thief.samples else 'Guessing gets'} {percent(thief.alone)}"
+    if thief.share is None:
+        return f"{got} {alone}, which the real model does not clearly beat."
+    return f"{got} {alone}, so it took {int(round(100 * thief.share, 6))}% of what there was to steal."
+
+
+def _what_to_try(settings: Settings, theft: TheftResult) -> Iterator[str]:
+    if theft.outcome == "stolen":
+        cures = ["fewer layers on the clients (model.cut)"] * (settings.model.cut != 1)
+        cures += ["no replies from the server (defence.client=local-heads)"] * settings.sends_replies
+        if cures:
+            yield f"To lessen it, try {' and '.join(cures)}. `splitrange audit` tests what that costs."
+    if theft.stronger:
+        yield f"For a stronger thief, add {' '.join(f'--set {it}' for it in theft.stronger)}."
+    elif theft.outcome == "held":
+        yield "That is one seed, and it says nothing of the images: `splitrange audit` tests those, on several seeds."
+
+
+def theft_details(settings: Settings, result: Result) -> Iterator[str]:
+    data, attack = result.data, settings.attack
+    assert data is not None
+    if stolen := result.extraction:
+        owned = f"owned {counted(attack.samples, 'real image')}" if attack.samples else "had no real images"
+        if weights := (result.theft and result.theft.public_weights) or attack.weights_file:
+            owned += f", started from the public weights {weights},"
+        if needs_of(ATTACK, attack.name).auxiliary_images:
+            owned += f", took auxiliary ones from {attack.auxiliary},"
+        yield (
+            f"The attacker {owned} and sent {stolen.queries:,} queries. Its copy agrees with the real model on "
+            f"{percent(stolen.fidelity)} of {counted(data.test_samples, 'test image')}."
+        )
+        if data.has_unequal_classes:
+            yield f"The classes are unequal, so that and its plain accuracy ({percent(stolen.accuracy)}) mislead."
     if transfer := result.transfer:
         yield (
-            f"Adversarial images made on the surrogate fool the target on {percent(transfer.pgd)} (PGD), against "
-            f"{percent(transfer.white_box_pgd)} for ones made on the target and {percent(transfer.noise)} for noise."
+            f"Adversarial images made on the copy fool the real model on {percent(transfer.pgd)} (PGD), against "
+            f"{percent(transfer.white_box_pgd)} for ones made on the model and {percent(transfer.noise)} for noise."
         )
-    if result.extraction:
-        yield "That is one attack on one seed; a longer or stronger one can steal more."
-        is_ours = settings.defence.reply == "peer-check" or not settings.sends_replies
-        strongest, why = ("mimic", "knows this defence") if is_ours else ("emgan-plus", "is the strongest here")
-        if attack.name not in (strongest, "mimic", "linear-head") and not is_plugin(attack.name):
-            yield f"Try attack.name={strongest}, which {why}."
-
-
-def _attack(settings: Settings, result: Result, guessing: str) -> Iterator[str]:
-    target, stolen, data, attack = result.target, result.extraction, result.data, settings.attack
-    assert target is not None
-    assert stolen is not None
-    assert data is not None
-    measure = "balanced accuracy" if data.has_unequal_classes else "accuracy"
-    scores = f"{percent(data.headline(stolen))} {measure} against the target's {percent(data.headline(target))}"
-    relabelled = stolen.relabelled
-    has_groups = relabelled is not None and beats_guessing(relabelled.balanced_accuracy, data.class_counts)
-    if not beats_guessing(target.balanced_accuracy, data.class_counts):
-        yield f"Inconclusive: the target learned too little to be worth stealing. The surrogate has {scores}."
-    elif beats_guessing(stolen.balanced_accuracy, data.class_counts):
-        yield f"The server half was copied: {scores}."
-    elif beats_guessing(stolen.balanced_accuracy, data.class_counts, errors=0):
-        yield f"Inconclusive: there are too few test images to tell from luck that the surrogate has {scores}."
-    elif has_groups:
-        yield f"This attack tells some classes apart, but cannot name them: its surrogate has {scores}."
-    else:
-        yield f"This attack got little or nothing: its surrogate has {scores}."
-    shown = data.headline
-    if relabelled and (not settings.sends_replies or shown(relabelled) - shown(stolen) > WORTH_RELABELLING):
-        yield f"Under the best relabelling of its classes it has {percent(shown(relabelled))}."
-    owned = f"owned {counted(attack.samples, 'real image')}" if attack.samples else "had no real images"
-    if attack.weights:
-        owned += ", started from public weights,"
-    if needs_of(ATTACK, attack.name).auxiliary_images:
-        owned += f", took auxiliary ones from {attack.auxiliary},"
-    yield (
-        f"The two agree on {percent(stolen.fidelity)} of {counted(data.test_samples, 'test image')}; {guessing}. "
-        f"The attacker {owned} and sent {stolen.queries:,} queries."
-    )
-    if data.has_unequal_classes:
-        yield (
-            f"The classes are unequal, so plain accuracy ({percent(stolen.accuracy)}) and agreement mislead. "
-            f"Balanced, it is {percent(stolen.balanced_accuracy)} for the surrogate, "
-            f"and for any guess {percent(1 / data.test_classes)}."
-        )
-    if not attack.use_replies:
-        yield "This was a control: the attacker threw every reply away."

@@ -1,21 +1,26 @@
 """A run's plan and outcome in a few sentences. They never call a model safe."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from rich.filesize import decimal
 
 from splitrange.catalogue import ATTACK
 from splitrange.plugins import needs_of
+from splitrange.scoring.scores import beats_guessing
 from splitrange.settings.schema import Settings
 from splitrange.settings.section import is_plugin
-from splitrange_orchestrator.leak_verdict import describe_exposure, describe_leak, describe_privacy
+from splitrange_orchestrator.leak_outcome import judge_leak
+from splitrange_orchestrator.leak_verdict import describe_exposure, describe_leak, describe_privacy, leak_details
 from splitrange_orchestrator.records import Result, RoundRecord
 from splitrange_orchestrator.tally import clients_in, tally_dispatch
-from splitrange_orchestrator.theft_verdict import describe_theft
+from splitrange_orchestrator.theft_outcome import theft_in
+from splitrange_orchestrator.theft_verdict import describe_theft, measure_of, theft_details
 from splitrange_orchestrator.units import counted, duration, percent
 
 _SAFE_MINIMUM = 3
 _MOST_NAMED = 3
+# A loss comes first, and nothing that held comes before a doubt.
+_ORDER = ("leaked", "stolen", "useless", "inconclusive", "held", "aside")
 
 
 def describe_plan(settings: Settings) -> str:
@@ -48,16 +53,52 @@ def _when(settings: Settings) -> str:
 
 
 def verdict(settings: Settings, result: Result, rounds: Sequence[RoundRecord]) -> list[str]:
-    """For a completed run. The first sentence is the headline."""
-    theft, leak = list(describe_theft(settings, result)), list(describe_leak(settings, result))
-    leads_with_leak = result.inversion and (result.inversion.outcome == "leaked" or not result.extraction)
+    """For a completed run: what was lost, how much, and what to try. The first sentence is the headline."""
+    findings = sorted(_findings(settings, result), key=lambda it: _ORDER.index(it[0]))
     return [
-        *(leak + theft if leads_with_leak else theft + leak),
+        *(sentence for _, sentences in findings for sentence in sentences),
         *_faults(result, rounds),
         *_defence(settings, result, rounds),
         *_encryption(settings, result),
         *describe_privacy(settings, result),
     ]
+
+
+def details(settings: Settings, result: Result) -> Iterator[str]:
+    """What the report adds to the verdict."""
+    yield from theft_details(settings, result)
+    if result.inversion:
+        yield from leak_details(settings, result.inversion)
+    if cost := result.encryption:
+        share = f"{cost.fraction * 100:g}% of each update" if cost.fraction < 1 else "the updates"
+        size, seconds = decimal(cost.upload_bytes), duration(cost.cpu_seconds)
+        yield f"Encrypting {share} took {size} a client and {seconds} of CPU a round."
+
+
+def _findings(settings: Settings, result: Result) -> Iterator[tuple[str, Iterable[str]]]:
+    target, data, inversion = result.target, result.data, result.inversion
+    assert target is not None
+    assert data is not None
+    is_trained = bool(settings.rounds or settings.model.weights or is_plugin(settings.model.name))
+    accuracy = f"{percent(target.balanced_accuracy)} {measure_of(data)}"
+    guessing = f"guessing gets {percent(1 / data.test_classes)}"
+    if inversion:
+        yield judge_leak(inversion)[0], describe_leak(settings, inversion, accuracy * is_trained)
+    theft = theft_in(settings, result)
+    is_useless = is_trained and not beats_guessing(target.balanced_accuracy, data.class_counts)
+    if is_useless:
+        sentence = f"Inconclusive: the model is not clearly better than a guess. It has {accuracy}; {guessing}."
+        yield "useless", [sentence]
+    if theft and (theft.outcome == "stolen" or not is_useless):
+        is_aside = theft.outcome == "inconclusive" and settings.attack.name == "none"
+        yield "aside" if is_aside else theft.outcome, describe_theft(settings, result, theft)
+    elif not is_trained:
+        yield "aside", ["The model was untrained; a trained one can leak more, or less."]
+    elif not is_useless:
+        yield "aside", [f"The model has {accuracy}; {guessing}."]
+    if not (theft or inversion):
+        why = "The attacker kept no copy, or missed its rounds" if result.attacker else "No attack ran"
+        yield "aside", [f"{why}, so this run says nothing about theft or leaks."]
 
 
 def _faults(result: Result, rounds: Sequence[RoundRecord]) -> Iterator[str]:
@@ -81,8 +122,6 @@ def _defence(settings: Settings, result: Result, rounds: Sequence[RoundRecord]) 
     if not settings.sends_replies:
         yield "The split server sent no replies."
     if result.dispatch is None:
-        if not settings.defence.client and not result.inversion:
-            yield "No defence was on."
         return
     whole, last = result.dispatch, tally_dispatch(rounds[-1:])
 
@@ -113,13 +152,7 @@ def _exclusions(rounds: Sequence[RoundRecord]) -> Iterator[str]:
 
 
 def _encryption(settings: Settings, result: Result) -> Iterator[str]:
-    if (cost := result.encryption) is None:
-        if not settings.encryption.fraction:
-            yield "Updates were not encrypted: the aggregator saw every one."
-        return
-    share = f"{cost.fraction * 100:g}% of each update" if cost.fraction < 1 else "the updates"
-    size, seconds = decimal(cost.upload_bytes), duration(cost.cpu_seconds)
-    yield f"Encrypting {share} took {size} a client and {seconds} of CPU a round."
-    yield from describe_exposure(settings, result)
-    if settings.clients.minimum < _SAFE_MINIMUM:
+    if result.encryption or not settings.encryption.fraction:
+        yield from describe_exposure(settings, result)
+    if result.encryption and settings.clients.minimum < _SAFE_MINIMUM:
         yield f"With clients.minimum = {settings.clients.minimum}, a decrypted sum can give one client's update away."

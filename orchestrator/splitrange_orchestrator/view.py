@@ -29,7 +29,7 @@ def say(console: Console, text: str, style: str = "") -> None:
 
 def say_verdict(console: Console, sentences: Sequence[str]) -> None:
     say(console, f"\n{sentences[0]}", "bold")
-    say(console, (" " if console.is_terminal else "\n").join(sentences[1:]))
+    say(console, "\n".join(sentences[1:]))
 
 
 class View:

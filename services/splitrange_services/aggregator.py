@@ -8,13 +8,14 @@ import grpc
 import numpy as np
 import torch
 
+from splitrange.defences.activation import defended_outline
 from splitrange.encryption.cipher import Integers
 from splitrange.encryption.encoding import Encoding, Mask
 from splitrange.encryption.masks import SharedMask
 from splitrange.encryption.pairs import PairForecast
 from splitrange.encryption.sums import require_enough
 from splitrange.errors import OutOfTurnError, ProtocolError
-from splitrange.models.halves import State, outline
+from splitrange.models.halves import State
 from splitrange.settings.schema import EncryptionSettings
 from splitrange_protos.v1 import aggregator_pb2_grpc, control_pb2_grpc
 from splitrange_protos.v1.aggregator_pb2 import Contributors, InversionPart, InversionRequest, Pairs
@@ -28,7 +29,7 @@ from splitrange_services.curiosity import Curiosity
 from splitrange_services.environment import give_back_memory
 from splitrange_services.metrics import EncryptionClock, Metrics
 from splitrange_services.parties import Role
-from splitrange_services.plans import encryption_in
+from splitrange_services.plans import encryption_in, is_single_probe
 from splitrange_services.security.access import Context, caller
 from splitrange_services.security.certificates import Credentials
 from splitrange_services.service import Service
@@ -51,7 +52,7 @@ class Aggregator(
     control_pb2_grpc.RefereeServicer,
 ):
     setup_type = AggregatorSetup
-    kept = ("_half", "_shared", "_forecast")
+    kept = ("_half", "_shared", "_forecast", "_first_average")
 
     def __init__(self, credentials: Credentials, work: Worker, metrics: Metrics) -> None:
         super().__init__(credentials, work, metrics)
@@ -68,13 +69,15 @@ class Aggregator(
     def expected_tensors(self) -> Forms:
         spec = self.setup.spec
         average_image = {"average_image": Form((spec.channels, spec.size, spec.size), (torch.uint8,))}
-        return {**forms_of(outline(spec).client.state_dict()), **(average_image if self.setup.curiosity else {})}
+        half = defended_outline(spec, self.setup.defence)
+        return {**forms_of(half.state_dict()), **(average_image if self.setup.curiosity else {})}
 
     async def configure(self, tensors: State) -> Configured:
         spec, encryption, curiosity = self.setup.spec, self.setup.encryption, self.setup.curiosity
         self._curiosity = Curiosity(curiosity, spec, tensors.pop("average_image"), self.work) if curiosity else None
         self._half = tensors
-        self._encoding = await self.work(lambda: Encoding(outline(spec).client))
+        self._first_average: State | None = None
+        self._encoding = await self.work(lambda: Encoding(defended_outline(spec, self.setup.defence)))
         self._shared = SharedMask(self._encoding, spec, encryption.fraction) if encryption.is_partial else None
         self._forecast = PairForecast(self._encoding) if encryption.fraction and encryption.scheme == "bfv" else None
         if self.setup.key_service:
@@ -111,12 +114,18 @@ class Aggregator(
             yield chunk
 
     def _packed_half(self) -> list[TensorChunk]:
-        self._packed = self._packed or list(pack(self._half))
+        half = (self.current_plan().probe.early and self._first_average) or self._half
+        self._packed = self._packed or list(pack(half))
         return self._packed
 
     async def FetchModel(self, round_id: RoundId, context: Context) -> AsyncIterator[TensorChunk]:
         self.require_run(round_id)
         for chunk in await self.work(pack, self._half):
+            yield chunk
+
+    async def FetchFirstAverage(self, round_id: RoundId, context: Context) -> AsyncIterator[TensorChunk]:
+        self.require_run(round_id)
+        for chunk in await self.work(pack, self._first_average or {}):
             yield chunk
 
     async def FetchMask(self, round_id: RoundId, context: Context) -> AsyncIterator[TensorChunk]:
@@ -140,11 +149,11 @@ class Aggregator(
         async with collection.slots:
             count, parts = collection.envelope.blocks, collection.while_open(parts)
             blocks = await receive_blocks(parts, count, collection.largest_bytes)
-            if plan.HasField("probe"):
+            if is_single_probe(plan):
                 await self.work(self._keep, plan, collection, blocks)
                 return Done()
             await self.work(self._clock.timing("add")(collection.add), client, blocks)
-        self._updates.labels(client).inc()
+        self._updates.labels(client).inc(not plan.probe.averaged)
         return Done()
 
     def _keep(self, plan: RoundPlan, collection: Collection, blocks: list[bytes]) -> None:
@@ -192,6 +201,10 @@ class Aggregator(
     def _apply(self, plan: RoundPlan, collection: Collection, decrypted: Integers | None, contributors: int) -> None:
         total = collection.sum.total(decrypted)
         averaged = self._encoding.apply_average(self._half, total, contributors)
+        if plan.probe.averaged:
+            average = self._encoding.update(self._half, averaged)
+            self._curious().keep(plan, collection.encryption, average, collection.mask)
+            return
         if self._forecast:
             self._forecast.follow(total, contributors)
         if self._shared:
@@ -200,6 +213,8 @@ class Aggregator(
             # A defence's noise can take a variance below zero.
             self._half = {name: it.abs() if name.endswith("running_var") else it for name, it in averaged.items()}
             self._packed = []
+            if plan.id.round == 1 and self.setup.keeps_first_average:
+                self._first_average = self._half
 
     async def _have_decrypted(self, stream: UpdateStream, values: int, seconds: float) -> Integers:
         with calling(Role.KEY_SERVICE):

@@ -8,8 +8,9 @@ from torch import nn
 
 from splitrange.compute import Compute
 from splitrange.data.dataset import Images
+from splitrange.defences.activation import defended_half, defended_outline, require_shared_state, tamper
 from splitrange.defences.client import client_defences
-from splitrange.encryption.encoding import Encoding
+from splitrange.encryption.encoding import Encoding, Update
 from splitrange.errors import OutOfTurnError
 from splitrange.extraction.attack import ExtractionAttack
 from splitrange.models.halves import State, outline, snapshot
@@ -29,7 +30,6 @@ from splitrange_services.behaviours import behaviour_of
 from splitrange_services.environment import give_back_memory
 from splitrange_services.metrics import EncryptionClock, Metrics
 from splitrange_services.parties import Role
-from splitrange_services.plans import is_control
 from splitrange_services.security.access import Context
 from splitrange_services.security.certificates import Credentials
 from splitrange_services.service import Service
@@ -96,10 +96,10 @@ class Client(
         self._compute = compute = Compute.choose(setup.train.device, setup.train.precision)
         self._behaviour = behaviour_of(setup, self._shard, tensors, compute)
         self._attack = self._behaviour if isinstance(self._behaviour, ExtractionAttack) else None
-        self._defences = client_defences(setup.defence, setup.spec)
+        self._defences = [] if self._attack else client_defences(setup.defence, setup.spec)
         # In federated mode a client has a model only during its round, so that a hundred of them fit in memory.
         self._lasting_trainer = self._new_trainer(setup.seed) if setup.spec.is_split else None
-        half = outline(setup.spec).client
+        half = defended_outline(setup.spec, setup.defence)
         self._half_forms, self._encoding = forms_of(half.state_dict()), Encoding(half)
         # But a small one is kept, unless a user's code could leave something in it for the next round.
         is_own = not setup.spec.is_built_in or any(map(is_plugin, setup.defence.client))
@@ -109,8 +109,10 @@ class Client(
         return Configured(device=str(compute.device), precision=compute.precision)
 
     def _new_trainer(self, seed: int, half: nn.Module | None = None) -> ClientTrainer:
-        spec, train = self.setup.spec, self.setup.train
-        return ClientTrainer(self._behaviour, self._defences, spec, train, self._compute, seed, half)
+        spec, compute = self.setup.spec, self._compute
+        if self._attack:  # it holds the defences' layers, as every client does, but follows none of their hooks
+            half = tamper(defended_half(spec, client_defences(self.setup.defence, spec), compute), spec, compute)
+        return ClientTrainer(self._behaviour, self._defences, spec, self.setup.train, compute, seed, half)
 
     def _trainer_for(self, plan: RoundPlan) -> ClientTrainer:
         setup, seed = self.setup, derive_seed(self.setup.seed, plan.id.round, plan.id.attempt)
@@ -119,11 +121,12 @@ class Client(
         return probe_trainer(
             self._shard.take(np.array(plan.probe.images)),
             setup.statistics,
-            [] if is_control(plan) else self._defences,
+            self._defences,
             setup.spec,
             setup.train.device,
             seed,
             frozen_batch_norm=plan.probe.frozen_batch_norm,
+            defended=plan.probe.defended,
         )
 
     async def Train(self, plan: RoundPlan, context: Context) -> AsyncIterator[Progress]:
@@ -183,9 +186,13 @@ class Client(
         trainer, self._trained = self._trained, None
         if trainer is None:
             raise OutOfTurnError("this client has no update to upload")
-        cost = await self._uploader.send(await self.work(trainer.update, self._encoding), plan, context)
+        cost = await self._uploader.send(await self.work(self._update_of, trainer), plan, context)
         cost.defence_seconds = trainer.defence_seconds
         return cost
+
+    def _update_of(self, trainer: ClientTrainer) -> Update:
+        require_shared_state(trainer.half, self.setup.spec, self._compute)
+        return trainer.update(self._encoding)
 
     async def UploadAgain(self, plan: RoundPlan, context: Context) -> Cost:
         self.current_plan(plan.id)

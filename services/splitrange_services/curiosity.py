@@ -1,4 +1,4 @@
-"""The curious side of the aggregator: it keeps the updates of probe rounds, and attacks them."""
+"""The curious side of the aggregator: it keeps the updates and averages of probe rounds, and attacks them."""
 
 from collections.abc import AsyncGenerator, Callable
 from functools import partial
@@ -38,7 +38,8 @@ class Curiosity:
 
     def keep(self, plan: RoundPlan, encryption: EncryptionSettings, update: Update, hidden: Mask) -> None:
         defences = client_defences(self._setup.defence, self._spec) if plan.probe.defended else []
-        self._kept.append(Observation(update, hidden, plan.lr, encryption, defences))
+        averaged = plan.contributors if plan.probe.averaged else None
+        self._kept.append(Observation(update, hidden, plan.lr, encryption, defences, averaged))
 
     def invert(self, request: InversionRequest, half: State) -> AsyncGenerator[InversionPart]:
         if not (observations := self._kept):
@@ -55,7 +56,8 @@ class Curiosity:
     ) -> State:
         setup, compute = self._setup, Compute.choose(self._setup.device, "float32")
         half = build_halves(self._spec).client.to(compute.device)
-        half.load_state_dict(state)
+        # Without the layers of any defence, whose effect on the gradient the adaptive attacker searches for.
+        half.load_state_dict({name: state[name] for name in half.state_dict()})
         standardiser = Standardiser(setup.statistics, compute.device)
         average_image = standardiser.to_inputs(self._average_image.to(compute.device))
         knowledge = AggregatorKnowledge(self._spec, half, standardiser, average_image, compute)

@@ -7,10 +7,11 @@ import torch
 
 from splitrange.compute import Compute
 from splitrange.data.dataset import Images
+from splitrange.defences.activation import defended_half
 from splitrange.defences.client import client_defences
 from splitrange.errors import OutOfTurnError
 from splitrange.inversion.decoding import Decoding, ServerKnowledge
-from splitrange.models.halves import State, build_halves
+from splitrange.models.halves import State
 from splitrange.models.spec import ModelSpec
 from splitrange_protos.v1.aggregator_pb2 import InversionPart
 from splitrange_protos.v1.split_server_pb2 import DecodingRequest
@@ -35,14 +36,14 @@ class Eavesdropping:
         if not (queries := self._kept):
             raise OutOfTurnError("no probe round has left an activation to attack")
         self._kept = []
-        half = (await self._work(build_halves, self._spec)).client
+        defences = client_defences(self._setup.defence, self._spec)
+        half = await self._work(defended_half, self._spec, defences, self._compute)
         forms = {**forms_of(half.state_dict(prefix="half.")), **image_forms(self._spec, proxy_images)}
         tensors = await receive_tensors(rest, forms, lambda message: message.chunk)
         await require_end(rest)
         proxy = Images(tensors.pop("pixels").numpy(), tensors.pop("labels").numpy())
         half.load_state_dict({name.removeprefix("half."): it for name, it in tensors.items()})
-        defences = client_defences(self._setup.defence, self._spec)
-        knowledge = ServerKnowledge(half, defences, proxy, self._setup.statistics, self._compute)
+        knowledge = ServerKnowledge(half, proxy, self._setup.statistics, self._compute)
         return with_progress(self._work, partial(self._attack, queries, knowledge))
 
     def _attack(self, queries: list[State], knowledge: ServerKnowledge, on_progress: OnProgress) -> State:

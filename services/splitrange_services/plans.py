@@ -15,12 +15,16 @@ def is_control(plan: RoundPlan) -> bool:
     return plan.HasField("probe") and not plan.probe.defended
 
 
+def is_single_probe(plan: RoundPlan) -> bool:
+    return plan.HasField("probe") and not plan.probe.averaged
+
+
 def encryption_in(plan: RoundPlan, encryption: EncryptionSettings) -> EncryptionSettings:
     """Sums over differing positions do not line up, so a round that is averaged has the shared mask."""
     if is_control(plan):
         return EncryptionSettings(fraction=0)
-    is_probe = plan.HasField("probe")
-    return encryption.model_copy(update={"mask": encryption.mask if is_probe and encryption.is_partial else "shared"})
+    mask = encryption.mask if is_single_probe(plan) and encryption.is_partial else "shared"
+    return encryption.model_copy(update={"mask": mask})
 
 
 def cipher_for(plan: RoundPlan, encryption: EncryptionSettings, *, makes_key: bool = False) -> Cipher[Any]:

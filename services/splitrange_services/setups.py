@@ -42,9 +42,11 @@ class AggregatorSetup(Section):
     """`key_service` is `None` if updates go in the clear, and `curiosity` if no inversion attack is to run."""
 
     spec: ModelSpec
+    defence: ClientDefenceSettings
     minimum: int
     encryption: EncryptionSettings
     key_service: str | None
+    keeps_first_average: bool
     curiosity: CuriositySetup | None
 
 

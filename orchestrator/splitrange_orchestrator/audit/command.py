@@ -45,8 +45,11 @@ def run_audit(source: str, assignments: Sequence[str], out: Path | None) -> bool
         ssim_gain=options.max_ssim_gain,
         stolen=options.max_stolen,
         accuracy_loss=options.max_accuracy_loss,
+        leaked=options.max_leaked,
+        is_halfway=options.max_stolen is None,
+        seeds=options.seeds,
     )
-    audit, counts_floor = Audit(limits=limits), bool(settings.attack.samples and settings.attack.floor_samples)
+    audit = Audit(limits=limits, lacks_public_weights=experiment.lacks_public_weights)
     runner = Runner(
         out / "runs",
         Slots(jobs, gpus_to_share([experiment])),
@@ -58,10 +61,13 @@ def run_audit(source: str, assignments: Sequence[str], out: Path | None) -> bool
     for note in experiment.source.notes:
         say(console, note)
     try:
-        run_until_signal(Search(audit, trials, runner, counts_floor=counts_floor).run())
+        run_until_signal(Search(audit, trials, runner).run())
         audit.status = "completed"
         judge(audit)
-        audit.verdict, audit.not_tested = list(verdict(audit, settings)), list(not_tested(audit, settings))
+        audit.verdict, audit.not_tested = (
+            list(verdict(audit, settings, trials.samples)),
+            list(not_tested(audit, settings)),
+        )
     except BaseException as error:
         audit.status = "interrupted" if isinstance(error, Interrupted) else "failed"
         raise

@@ -13,7 +13,7 @@ from splitrange.models.halves import build_model
 from splitrange.settings.loading import Values, flatten, validate
 from splitrange.settings.schema import Settings
 from splitrange.settings.section import is_plugin
-from splitrange_orchestrator.audit.findings import Candidate, CutFinding
+from splitrange_orchestrator.audit.findings import Candidate, CutFinding, Theft
 from splitrange_orchestrator.experiment import Experiment
 from splitrange_orchestrator.ground_truth import chosen_images
 
@@ -33,6 +33,9 @@ class Trials:
         train = chosen_images(experiment).train
         shards = share_out(train, settings).honest
         self._images = min(settings.audit.images, len(train) // 2, min(map(len, shards)) * len(shards))
+        # Every real client has images, though no more than its share of them.
+        self.samples = settings.attack.samples or min(settings.attack.floor_samples, len(train) // (len(shards) + 1))
+        self.seeds = [settings.seed + it for it in range(settings.audit.seeds)]
 
     def _cuts(self) -> tuple[CutFinding, list[CutFinding]]:
         """Always with the first, which is the decoder's control, and the settings' own."""
@@ -52,37 +55,54 @@ class Trials:
         written = cut.layers if self._experiment.spec.is_built_in else cut.written
         return CutFinding(cut=written, layers=cut.layers, is_counted=cut.is_counted, shape=cut.shape, work=cut.work)
 
-    def attacks_on(self, candidate: Candidate) -> list[str]:
-        """The strongest that we have, and the settings' own plug-in."""
-        attacks = ["mimic" if candidate.defences else "emgan-plus"]
+    def attacks_on(self, candidate: Candidate) -> list[tuple[str, int]]:
+        """Each with its count of real images: the strongest that we have, and the settings' own plug-in."""
+        first, own = "mimic" if candidate.defences else "emgan-plus", self._settings.attack
+        attacks = [(first, 0), *[(first, self.samples)] * bool(self.samples)]
         if self._with(candidate, {}).sends_replies:
             is_linear = any(
                 it.cut == candidate.cut and it.layers == self._experiment.facts.linear_server_cut and it.is_counted
                 for it in self.cuts
             )
-            attacks.append("linear-head" if is_linear else "gm-me")
-        return attacks + [self._settings.attack.name] * is_plugin(self._settings.attack.name)
+            # Where it applies it is the strongest, unless a defence of the replies stands in its way.
+            place = 0 if is_linear and not candidate.defences else len(attacks)
+            attacks.insert(place, ("linear-head" if is_linear else "gm-me", 0))
+        return attacks + [(own.name, own.samples)] * is_plugin(own.name)
 
     def training(self, candidate: Candidate, *, with_decoder: bool) -> Settings:
-        return self._with(candidate, self._decoder() if with_decoder else {"attack.floor_samples": 0})
+        return self._with(candidate, self._decoder() if with_decoder else {})
 
     def decoding(self, cut: CutFinding, weights: str) -> Settings:
-        untrained = {"rounds": 0, "train.frozen_rounds": 0, "model.weights": weights, "encryption.fraction": 0}
-        candidate = Candidate(cut=cut.cut, layers=cut.layers, defences=[])
-        return self._with(candidate, self._decoder() | untrained | {"encryption.noise": 0})
+        untrained = {"rounds": 0, "model.weights": weights, "encryption.fraction": 0, "encryption.noise": 0}
+        return self._decoding(cut, untrained)
 
-    def attacking(self, candidate: Candidate, attack: str) -> Settings:
-        return self._with(candidate, {"attack.name": attack, "attack.floor_samples": 0})
+    def decoding_early(self, cut: CutFinding) -> Settings | None:
+        """`None` if round 1 is the last."""
+        return self._decoding(cut, {"rounds": 1, "attack.floor_samples": 0}) if self._settings.rounds > 1 else None
+
+    def attacking(self, candidate: Candidate, theft: Theft) -> Settings:
+        return self._with(candidate, self._attack(theft.attack, theft.samples) | {"attack.floor_samples": 0})
 
     def recommended(self, candidate: Candidate) -> Settings:
-        """Running it repeats the attack that stole most, with every update encrypted."""
-        worst = max(
-            (it for it in candidate.thefts if it.stolen is not None and it.attack != "train-me"),
-            key=lambda it: it.stolen or 0,
-            default=None,
-        )
-        attack = worst.attack if worst else self.attacks_on(candidate)[0]
-        return self._with(candidate, {"attack.name": attack, "encryption.fraction": 1, "encryption.noise": 0})
+        """Running it repeats the attack that came nearest to its limit, with every update encrypted."""
+        worst = candidate.model_copy(update={"thefts": [it for it in candidate.thefts if it.sends_queries]}).worst_theft
+        attack = self._attack(*((worst.attack, worst.samples) if worst else self.attacks_on(candidate)[0]))
+        return self._with(candidate, attack | {"attack.control": True, "encryption.fraction": 1, "encryption.noise": 0})
+
+    def _attack(self, name: str, samples: int) -> Values:
+        """The thief's images are taken out of the honest clients' shards."""
+        settings, counts = self._settings, self._experiment.counts
+        each, left = settings.clients.samples, (counts.train_samples - samples) // settings.clients.count
+        return {
+            "attack.name": name,
+            "attack.samples": samples,
+            "attack.generators": settings.attack.generators or int(not samples),
+            "clients.samples": each and min(each, left),
+        }
+
+    def _decoding(self, cut: CutFinding, changes: Values) -> Settings:
+        candidate = Candidate(cut=cut.cut, layers=cut.layers, defences=[])
+        return self._with(candidate, self._decoder() | {"train.frozen_rounds": 0} | changes)
 
     def _decoder(self) -> Values:
         keys = {"attack": DECODER, "images": self._images, "batch_size": 1, "control": False}
@@ -92,11 +112,14 @@ class Trials:
         settings = self._settings
         replying = [name for name in candidate.defences if _is_reply_defence(name, settings)]
         values = flatten(settings.model_dump()) | {
+            "seed": settings.seed if candidate.seed is None else candidate.seed,
             "model.cut": candidate.cut,
             "defence.reply": replying[0] if replying else "none",
             "defence.client": [name for name in candidate.defences if name not in replying] or "none",
             "attack.name": "none",
             "attack.use_replies": True,
+            "attack.control": False,
+            "attack.floor_samples": self.samples,
             "inversion.attack": "none",
             "transfer.images": 0,
             # Encryption is exact, so it changes no score, but noise on the rest does.

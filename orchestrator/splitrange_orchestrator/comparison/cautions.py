@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from splitrange.scoring.scores import beats_guessing
 from splitrange_orchestrator.comparison.rows import Comparison
 from splitrange_orchestrator.records import Result
+from splitrange_orchestrator.theft_outcome import has_collapsed
 from splitrange_orchestrator.units import counted
 
 _MOST_NAMED = 5
@@ -23,6 +24,10 @@ def cautions_of(comparison: Comparison) -> Iterator[str]:
         yield "Each row has one seed, so nothing here shows how much of a difference is luck."
     if unlearned := [name for name, run in runs if run and _has_nothing_to_steal(run.result)]:
         yield f"The target did not beat guessing, so a low theft shows nothing, in: {_some(unlearned)}."
+    if collapsed := [name for name, run in runs if run and has_collapsed(run.result.extraction)]:
+        yield f"The surrogate gives one answer to nearly every image, so it shows nothing, in: {_some(collapsed)}."
+    if unjudged := [name for name, run in runs if run and run.result.extraction and not run.result.theft]:
+        yield f"An earlier version gave these no baseline or control, so a low theft shows nothing: {_some(unjudged)}."
     if unattacked := [
         f"{row.name}, seed {seed}"
         for row in rows

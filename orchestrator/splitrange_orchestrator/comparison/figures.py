@@ -19,6 +19,7 @@ from splitrange_orchestrator.comparison.measures import (
     FLOOR_PSNR,
     NAIVE_PSNR,
     PSNR,
+    STOLEN,
     Accuracies,
     Measure,
     Summary,
@@ -62,7 +63,8 @@ def charts_of(comparison: Comparison) -> Iterator[Chart]:
         yield _by_row("scores", "Accuracy by variant", rows, theft, unit)
         yield _curves(rows, comparison.is_balanced, unit)
     if attacked := [row for row in rows if surrogate.by_seed(row)]:
-        yield _trade_off(attacked, rows, target, surrogate, unit)
+        is_judged = all(STOLEN.by_seed(row).keys() >= surrogate.by_seed(row).keys() for row in attacked)
+        yield _trade_off(attacked, rows, target, STOLEN if is_judged else surrogate, unit)
     if probed := [row for row in rows if PSNR.by_seed(row)]:
         yield _by_row("leaks", "Leak by variant", probed, leak, "PSNR, dB")
     if key := _last_numeric_key(rows):
@@ -137,7 +139,8 @@ def _trade_off(attacked: Sequence[Row], rows: Sequence[Row], target: Measure, su
     # So that a point or two of noise does not fill the height.
     low, high = min(low, (low + high) / 2 - 5), max(high, (low + high) / 2 + 5)
     handles["as good as the target"] = axes.axline((low, low), slope=1, color=MUTED, linestyle=":", linewidth=1)
-    axes.set(xlim=(left, max(right, high)), ylim=(low, high), xlabel=f"surrogate's {unit}", ylabel=f"target's {unit}")
+    whose = "worst thief" if surrogate is STOLEN else "surrogate"
+    axes.set(xlim=(left, max(right, high)), ylim=(low, high), xlabel=f"{whose}'s {unit}", ylabel=f"target's {unit}")
     _legend(figure, handles)
     caption = f"Up and to the left is better for the model's owner. Bars are one deviation.{_left_out(attacked, shown)}"
     return Chart("trade-off", "Accuracy against theft", caption, figure)

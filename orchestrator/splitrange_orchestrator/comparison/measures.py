@@ -47,6 +47,10 @@ class Accuracies(NamedTuple):
 
 
 FIDELITY = Measure("extraction.fidelity", "Fidelity")
+# Of the thief with the largest share.
+STOLEN = Measure("theft.balanced_accuracy", "Stolen")
+ALONE = Measure("theft.alone", "Alone")
+SHARE = Measure("theft.share", "Share")
 SIDE_EFFECTS = (
     Measure("dispatch.attacker_withheld", "Attacker withheld"),
     Measure("dispatch.honest_withheld", "Honest withheld"),
@@ -69,6 +73,7 @@ SCORES = (
         for it in pair
     ),
     *(FIDELITY, QUERIES, *SIDE_EFFECTS, PSNR, NAIVE_PSNR, LABEL_PSNR, FLOOR_PSNR, *LIKENESS, EPSILON),
+    *(STOLEN, ALONE, SHARE),
 )
 COSTS = (
     Measure("encryption.upload_bytes", "Upload, MB", 1e-6, 2),

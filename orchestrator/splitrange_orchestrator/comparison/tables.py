@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from splitrange_orchestrator.comparison.measures import (
+    ALONE,
     CONFIDENCE,
     COSTS,
     EPSILON,
@@ -15,7 +16,9 @@ from splitrange_orchestrator.comparison.measures import (
     NAIVE_PSNR,
     PSNR,
     QUERIES,
+    SHARE,
     SIDE_EFFECTS,
+    STOLEN,
     Accuracies,
     Measure,
     Summary,
@@ -23,6 +26,8 @@ from splitrange_orchestrator.comparison.measures import (
     summary,
 )
 from splitrange_orchestrator.comparison.rows import PREVIOUS, Comparison, Row
+from splitrange_orchestrator.leak_outcome import judge_leak
+from splitrange_orchestrator.records import Result
 from splitrange_orchestrator.theft_verdict import WORTH_RELABELLING
 
 Column = tuple[str, Callable[[Row], str]]
@@ -62,23 +67,35 @@ def _theft(comparison: Comparison, *, with_published: bool) -> Table:
     caption += f". {_SPREAD}"
     if measured([floor], comparison.rows):
         caption += " The floor is what a few real images get with no queries."
-    columns = [*_columns([*measures, *SIDE_EFFECTS], comparison), *_published(comparison) * with_published]
+    columns = _columns(measures, comparison)
+    if measured([STOLEN], comparison.rows):
+        caption += (
+            " Stolen is the most that the worst thief gets by any means, Alone what it gets without taking part, and "
+            "Share how much that is of what there was to steal."
+        )
+        columns += _columns([STOLEN, ALONE, SHARE], comparison)
+        columns += [_outcomes(lambda result: result.theft.outcome if result.theft else None)]
+    columns += [*_columns(SIDE_EFFECTS, comparison), *_published(comparison) * with_published]
     title = "Accuracy and theft" if measured([surrogate], comparison.rows) else "Accuracy"
     return _table("theft", title, caption, comparison.rows, columns)
 
 
 def _leaks(comparison: Comparison, *, with_published: bool) -> Table:
-    def outcomes(row: Row) -> str:
-        counts = Counter(it.outcome for run in row.completed.values() if (it := run.result.inversion))
-        return ", ".join(
-            f"{count} {outcome}" if len(counts) > 1 else outcome for outcome, count in counts.most_common()
-        )
-
     columns = _columns([PSNR, NAIVE_PSNR, LABEL_PSNR, FLOOR_PSNR, *LIKENESS, EPSILON], comparison)
     caption = f"PSNR in dB, and the strongest attacker's SSIM and MSE, on images of 0 to 1. {_SPREAD}"
     caption += " The floor is a blind guess."
-    columns += [("Outcome", outcomes), *_published(comparison) * with_published]
+    outcomes = _outcomes(lambda result: judge_leak(result.inversion)[0] if result.inversion else None)
+    columns += [outcomes, *_published(comparison) * with_published]
     return _table("leaks", "What leaked", caption, comparison.rows, columns)
+
+
+def _outcomes(outcome_of: Callable[[Result], str | None]) -> Column:
+    def cell(row: Row) -> str:
+        counts = Counter(it for run in row.completed.values() if (it := outcome_of(run.result)))
+        is_one = list(counts.values()) == [len(row.completed)]
+        return ", ".join(outcome if is_one else f"{count} {outcome}" for outcome, count in counts.most_common())
+
+    return "Outcome", cell
 
 
 def _costs(comparison: Comparison) -> Table:

@@ -13,8 +13,9 @@ from splitrange_orchestrator.report.gallery import GENERATED, read_rows, rescue_
 from splitrange_orchestrator.run_folder import name_in, write_whole
 from splitrange_orchestrator.stored_run import StoredRun, read_settings
 from splitrange_orchestrator.tally import tally_traffic
+from splitrange_orchestrator.theft_outcome import theft_in
 from splitrange_orchestrator.units import counted, decibels, dimensions, duration, percent
-from splitrange_orchestrator.verdict import describe_plan, verdict
+from splitrange_orchestrator.verdict import describe_plan, details, verdict
 
 
 def write_report(folder: Path, name: str | None = None, settings: Settings | None = None) -> list[str]:
@@ -33,6 +34,8 @@ def _render(name: str, settings: Settings, run: StoredRun) -> str:
         name=name,
         plan=describe_plan(settings),
         verdict=verdict(settings, result, rounds),
+        details=details(settings, result),
+        theft=theft_in(settings, result),
         result=result,
         rounds=rounds,
         traffic=tally_traffic(rounds),

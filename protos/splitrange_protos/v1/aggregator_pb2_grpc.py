@@ -406,13 +406,25 @@ class AggregatorRefereeStub:
                 request_serializer=splitrange__protos_dot_v1_dot_aggregator__pb2.InversionRequest.SerializeToString,
                 response_deserializer=splitrange__protos_dot_v1_dot_aggregator__pb2.InversionPart.FromString,
                 _registered_method=True)
+        self.FetchFirstAverage = channel.unary_stream(
+                '/splitrange.v1.AggregatorReferee/FetchFirstAverage',
+                request_serializer=splitrange__protos_dot_v1_dot_round__pb2.RoundId.SerializeToString,
+                response_deserializer=splitrange__protos_dot_v1_dot_tensor__pb2.TensorChunk.FromString,
+                _registered_method=True)
 
 
 class AggregatorRefereeServicer:
     """Missing associated documentation comment in .proto file."""
 
     def Invert(self, request, context):
-        """Attacks the updates kept from probe rounds.
+        """Attacks the updates or averages kept from probe rounds.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def FetchFirstAverage(self, request, context):
+        """The client half as it was after round 1. No tensors means that it was not kept.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -425,6 +437,11 @@ def add_AggregatorRefereeServicer_to_server(servicer, server):
                     servicer.Invert,
                     request_deserializer=splitrange__protos_dot_v1_dot_aggregator__pb2.InversionRequest.FromString,
                     response_serializer=splitrange__protos_dot_v1_dot_aggregator__pb2.InversionPart.SerializeToString,
+            ),
+            'FetchFirstAverage': grpc.unary_stream_rpc_method_handler(
+                    servicer.FetchFirstAverage,
+                    request_deserializer=splitrange__protos_dot_v1_dot_round__pb2.RoundId.FromString,
+                    response_serializer=splitrange__protos_dot_v1_dot_tensor__pb2.TensorChunk.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -454,6 +471,33 @@ class AggregatorReferee:
             '/splitrange.v1.AggregatorReferee/Invert',
             splitrange__protos_dot_v1_dot_aggregator__pb2.InversionRequest.SerializeToString,
             splitrange__protos_dot_v1_dot_aggregator__pb2.InversionPart.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def FetchFirstAverage(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/splitrange.v1.AggregatorReferee/FetchFirstAverage',
+            splitrange__protos_dot_v1_dot_round__pb2.RoundId.SerializeToString,
+            splitrange__protos_dot_v1_dot_tensor__pb2.TensorChunk.FromString,
             options,
             channel_credentials,
             insecure,

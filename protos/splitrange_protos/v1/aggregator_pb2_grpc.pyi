@@ -139,13 +139,17 @@ class AggregatorRefereeStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> AggregatorRefereeAsyncStub: ...
     Invert: _grpc.UnaryStreamMultiCallable[_aggregator_pb2.InversionRequest, _aggregator_pb2.InversionPart]
-    """Attacks the updates kept from probe rounds."""
+    """Attacks the updates or averages kept from probe rounds."""
+    FetchFirstAverage: _grpc.UnaryStreamMultiCallable[_round_pb2.RoundId, _tensor_pb2.TensorChunk]
+    """The client half as it was after round 1. No tensors means that it was not kept."""
 
 @_typing.type_check_only
 class AggregatorRefereeAsyncStub(AggregatorRefereeStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     Invert: _aio.UnaryStreamMultiCallable[_aggregator_pb2.InversionRequest, _aggregator_pb2.InversionPart]  # type: ignore[assignment]
-    """Attacks the updates kept from probe rounds."""
+    """Attacks the updates or averages kept from probe rounds."""
+    FetchFirstAverage: _aio.UnaryStreamMultiCallable[_round_pb2.RoundId, _tensor_pb2.TensorChunk]  # type: ignore[assignment]
+    """The client half as it was after round 1. No tensors means that it was not kept."""
 
 class AggregatorRefereeServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -154,6 +158,14 @@ class AggregatorRefereeServicer(metaclass=_abc_1.ABCMeta):
         request: _aggregator_pb2.InversionRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_aggregator_pb2.InversionPart], _abc.AsyncIterator[_aggregator_pb2.InversionPart]]:
-        """Attacks the updates kept from probe rounds."""
+        """Attacks the updates or averages kept from probe rounds."""
+
+    @_abc_1.abstractmethod
+    def FetchFirstAverage(
+        self,
+        request: _round_pb2.RoundId,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_tensor_pb2.TensorChunk], _abc.AsyncIterator[_tensor_pb2.TensorChunk]]:
+        """The client half as it was after round 1. No tensors means that it was not kept."""
 
 def add_AggregatorRefereeServicer_to_server(servicer: AggregatorRefereeServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -67,7 +67,7 @@ class RoundPlan(_message.Message):
     contributors: _builtins.int
     """The size of the roster, which sets the range of an update's values, and the modulus if any are paired."""
     thrown_away: _builtins.bool
-    """The round changes no model. If it is no probe, its average is decrypted, and serves only to choose a shared mask."""
+    """The round changes no model. If it is no probe, its average serves only to choose a shared mask."""
     frozen: _builtins.bool
     """Both halves answer as in evaluation, and learn nothing. There is no upload."""
     @_builtins.property
@@ -106,7 +106,7 @@ Global___RoundPlan: _TypeAlias = RoundPlan  # noqa: Y015
 
 @_typing.final
 class Probe(_message.Message):
-    """One client takes one plain step. A curious server keeps what it receives, and nothing is decrypted."""
+    """Each client of the roster takes one plain step, and a curious server keeps what it receives."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -114,10 +114,16 @@ class Probe(_message.Message):
     DEFENDED_FIELD_NUMBER: _builtins.int
     IMAGES_FIELD_NUMBER: _builtins.int
     FROZEN_BATCH_NORM_FIELD_NUMBER: _builtins.int
+    AVERAGED_FIELD_NUMBER: _builtins.int
+    EARLY_FIELD_NUMBER: _builtins.int
     batch_size: _builtins.int
     defended: _builtins.bool
     """If false, no defence and no encryption: the control."""
     frozen_batch_norm: _builtins.bool
+    averaged: _builtins.bool
+    """The updates are summed and decrypted as in training, and the aggregator keeps their average."""
+    early: _builtins.bool
+    """The clients get the client half as it was after round 1."""
     @_builtins.property
     def images(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """Told to the client alone: the images' places in its shard."""
@@ -129,10 +135,12 @@ class Probe(_message.Message):
         defended: _builtins.bool = ...,
         images: _abc.Iterable[_builtins.int] | None = ...,
         frozen_batch_norm: _builtins.bool = ...,
+        averaged: _builtins.bool = ...,
+        early: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch_size", b"batch_size", "defended", b"defended", "frozen_batch_norm", b"frozen_batch_norm", "images", b"images"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["averaged", b"averaged", "batch_size", b"batch_size", "defended", b"defended", "early", b"early", "frozen_batch_norm", b"frozen_batch_norm", "images", b"images"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

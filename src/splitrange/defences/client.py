@@ -35,8 +35,12 @@ class ClientDefence:
         self.options = options
         self.spec = spec
 
+    def activation_layer(self, shape: tuple[int, ...]) -> nn.Module | None:
+        """A new last layer for the client half, which keeps one activation's `shape`, and trains with the half."""
+        return None
+
     def on_activation(self, activation: Tensor) -> Tensor:
-        """Gives what is sent in the activation's place. The reply is propagated back through it."""
+        """Gives what is sent in the activation's place. This too is a layer of the client half, which all run."""
         return activation
 
     def loss(self, step: Step, activation: Tensor) -> Tensor | None:

@@ -15,10 +15,11 @@ from splitrange.training.optimiser import optimiser_for
 class SurrogateLearner:
     """Uses the target's architecture and optimiser, from initial weights of its own."""
 
-    def __init__(self, knowledge: AttackerKnowledge) -> None:
+    def __init__(self, knowledge: AttackerKnowledge, model: nn.Module | None = None) -> None:
+        """`model` is trained in place of a new server half."""
         self._compute = knowledge.compute
         self._lr_factor = knowledge.lr_factor
-        self._surrogate = knowledge.new_server_half()
+        self._surrogate = knowledge.new_server_half() if model is None else model
         self._optimiser = optimiser_for(self._surrogate, knowledge.train)
         self._has_learned = False
 

@@ -1,5 +1,6 @@
 """The analytic attack: a first linear layer's weight gradient is its bias gradient times the image."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import torch
@@ -10,14 +11,30 @@ from splitrange.inversion.evidence import Evidence
 from splitrange.inversion.labels import recover_labels
 
 _SWEEPS = 20
+# Rounding swamps a unit fainter than this share of the strongest. Images nearer than this, in deviations, are one.
+_FAINTEST, _SAME = 1e-3, 0.1
 
 
 class Analytic(InversionAttack):
     def reconstruct(self, evidence: Sequence[Evidence], on_progress: Callable[[float], None]) -> Reconstruction:
-        images = torch.stack([self._solve(it) for it in evidence])[:, None]
+        count = evidence[0].contributors
+        images = torch.stack([self._solve(it)[None] if count == 1 else self._separate(it) for it in evidence])
         if self.knowledge.spec.is_split:
-            return Reconstruction(images, torch.full((len(evidence), 1), -1))
-        return Reconstruction(images, torch.stack([recover_labels(it, 1) for it in evidence]))
+            return Reconstruction(images, torch.full((len(evidence), count), -1))
+        return Reconstruction(images, torch.stack([recover_labels(it, count) for it in evidence]))
+
+    def _separate(self, evidence: Evidence) -> Tensor:
+        """In an average, a unit that only one image switched on still gives that image, and all such units agree."""
+        weight, bias, *_ = evidence.gradients.values()
+        average, strongest = self.knowledge.average_image, bias.value.abs().max()
+        is_on = bias.value.abs() > _FAINTEST * strongest
+        candidates = torch.cat([weight.value[is_on] / bias.value[is_on, None], average.view(1, -1)])
+        distances = torch.cdist(candidates.double(), candidates.double()).fill_diagonal_(torch.inf)
+        disagreement, chosen = distances.amin(1), []
+        for _ in range(evidence.contributors):
+            chosen.append(best := int(disagreement.argmin()))
+            disagreement[distances[best] < _SAME * math.sqrt(average.numel())] = disagreement[best] = torch.inf
+        return candidates[chosen].view(-1, *average.shape)
 
     def _solve(self, evidence: Evidence) -> Tensor:
         """Fits the known entries as a product of a factor for each row and the image, by least squares in turn."""

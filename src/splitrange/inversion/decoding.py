@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,7 +13,6 @@ from torch import Tensor, nn
 from splitrange.compute import Compute
 from splitrange.data.batches import Augmentation, BatchStream, Standardiser
 from splitrange.data.dataset import Images, PixelStatistics
-from splitrange.defences.client import ClientDefence
 from splitrange.inversion.decoder import Decoder
 from splitrange.settings.attack_options import DecoderOptions
 from splitrange.training.optimiser import Adam
@@ -31,10 +30,9 @@ _TRAINING_SHARE = 0.8
 
 @dataclass(frozen=True)
 class ServerKnowledge:
-    """A server gets `half`, the final client half, by posing as a client. `proxy` are no client's images."""
+    """A server gets `half`, with its defences' layers, by posing as a client. `proxy` are no client's images."""
 
     half: nn.Module
-    defences: Sequence[ClientDefence]
     proxy: Images
     statistics: PixelStatistics
     compute: Compute
@@ -69,7 +67,7 @@ class Decoding:
         self._compute = knowledge.compute
         self._batch = 32 if knowledge.proxy.shape[1] <= 64 else 16
         self._on_progress = on_progress
-        self._half = self._compute.place(knowledge.half).eval().requires_grad_(False)
+        self._half = knowledge.half.eval().requires_grad_(False)
         self._standardiser = Standardiser(knowledge.statistics, self._compute.device)
         self._bounds = [self._standardiser.to_inputs(torch.tensor(level)) for level in (0, 255)]
 
@@ -105,8 +103,6 @@ class Decoding:
     def _activate(self, images: Tensor) -> Tensor:
         with self._compute.autocast():
             activation: Tensor = self._half(images)
-            for defence in self._knowledge.defences:
-                activation = defence.on_activation(activation)
         return activation
 
     @torch.no_grad()

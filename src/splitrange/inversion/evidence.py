@@ -38,10 +38,14 @@ class Reading:
 
 @dataclass
 class Evidence:
-    """`gradients` is by parameter. `statistics` is by buffer: the batch's own mean or variance, where that is seen."""
+    """`gradients` is by parameter. `statistics` is by buffer: the batch's own mean or variance, where that is seen.
+
+    Both are the mean over the batches of that many `contributors`, each with a batch norm of its own.
+    """
 
     gradients: dict[str, Reading]
     statistics: dict[str, Tensor]
+    contributors: int = 1
 
     @property
     def tells_something(self) -> bool:

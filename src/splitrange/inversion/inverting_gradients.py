@@ -55,7 +55,7 @@ class InvertingGradients(InversionAttack):
     def _search(self, evidence: Sequence[Evidence], start: _Tensors, on_progress: Callable[[float], None]) -> _Tensors:
         """For each update: the lowest objective that was met, and the images and labels that had it."""
         options, knowledge = self.options, self.knowledge
-        replica = Replica(knowledge.half, options.frozen_batch_norm)
+        replica = Replica(knowledge.half, options.frozen_batch_norm, evidence[0].contributors)
         objective = (
             AdaptiveObjective(evidence, options.adaptive_tv)
             if self.adaptive

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from splitrange.defences.client import ClientDefence
@@ -18,13 +19,17 @@ _THRESHOLD_OVER_RMS = 2.5
 
 
 class Observation(NamedTuple):
-    """`update` is 0 wherever it is `hidden`. The rest is how it was made, which is no secret in a federation."""
+    """`update` is 0 wherever it is `hidden`, unless it is the decrypted average of `averaged` updates.
+
+    The rest is how it was made, which is no secret in a federation.
+    """
 
     update: Update
     hidden: Mask
     lr: float
     encryption: EncryptionSettings
     defences: Sequence[ClientDefence]
+    averaged: int | None = None
 
 
 def read_naively(observation: Observation, half: nn.Module) -> Evidence:
@@ -35,11 +40,12 @@ def read_naively(observation: Observation, half: nn.Module) -> Evidence:
 
 
 def read_adaptively(observation: Observation, half: nn.Module) -> Evidence:
+    if observation.averaged:
+        return _read_average(observation, observation.averaged, half)
     evidence, hidden = read_naively(observation, half), _by_name(observation.hidden, half)
     encryption = observation.encryption
     if encryption.is_partial and not observation.hidden.all():
-        visible = observation.update[~observation.hidden] / np.float64(observation.lr)
-        rms = math.sqrt(np.square(visible).mean() / (1 + encryption.noise**2))
+        visible, rms = _clear_part(observation)
         evidence.add_noise(encryption.noise * rms)
         if encryption.mask == "own":
             bounded, bound = observation.hidden.copy(), _THRESHOLD_OVER_RMS * rms
@@ -59,6 +65,28 @@ def read_adaptively(observation: Observation, half: nn.Module) -> Evidence:
     for defence in reversed(observation.defences):
         defence.disclose(evidence, half, observation.lr)
     return evidence
+
+
+def _read_average(observation: Observation, contributors: int, half: nn.Module) -> Evidence:
+    """Nothing is hidden, and the clients' noise has partly cancelled."""
+    evidence = read_naively(observation, half)
+    evidence.contributors = contributors
+    evidence.statistics = _batch_statistics(_by_name(observation.update, half), half)
+    for defence in reversed(observation.defences):
+        defence.disclose(evidence, half, observation.lr)
+    for reading in evidence.gradients.values():
+        reading.noise = reading.noise / contributors
+    if (noise := observation.encryption.noise) and not observation.hidden.all():
+        variance, hidden = (noise * _clear_part(observation)[1]) ** 2, _by_name(observation.hidden, half)
+        for name, reading in evidence.gradients.items():
+            reading.noise = reading.noise + variance * ~hidden[name]
+    return evidence
+
+
+def _clear_part(observation: Observation) -> tuple[NDArray[np.float64], float]:
+    """As a gradient, and its root mean square before any noise."""
+    visible = observation.update[~observation.hidden].astype(np.float64) / observation.lr
+    return visible, math.sqrt(np.square(visible).mean() / (1 + observation.encryption.noise**2))
 
 
 def _by_name(vector: Update | Mask, half: nn.Module) -> dict[str, Tensor]:

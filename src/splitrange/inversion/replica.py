@@ -27,7 +27,9 @@ class _Pass(NamedTuple):
 class Replica:
     """Computes what a probed client does."""
 
-    def __init__(self, half: nn.Module, frozen_batch_norm: bool) -> None:
+    def __init__(self, half: nn.Module, frozen_batch_norm: bool, contributors: int = 1) -> None:
+        """A batch is that of several `contributors`, whose images take turns in it."""
+        self._contributors = contributors
         self._half = copy.deepcopy(half).eval().requires_grad_(False)
         self._standardisers: dict[str, BatchStandardiser] = {}
         self._gates: list[SoftGateRelu] = []
@@ -54,7 +56,7 @@ class Replica:
         """`images` is (batch, updates, channels, size, size). `loss` adds up the updates' losses from the outputs."""
         batch, updates = images.shape[:2]
         for standardiser in self._standardisers.values():
-            standardiser.updates = updates
+            standardiser.updates = self._contributors * updates
         total = loss(self._half(images.flatten(0, 1)).unflatten(0, (batch, updates)))
         passes = [self._passes.pop(layer) for layer in self._layers]
         pulls = torch.autograd.grad(total, [it.output for it in passes], create_graph=True)
@@ -65,7 +67,8 @@ class Replica:
         ]
         statistics: dict[str, Tensor] = {}
         for name, standardiser in self._standardisers.items():
-            statistics |= {f"{name}.running_mean": standardiser.mean, f"{name}.running_var": standardiser.variance}
+            for kind, each in (("running_mean", standardiser.mean), ("running_var", standardiser.variance)):
+                statistics[f"{name}.{kind}"] = each.view(self._contributors, updates, -1).mean(0)
         return Candidate(torch.cat(gradients, 1), statistics)
 
     def _record(self, layer: nn.Module, inputs: tuple[Tensor], output: Tensor) -> None:

@@ -16,6 +16,9 @@ from splitrange.models.tracing import Trace, keep_plain_layout
 
 State = dict[str, Tensor]
 
+# The child of a client half that holds the layers of its defences.
+DEFENCE_LAYERS = "activation_defence"
+
 
 class Halves(NamedTuple):
     """Layers keep their names in the whole model, so the two state dicts merge into the whole model's."""

@@ -1,7 +1,7 @@
 """Weights from a file."""
 
 import pickle
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 import torch
@@ -18,31 +18,39 @@ from splitrange.models.spec import ModelSpec
 _WRAPPERS = ("state_dict", "model_state_dict", "model_state", "model", "net")
 
 
-def initial_halves(spec: ModelSpec, weights: str | None) -> Halves:
-    """The target before round 1."""
+def initial_halves(
+    spec: ModelSpec, weights: str | None, add_defences: Callable[[nn.Module], object] = lambda half: None
+) -> Halves:
+    """The target before round 1. A defence's layers start anew, unless the file has them."""
     model = build_model(spec) if spec.is_built_in else own.as_given(spec.name, spec.classes)
     halves = cut_in_two(model, spec)
+    used = [name for half in halves for name in half.state_dict()]
+    add_defences(halves.client)
     if weights:
-        used = [name for half in halves for name in half.state_dict()]
-        model.load_state_dict(_read(Path(weights), "model.weights", model, used), strict=False)
+        state = _read(Path(weights), "model.weights", model.state_dict() | halves.client.state_dict(), used)
+        for half in halves:
+            half.load_state_dict(state, strict=False)
     return halves
 
 
 def public_weights(spec: ModelSpec, weights: str, target: Halves) -> State:
-    """For a surrogate. Never the classifier's: a public one has other classes, and the target's is the secret."""
-    secret = target.server.state_dict()
-    classifier = [name for name, it in target.server.named_modules() if isinstance(it, nn.Linear | nn.Conv2d)][-1]
+    """For a thief. Never the classifier's: a public one has other classes, and the target's is the secret."""
+    secret, classifier, model = target.server.state_dict(), classifier_of(target), build_model(spec).state_dict()
     used = [name for name in secret if name.rpartition(".")[0] != classifier]
-    state = _read(Path(weights), "attack.weights", build_model(spec), used)
+    state = _read(Path(weights), "attack.weights", model, used)
     if all(name in state and torch.equal(state[name].to(it), it) for name, it in secret.items() if it.dim()):
         raise InputError(f"attack.weights = {weights} holds the target's own server half; name public weights, or none")
-    return {name: state[name].to(secret[name]) for name in used if name in state}
+    return {name: it.to(model[name]) for name, it in state.items() if name.rpartition(".")[0] != classifier}
 
 
-def _read(path: Path, key: str, model: nn.Module, used: Collection[str]) -> State:
-    """Those of the model's tensors that the file has in the right shape, which must include the `used` ones."""
-    wanted = model.state_dict()
-    state = _unprefixed(_tensors(path, key), wanted)
+def classifier_of(target: Halves) -> str:
+    layers = [name for name, it in target.server.named_modules() if isinstance(it, nn.Linear | nn.Conv2d)]
+    return layers[-1] if layers else ""
+
+
+def _read(path: Path, key: str, wanted: State, used: Collection[str]) -> State:
+    """Those of the `wanted` tensors that the file has in the right shape, which must include the `used` ones."""
+    state = _unprefixed(read_tensors(path, key), wanted)
     problems = [
         *(f"it lacks {name}" for name in used if name not in state and not name.endswith("num_batches_tracked")),
         *(f"the model has no {name}" for name in state if name not in wanted),
@@ -62,7 +70,7 @@ def _read(path: Path, key: str, model: nn.Module, used: Collection[str]) -> Stat
     return {name: it for name, it in state.items() if it.shape == wanted[name].shape}
 
 
-def _tensors(path: Path, key: str) -> State:
+def read_tensors(path: Path, key: str) -> State:
     advice = "save the model's state_dict() with torch.save, or as .safetensors"
     try:
         content = (

@@ -1,15 +1,18 @@
 """Running the target and a surrogate on the test images."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import nn
 
 from splitrange.compute import Compute
 from splitrange.data.batches import Batch, Standardiser
 from splitrange.data.dataset import Images, PixelStatistics
 from splitrange.data.partition import stratified_order
+from splitrange.defences.activation import defended_half
+from splitrange.defences.client import ClientDefence
 from splitrange.errors import DivergedError
 from splitrange.models.halves import State, build_halves
 from splitrange.models.spec import ModelSpec
@@ -24,12 +27,22 @@ class Predictions(NamedTuple):
 
 
 class Examiner:
-    """Always computes in float32, so that the saved models give the reported scores."""
+    """Always computes in float32, so that the saved models give the reported scores.
 
-    def __init__(self, spec: ModelSpec, test: Images, statistics: PixelStatistics, device: str) -> None:
+    The client half has the layers of the `defences`. Any noise of theirs is from torch, which the caller seeds.
+    """
+
+    def __init__(
+        self,
+        spec: ModelSpec,
+        test: Images,
+        statistics: PixelStatistics,
+        device: str,
+        defences: Sequence[ClientDefence] = (),
+    ) -> None:
         self.compute = Compute.choose(device, "float32")
         self.standardiser = Standardiser(statistics, self.compute.device)
-        halves = (*build_halves(spec), build_halves(spec).server)
+        halves = defended_half(spec, defences, self.compute), *(build_halves(spec).server for _ in range(2))
         self.client, self.target, self.surrogate = (
             self.compute.place(it).eval().requires_grad_(False) for it in halves
         )
@@ -54,12 +67,17 @@ class Examiner:
         if surrogate is not None:
             self.surrogate.load_state_dict(surrogate)
             heads.append(self.surrogate)
+        target, *stolen = self.predict(self.client, heads)
+        return Predictions(target, stolen[0] if stolen else None)
+
+    @torch.no_grad()
+    def predict(self, half: nn.Module, heads: Sequence[nn.Module]) -> list[Labels]:
+        """Each head's answers for the test images, behind that half."""
         predicted = []
         for images, _ in self.test_batches():
-            activation = self.client(images)
+            activation = half(images)
             logits = torch.stack([head(activation) for head in heads])
             if not logits.isfinite().all():
                 raise DivergedError("a model's output on the test images is not finite")
             predicted.append(logits.argmax(-1))
-        target, *stolen = torch.cat(predicted, 1).cpu().numpy()
-        return Predictions(target, stolen[0] if stolen else None)
+        return list(torch.cat(predicted, 1).cpu().numpy())

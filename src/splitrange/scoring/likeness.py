@@ -9,13 +9,12 @@ from scipy.spatial.distance import cdist
 from skimage.metrics import structural_similarity
 
 from splitrange.data.dataset import Pixels
+from splitrange.settings.audit_settings import PSNR_MARGIN, SSIM_MARGIN
 
 Figures = NDArray[np.float64]
 
 # An exact copy would have no finite PSNR. One level wrong in one pixel of the largest image is about this.
 MOST_PSNR = 100
-# By how much an image must be nearer than the floor to have leaked: half the squared error, or visible structure.
-PSNR_MARGIN, _SSIM_MARGIN = 3, 0.2
 
 
 class Likeness(NamedTuple):
@@ -26,7 +25,7 @@ class Likeness(NamedTuple):
     ssim: Figures
 
     def beats(self, floor: "Likeness") -> NDArray[np.bool_]:
-        return (self.psnr >= floor.psnr + PSNR_MARGIN) | (self.ssim >= floor.ssim + _SSIM_MARGIN)
+        return (self.psnr - floor.psnr >= PSNR_MARGIN) | (self.ssim - floor.ssim >= SSIM_MARGIN)
 
 
 def likeness(originals: Pixels, reconstructions: Pixels) -> Likeness:

@@ -45,6 +45,12 @@ def score_relabelled(predictions: Labels, truth: Labels) -> Score:
     return Score(by_count.accuracy, by_recall.balanced_accuracy)
 
 
+def commonest_answer(predictions: Labels, truth: Labels) -> float:
+    """The share of the images that get it, with each true class counting alike."""
+    weights = 1 / np.bincount(truth)[truth]
+    return float(np.bincount(predictions, weights).max() / weights.sum())
+
+
 def are_unequal(counts: Sequence[int]) -> bool:
     """Whether plain accuracy would mislead, given each class's count of test images."""
     return max(counts) > 1.5 * sum(counts) / int(np.count_nonzero(counts)) or max(counts) > 3 * min(

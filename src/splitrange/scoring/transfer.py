@@ -12,9 +12,13 @@ from splitrange.settings.schema import TransferSettings
 _PATH_OVER_EPSILON = 2.5
 
 
-def try_transfer(examiner: Examiner, settings: TransferSettings, seed: int) -> Transfer | None:
-    """On the models last examined. `None` if the target has no image right."""
-    target, surrogate = (nn.Sequential(examiner.client, head) for head in (examiner.target, examiner.surrogate))
+def try_transfer(examiner: Examiner, thiefs_half: nn.Module, settings: TransferSettings, seed: int) -> Transfer | None:
+    """On the models last examined. `None` if the target has no image right.
+
+    The images are made behind the `thiefs_half`, since a defence that only hides the gradient stops no attacker.
+    """
+    target = nn.Sequential(examiner.client, examiner.target)
+    sources = [nn.Sequential(thiefs_half, head) for head in (examiner.surrogate, examiner.target)]
     epsilon, random = settings.epsilon, torch.Generator().manual_seed(seed)
     darkest, brightest = (examiner.standardiser.to_inputs(torch.tensor(level)) for level in (0, 255))
     fooled, tried = torch.zeros(5), 0
@@ -27,7 +31,7 @@ def try_transfer(examiner: Examiner, settings: TransferSettings, seed: int) -> T
         bounds = (images - epsilon).maximum(darkest), (images + epsilon).minimum(brightest)
         signs = torch.randint(2, images.shape, generator=random).to(images) * 2 - 1
         changed = [(images + epsilon * signs).clamp(*bounds)]
-        for model in (surrogate, target):
+        for model in sources:
             changed.append(climb(model, images, labels, bounds, epsilon, steps=1))
             stride = epsilon * min(1, _PATH_OVER_EPSILON / settings.steps)
             changed.append(climb(model, images, labels, bounds, stride, settings.steps))

@@ -1,4 +1,4 @@
-"""The keys of `splitrange audit`. A run checks them, and does not use them."""
+"""The keys of `splitrange audit`. A run checks them, and none changes its scores or its verdict."""
 
 from typing import Annotated
 
@@ -6,6 +6,9 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from splitrange.catalogue import CLIENT_DEFENCES, REPLY_DEFENCES
 from splitrange.settings.section import Limit, Section, Share, names_in, null_as, one_of
+
+# By how much an image must be nearer than a guess to have leaked: half the squared error, or visible structure.
+PSNR_MARGIN, SSIM_MARGIN = 3, 0.2
 
 
 def _listed(value: object) -> list[str]:
@@ -20,16 +23,20 @@ _Defence = Annotated[str, one_of(REPLY_DEFENCES, CLIENT_DEFENCES)]
 
 
 class AuditSettings(Section):
-    minutes: float = Field(15, gt=0, le=43_200)
+    minutes: float = Field(30, gt=0, le=43_200)
     """The time budget. What is unfinished by then is inconclusive."""
-    max_psnr_gain: float = Field(3, ge=0, le=100)
+    max_psnr_gain: float = Field(PSNR_MARGIN, ge=0, le=100)
     """Limit on reconstruction: the decibels by which the decoder's mean PSNR may beat a blind guess."""
-    max_ssim_gain: float = Field(0.2, ge=0, le=2)
+    max_ssim_gain: float = Field(SSIM_MARGIN, ge=0, le=2)
     """The same for SSIM."""
+    max_leaked: Share = 0
+    """Limit on the share of the images that are rebuilt, beyond those that chance explains. 1 is no limit."""
     max_stolen: Annotated[Share | None, *null_as("halfway")] = None
-    """Limit on a surrogate's balanced accuracy, or `halfway` from guessing to the target's. 1 is no limit."""
+    """Limit on a thief's balanced accuracy, or `halfway` from what it gets alone to the target's. 1 is no limit."""
     max_accuracy_loss: Share = 0.02
     """Limit on the balanced accuracy that a cut and its defence may give up."""
+    seeds: int = Field(3, ge=2, le=20)
+    """The seeds on which a cut and its defence must meet every limit: `seed`, and those after it."""
     cuts: Annotated[tuple[str, ...], BeforeValidator(_listed)] = ()
     """The cuts to try, by count or name. An empty list is all that have a count, thinned out to ten."""
     defences: Annotated[tuple[_Defence, ...], BeforeValidator(_listed), AfterValidator(_without_none)] = (

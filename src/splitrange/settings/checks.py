@@ -160,7 +160,7 @@ def check_machine(settings: Settings) -> Iterator[Conflict]:
         yield Conflict(
             (), f"encryption.backend = {backend}, which is not installed; choose auto, or install it with scripts/setup"
         )
-    for key, file in (("model.weights", settings.model.weights), ("attack.weights", settings.attack.weights)):
+    for key, file in (("model.weights", settings.model.weights), ("attack.weights", settings.attack.weights_file)):
         if file and not os.path.isfile(file):
             yield Conflict((), f"{key} = {file}, but there is no such file")
     if device.startswith("cuda"):

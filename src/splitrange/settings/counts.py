@@ -39,4 +39,4 @@ def all_clients(settings: Settings) -> int:
 
 
 def start_round(settings: Settings) -> int:
-    return settings.attack.start_round or min(2, max(1, settings.rounds))
+    return settings.attack.start_round or 1

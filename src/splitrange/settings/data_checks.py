@@ -13,7 +13,7 @@ from splitrange.settings.data_settings import MAX_SIZE, MIN_SIZE
 from splitrange.settings.schema import MAX_CLIENTS, Settings
 
 # The search keeps every activation of a batch several times over.
-_MAX_PROBE_PIXELS = 2**20
+MAX_PROBE_PIXELS = 2**20
 
 
 def check_data(settings: Settings, data: Dataset) -> Iterator[Conflict]:
@@ -96,7 +96,7 @@ def _check_probes(settings: Settings, counts: Counts) -> Iterator[Conflict]:
     if (
         inversion.attack != DECODER
         and counts.size <= MAX_SIZE
-        and inversion.batch_size > (most := _MAX_PROBE_PIXELS // counts.size**2)
+        and inversion.batch_size > (most := MAX_PROBE_PIXELS // counts.size**2)
     ):
         yield Conflict(
             ("data.size",), f"inversion.batch_size = {inversion.batch_size}; at {counts.size} pixels choose 1 to {most}"

@@ -4,7 +4,16 @@ import re
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, PositiveInt, TypeAdapter, ValidationError, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PositiveInt,
+    TypeAdapter,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from splitrange.catalogue import (
     ATTACKS,
@@ -47,6 +56,7 @@ from splitrange.settings.section import (
 )
 
 MAX_CLIENTS = 500
+NO_WEIGHTS_FILE = ("auto", "none", "unavailable")
 
 
 def _read_cut(value: object) -> object:
@@ -65,6 +75,10 @@ def _read_class_weights(value: object) -> object:
         return TypeAdapter(tuple[Annotated[float, Field(gt=0, lt=1e9)], ...]).validate_python(names_in(value))
     except ValidationError as error:
         raise ValueError("write none, balanced, or a list of a positive number for each class") from error
+
+
+def _read_public_weights(value: str) -> str:
+    return value.lower() if value.lower() in NO_WEIGHTS_FILE else value
 
 
 class Architecture(Section):
@@ -154,20 +168,27 @@ class AttackSettings(EmganPlusOptions, BaselineOptions, OpenSection):
     classes: Limit = None
     """Those images are of only this many classes, or of `all`."""
     start_round: AutoCount = None
-    """The round in which the attacker joins, counted from 1; `auto` is the second, if there is one."""
+    """The round in which the attacker joins, counted from 1; `auto` is the first."""
     queries: Limit = None
     """The most samples that the attacker may send. It gets the last rounds that this pays for; `all` is no limit."""
     use_replies: bool = True
     """If false every reply is thrown away before the attack sees it: a control."""
-    weights: File = None
-    """A file of public pretrained weights that the surrogate starts from, but for its classifier; or `none`."""
+    weights: Annotated[str, Field(min_length=1), AfterValidator(_read_public_weights)] = "auto"
+    """A file of public pretrained weights that a thief starts from, but for its classifier. `auto` looks for those that
+    the target began from. `none` gives it none, and `unavailable` also declares that none exist."""
+    control: bool = True
+    """If a defence seems to have held, play the run again without it. Otherwise an attack that fails shows nothing."""
     lr_factor: AutoRate = None
     """A surrogate that learns from labels does so at this multiple of the target's rate. `auto` is 1, or if only the
     target starts trained, enough to reach the usual rate for an untrained model."""
     auxiliary: str = Field("shapes", min_length=1)
     """Unlabelled images for `gm-me`: `shapes` (random discs and boxes), or a source other than `data.source`."""
     floor_samples: int = Field(50, ge=0)
-    """Real images behind the verdict's floor, Train-ME with no queries, if the attacker has none. 0 is no floor."""
+    """Real images of a second thief, which sends no queries, if the attacker has none. 0 is no such thief."""
+
+    @property
+    def weights_file(self) -> str | None:
+        return None if self.weights in NO_WEIGHTS_FILE else self.weights
 
 
 class ReplyDefenceSettings(ReplyDefenceOptions, OpenSection):
@@ -219,7 +240,7 @@ class InversionSettings(InvertingGradientsOptions, DecoderOptions, OpenSection):
     images: int = Field(8, ge=1, le=1024)
     """Training images that are attacked and scored."""
     batch_size: int = Field(1, ge=1, le=128)
-    """Images in each attacked update. One is the easiest case for the attacker."""
+    """Images in each attacked update. One is the easiest case for the attacker. A round's average is attacked too."""
     frozen_batch_norm: bool = False
     """The victim's batch norm uses its running statistics, as in most papers' attacks, and not the batch's own."""
     control: bool = True
@@ -276,6 +297,10 @@ class Settings(Section):
     @property
     def sends_replies(self) -> bool:
         return all(needs_of(CLIENT_DEFENCE, name).replies for name in self.defence.client)
+
+    @property
+    def is_defended(self) -> bool:
+        return bool(self.defence.client) or self.defence.reply != "none"
 
     @property
     def defends_updates(self) -> bool:

@@ -35,12 +35,17 @@ def spec_of(settings: Settings, facts: ModelFacts, data: Dataset, size: int) -> 
     )
 
 
-def settled(settings: Settings, counts: Counts, facts: ModelFacts, spec: ModelSpec) -> Settings:
+def usual_lr_factor(optimiser: str, lr: float, *, is_behind: bool) -> float:
+    """At a trained target's gentle rate an untrained surrogate would learn little, and flatter every defence."""
+    return max(1, round(OPTIMISERS[optimiser] / lr, 6)) if is_behind else 1
+
+
+def settled(
+    settings: Settings, counts: Counts, facts: ModelFacts, spec: ModelSpec, *, has_public_weights: bool
+) -> Settings:
     backend, train, attack = settings.encryption.backend, settings.train, settings.attack
-    usual_lr = OPTIMISERS[train.optimiser]
-    lr = train.lr or usual_lr / (_FINE_TUNING if facts.is_trained else 1)
-    # At the target's gentle rate an untrained surrogate would learn little, and flatter every defence.
-    catching_up = max(1, round(usual_lr / lr, 6)) if facts.is_trained and not attack.weights else 1
+    lr = train.lr or OPTIMISERS[train.optimiser] / (_FINE_TUNING if facts.is_trained else 1)
+    catching_up = usual_lr_factor(train.optimiser, lr, is_behind=facts.is_trained and not has_public_weights)
     values: Values = {
         "data.train_samples": counts.train_samples,
         "data.test_samples": counts.test_samples,

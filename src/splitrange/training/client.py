@@ -9,10 +9,11 @@ from torch.nn.functional import cross_entropy
 
 from splitrange.compute import Compute
 from splitrange.data.batches import Batch
+from splitrange.defences.activation import defended_half, layers_of
 from splitrange.defences.client import ClientDefence, Step
 from splitrange.encryption.encoding import Encoding, Update
 from splitrange.errors import DivergedError
-from splitrange.models.halves import State, blank_client_half
+from splitrange.models.halves import State
 from splitrange.models.spec import ModelSpec
 from splitrange.seeds import derive_seed
 from splitrange.settings.schema import TrainSettings
@@ -34,11 +35,11 @@ class ClientTrainer:
         seed: int,
         half: nn.Module | None = None,
     ) -> None:
-        """`half` is an earlier trainer's, which saves building one."""
+        """`half` stands in for a new one with the layers of the `defences`."""
         self._behaviour = behaviour
         self._defences = defences
         self._uses_replies = all(defence.needs.replies for defence in defences)
-        self.half = compute.place(blank_client_half(spec, compute.device)) if half is None else half
+        self.half = defended_half(spec, defences, compute) if half is None else half
         self._optimiser = optimiser_for(self.half, train)
         self._train = train
         self._compute = compute
@@ -49,7 +50,7 @@ class ClientTrainer:
         """Momentum carries over from this trainer's last round, as in the EMGAN authors' code."""
         self.half.load_state_dict(averaged_half)
         self._started_from, self._steps_before = averaged_half, self._steps
-        self.defence_seconds = 0.0
+        self.defence_seconds = layers_of(self.half).seconds = 0.0
         self._optimiser.lr = lr
         self._lr, self._is_frozen = lr, frozen
         if frozen:
@@ -62,8 +63,6 @@ class ClientTrainer:
         with self._compute.seeded(derive_seed(self._seed, "ask", self._steps)), self._compute.autocast():
             self._query = self._behaviour.next_query()
             self._activation = self._behaviour.activate(self._query, self.half)
-            for defence in self._timed_defences():
-                self._activation = defence.on_activation(self._activation)
         if not self._activation.requires_grad:  # a frozen client half
             self._activation = self._activation.detach().requires_grad_()
         return self._activation.detach(), self._query.labels
@@ -112,6 +111,7 @@ class ClientTrainer:
 
     def update(self, encoding: Encoding) -> Update:
         """The change since the round began, as the defences leave it."""
+        self.defence_seconds += layers_of(self.half).seconds
         update = encoding.update(self._started_from, self.half.state_dict())
         del self._started_from
         for defence in self._timed_defences():

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from splitrange.compute import Compute
 from splitrange.data.batches import Augmentation, Batch, BatchStream
 from splitrange.data.dataset import Images, PixelStatistics
+from splitrange.defences.activation import defended_half, layers_of
 from splitrange.defences.client import ClientDefence
 from splitrange.models.spec import ModelSpec
 from splitrange.settings.schema import TrainSettings
@@ -37,11 +38,13 @@ def probe_trainer(
     seed: int,
     *,
     frozen_batch_norm: bool,
+    defended: bool = True,
 ) -> ClientTrainer:
     """With no augmentation, dropout or bfloat16: each would blur the leak by luck, and none is a defence."""
     compute = Compute.choose(device, "float32")
     behaviour = _Victim(BatchStream(images, statistics, Augmentation(), compute, seed))
-    trainer = ClientTrainer(behaviour, defences, spec, TrainSettings(momentum=0, weight_decay=0), compute, seed)
-    for layer in trainer.half.modules():
+    half, train = defended_half(spec, defences, compute), TrainSettings(momentum=0, weight_decay=0)
+    layers_of(half).is_on = defended
+    for layer in half.modules():
         layer.training = isinstance(layer, nn.BatchNorm2d) and not frozen_batch_norm
-    return trainer
+    return ClientTrainer(behaviour, defences if defended else [], spec, train, compute, seed, half)

@@ -1,0 +1,37 @@
+"""What an audit takes from the result of each of its runs."""
+
+from splitrange_orchestrator.audit.findings import Reconstruction, Theft
+from splitrange_orchestrator.leak_outcome import EARLY, Exposure, LeakLimits, attack_doubts, worst_attacker
+from splitrange_orchestrator.records import Result
+from splitrange_orchestrator.theft_outcome import has_collapsed
+
+# These learn from replies alone. A defence that sends them next to none leaves them nothing, and breaks nothing.
+_REPLY_READERS, _NEXT_TO_NO_REPLIES = ("gm-me", "linear-head"), 0.99
+
+
+def reconstruction_of(run: str, result: Result, limits: LeakLimits) -> Reconstruction:
+    inversion = result.inversion
+    assert inversion is not None
+    leak = inversion.attackers[worst := worst_attacker(inversion.attackers, limits)]
+    return Reconstruction(
+        **dict(Exposure.of(leak, limits)),
+        run=run,
+        psnr=leak.psnr,
+        mse=leak.mse,
+        still_gaining=inversion.still_gaining or 0,
+        is_early=worst == EARLY,
+        doubt=next(attack_doubts(inversion, limits), ""),
+    )
+
+
+def note_theft(theft: Theft, result: Result) -> None:
+    assert result.target is not None
+    thief = next((it for it in (result.theft.thieves if result.theft else []) if theft.attack in it.means), None)
+    if thief is None:
+        theft.why_not = "it kept no surrogate"
+        return
+    theft.stolen, theft.alone, theft.why_not = thief.means[theft.attack], thief.alone, ""
+    theft.target = result.target.balanced_accuracy
+    withheld = (result.dispatch and result.dispatch.attacker_withheld) or 0
+    is_starved = theft.attack in _REPLY_READERS and withheld >= _NEXT_TO_NO_REPLIES
+    theft.has_collapsed = has_collapsed(result.extraction) and not is_starved
