@@ -2,7 +2,7 @@
 name: splitrange-demo
 services:
   certificates:
-    image: splitrange:0.6.0
+    image: splitrange:0.7.0
     pull_policy: build
     build:
       context: '.'
@@ -33,7 +33,7 @@ services:
     security_opt:
     - no-new-privileges:true
   split-server:
-    image: splitrange:0.6.0
+    image: splitrange:0.7.0
     pull_policy: never
     networks:
       federation: {}
@@ -72,7 +72,7 @@ services:
       start_period: '5m'
     attach: false
   aggregator:
-    image: splitrange:0.6.0
+    image: splitrange:0.7.0
     pull_policy: never
     networks:
       federation: {}
@@ -112,7 +112,7 @@ services:
       start_period: '5m'
     attach: false
   key-service:
-    image: splitrange:0.6.0
+    image: splitrange:0.7.0
     pull_policy: never
     networks:
       keys: {}
@@ -151,7 +151,7 @@ services:
       start_period: '5m'
     attach: false
   client-0:
-    image: splitrange:0.6.0
+    image: splitrange:0.7.0
     pull_policy: never
     networks:
       federation: {}
@@ -187,7 +187,7 @@ services:
       start_period: '5m'
     attach: false
   client-1:
-    image: splitrange:0.6.0
+    image: splitrange:0.7.0
     pull_policy: never
     networks:
       federation: {}
@@ -223,7 +223,7 @@ services:
       start_period: '5m'
     attach: false
   client-2:
-    image: splitrange:0.6.0
+    image: splitrange:0.7.0
     pull_policy: never
     networks:
       federation: {}
@@ -259,7 +259,7 @@ services:
       start_period: '5m'
     attach: false
   client-3:
-    image: splitrange:0.6.0
+    image: splitrange:0.7.0
     pull_policy: never
     networks:
       federation: {}
@@ -295,7 +295,7 @@ services:
       start_period: '5m'
     attach: false
   client-4:
-    image: splitrange:0.6.0
+    image: splitrange:0.7.0
     pull_policy: never
     networks:
       federation: {}
@@ -331,7 +331,7 @@ services:
       start_period: '5m'
     attach: false
   orchestrator:
-    image: splitrange:0.6.0
+    image: splitrange:0.7.0
     pull_policy: never
     networks:
       federation: {}

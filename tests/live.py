@@ -8,6 +8,7 @@ import pytest
 import tomli_w
 from typer.testing import CliRunner
 
+from splitrange.defences.activation import defended_outline
 from splitrange.models.halves import outline
 from splitrange_orchestrator.briefing import brief
 from splitrange_orchestrator.cli import app
@@ -65,8 +66,8 @@ class Run:
         return played, {name: it for holder in holders for name, it in (await self.half(holder, number)).items()}
 
     async def half(self, holder, number):
-        client, server = outline(self.truth.spec)
-        half = client if holder == Role.AGGREGATOR else server
+        spec = self.truth.spec
+        half = defended_outline(spec, self.truth.defence) if holder == Role.AGGREGATOR else outline(spec).server
         return await self.federation.fetch_model(holder, number, forms_of(half.state_dict()))
 
 

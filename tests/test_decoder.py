@@ -9,8 +9,8 @@ from splitrange.inversion.decoder import Decoder
 from splitrange.scoring.likeness import likeness
 from splitrange.settings.loading import validate
 from splitrange_orchestrator.decoder_probes import DecoderProbes
+from splitrange_orchestrator.leak_outcome import attack_doubts
 from splitrange_orchestrator.leak_verdict import describe_leak
-from splitrange_orchestrator.records import Result
 
 KEYS = {
     "rounds": 0,
@@ -32,6 +32,8 @@ class Blank(ClientDefence):
 
 async def decoded(services, changes):
     async with services.configured(KEYS | changes) as run:
+        for number in range(1, run.experiment.settings.rounds + 1):
+            await run.play(number)
         half = await run.half("aggregator", 0)
         probes = DecoderProbes(run.experiment, run.truth, run.schedule, run.federation, half, lambda share: None)
         return await probes.run(), probes.gallery, run
@@ -77,7 +79,36 @@ async def test_a_decoder_that_fails_counts_only_if_it_works_at_the_first_cut(
     (tmp_path / "blank.py").write_text(BLANKING)
     result, *_ = await decoded(services, {"defence.client": tmp_path / "blank.py:Blank", "model.cut": 2} | changes)
     assert result.outcome == outcome
-    assert words in next(describe_leak(validate({})[0], Result(inversion=result)))
+    assert words in next(describe_leak(validate({})[0], result))
+
+
+async def test_a_decoder_that_is_short_of_images_is_inconclusive(services):
+    keys = {"model.cut": 3, "data.test_samples": 1, "inversion.decoder_search_steps": 0, "inversion.decoder_steps": 150}
+    result, *_ = await decoded(services, keys)
+    assert (result.proxy_images, result.more_images, result.attackers["adaptive"].leaked) == (1, 233, 0)
+    assert result.with_more_images.psnr > result.psnr + 3
+    assert result.outcome == "inconclusive"
+    assert "short of images" in " ".join(attack_doubts(result))
+
+
+FADING = """
+from splitrange.defences.client import ClientDefence
+class Fading(ClientDefence):
+    def __init__(self, options, spec):
+        super().__init__(options, spec)
+        self.steps = 0
+    def on_gradients(self, step):
+        self.steps += 1
+    def on_activation(self, activation):
+        return activation * (self.steps < 5)
+"""
+
+
+async def test_a_half_that_hides_the_images_only_in_the_end_has_leaked_them_in_round_1(services, tmp_path):
+    (tmp_path / "fading.py").write_text(FADING)
+    result, *_ = await decoded(services, {"defence.client": tmp_path / "fading.py:Fading", "rounds": 2})
+    assert (result.attackers["adaptive"].leaked, result.attackers["early"].leaked) == (0, 8)
+    assert (result.outcome, result.strongest, result.of) == ("leaked", "early", "activation")
 
 
 async def test_it_attacks_a_users_transformer_with_shapes_for_proxies_and_repeats(services):

@@ -182,7 +182,8 @@ def test_an_attacker_that_is_put_out_has_no_score_and_is_shut_out_after_three_ro
     absence = result["absences"][result["attacker"]]
     assert (absence["rounds"], "activation is not finite" in absence["cause"]) == ([1, 2, 3, 4, 5], True)
     assert (printed.count("has rejoined"), printed.count("is out for good")) == (2, 1)
-    assert "Inconclusive: the attacker was put out" in printed
+    assert (result["theft"]["outcome"], "was away in 5 rounds" in printed) == ("inconclusive", True)
+    assert "the attacker was put out" in result["theft"]["reason"]
     assert all(sum(it["averaged"] for it in record["clients"].values()) == 3 for record in read_rounds(out))
 
 

@@ -6,10 +6,14 @@ import re
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 from command import read_result, read_rounds, splitrange
 from splitrange.data.sources import load_source
+from splitrange.inversion.replica import Replica
+from splitrange.models.halves import build_halves
+from splitrange.models.spec import ModelSpec
 from splitrange.settings.data_settings import DataSettings
 from splitrange_orchestrator.experiment import prepare
 from splitrange_orchestrator.ground_truth import GroundTruth
@@ -43,11 +47,11 @@ def reference(tmp_path_factory):
 
 def test_the_largest_tenth_stops_only_the_naive_attacker_and_the_headline_says_so(reference):
     out, inversion, printed = reference
-    assert inversion["naive_psnr"] < 17 < 26 < inversion["psnr"] == inversion["attackers"]["adaptive"]["psnr"]
+    assert inversion["naive_psnr"] < 17 < 26 < inversion["attackers"]["adaptive"]["psnr"] <= inversion["psnr"]
     assert inversion["undefended"]["psnr"] > 30
     assert (inversion["outcome"], inversion["attackers"]["adaptive"]["labels"]) == ("leaked", 1)
-    assert f"The updates leaked 4 of 4 images: {inversion['psnr']:.1f} dB" in printed
-    assert f"measured to leak {inversion['psnr']:.1f} dB" in printed
+    assert re.search(rf"\n\nFrom .*, the aggregator rebuilt 4 of 4 images.*: {inversion['psnr']:.1f} dB", printed)
+    assert "To hide single updates, set encryption.fraction=1" in printed
     result = read_result(out)
     assert (result["rounds"], result["extraction"], result["privacy"]) == (0, None, None)
     assert "ε" not in printed
@@ -57,9 +61,15 @@ def test_the_largest_tenth_stops_only_the_naive_attacker_and_the_headline_says_s
 def test_the_reports_pictures_give_the_reported_figures(reference):
     out, inversion, _ = reference
     shown = images_in(out)
-    for title, figure in [("Adaptive attacker", "psnr"), ("Naive attacker", "naive_psnr")]:
+    for title, figure in [
+        ("Adaptive attacker", "adaptive"),
+        ("Naive attacker", "naive"),
+        ("From the average", "average"),
+    ]:
         errors = [np.mean((shown[f"Original {it}"] / 255 - shown[f"{title}, {it}"] / 255) ** 2) for it in range(1, 5)]
-        assert np.mean(-10 * np.log10(np.maximum(errors, 1e-10))) == pytest.approx(inversion[figure])
+        assert np.mean(-10 * np.log10(np.maximum(errors, 1e-10))) == pytest.approx(
+            inversion["attackers"][figure]["psnr"]
+        )
 
 
 def test_the_resolved_settings_repeat_the_attack_and_a_switch_leaves_the_images_out(probed, reference, tmp_path):
@@ -68,34 +78,64 @@ def test_the_resolved_settings_repeat_the_attack_and_a_switch_leaves_the_images_
     assert "data:image" not in (tmp_path / "report.html").read_text("utf-8")
 
 
-def test_full_encryption_leaves_the_floor(probed, tmp_path):
-    inversion, printed = probed(tmp_path, {"encryption.fraction": 1, "encryption.scheme": "ckks"})
-    assert inversion["psnr"] == inversion["naive_psnr"] == inversion["floor_psnr"]
+def test_full_encryption_hides_each_update_and_the_average_gives_the_images_away(probed, tmp_path):
+    inversion, printed = probed(tmp_path, {"encryption.fraction": 1, "encryption.scheme": "ckks", "clients.count": 3})
+    assert inversion["attackers"]["adaptive"]["psnr"] == inversion["naive_psnr"] == inversion["floor_psnr"]
+    assert (inversion["outcome"], inversion["of"], inversion["contributors"]) == ("leaked", "average", 3)
+    assert inversion["psnr"] > 26
+    # Four images do not fill two averages of three.
+    assert "From the decrypted average of 3 updates, the aggregator rebuilt 6 of 6 images" in printed
+
+
+def test_an_average_is_attacked_with_each_clients_own_batch_norm():
+    spec = ModelSpec(name="resnet20", width=4, cut=2, channels=1, size=8, classes=10)
+    half, images = build_halves(spec).client, torch.randn(2, 3, 1, 8, 8)
+    gradients = [torch.autograd.grad(half(images[:, it]).square().sum(), [*half.parameters()]) for it in range(3)]
+    replica, batch = Replica(half, frozen_batch_norm=False, contributors=3), images.flatten(0, 1)[:, None]
+    found = replica.run(batch.requires_grad_(), lambda outputs: outputs.square().sum()).gradient[0]
+    torch.testing.assert_close(
+        found, sum(torch.cat([it.flatten() for it in each]) for each in gradients), atol=1e-2, rtol=1e-3
+    )
+
+
+DROWNED = {"encryption.fraction": 1, "defence.client": "noise", "defence.noise_deviation": 1000}
+
+
+def test_noise_that_drowns_the_average_too_holds(probed, tmp_path):
+    inversion, printed = probed(tmp_path, DROWNED)
     assert inversion["outcome"] == "held"
+    assert "from the updates or their average" in printed
     assert "safe" not in printed
 
 
-@pytest.mark.parametrize("changes", [{"inversion.iterations": 1}, {"inversion.control": "false"}])
-def test_an_attack_that_has_not_worked_undefended_is_inconclusive(probed, tmp_path, changes):
-    inversion, printed = probed(tmp_path, {"encryption.fraction": 1} | changes)
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"inversion.iterations": 1}, "fails without a defence too"),
+        ({"inversion.iterations": 1, "encryption.fraction": 0.1}, "fails without a defence too"),
+        ({"inversion.control": "false"}, "inversion.control is off"),
+        (
+            {"mode": "split", "rounds": 1, "train.steps_per_round": 1, "attack.name": "gan-me", "clients.count": 2}
+            | {"model.cut": 3, "attack.floor_samples": 0, "attack.offline_steps": 1},
+            "no average of theirs could be attacked",
+        ),
+    ],
+)
+def test_without_a_working_control_or_an_average_a_failed_attack_is_inconclusive(probed, tmp_path, changes, words):
+    inversion, printed = probed(tmp_path, DROWNED | changes)
     assert inversion["outcome"] == "inconclusive"
-    assert "\nInconclusive" in printed
-
-
-def test_a_failed_attack_on_a_partial_encryption_is_not_called_a_measurement(probed, tmp_path):
-    inversion, printed = probed(tmp_path, {"inversion.iterations": 1})
-    assert inversion["outcome"] == "inconclusive"
-    assert "could not measure what that leaks" in printed
+    assert "\n\nInconclusive" in printed
+    assert words in printed
 
 
 def test_a_shared_mask_is_probed_as_it_is_after_an_average(probed, tmp_path):
     inversion, _ = probed(tmp_path, {"encryption.mask": "shared", "inversion.control": "false"})
-    assert inversion["psnr"] > 26
+    assert inversion["attackers"]["adaptive"]["psnr"] > 26
 
 
 def test_a_batch_is_rebuilt(probed, tmp_path):
     inversion, _ = probed(tmp_path, {"encryption.fraction": 0, "inversion.batch_size": 2})
-    assert inversion["psnr"] == inversion["undefended"]["psnr"] > 22
+    assert inversion["attackers"]["adaptive"]["psnr"] == inversion["undefended"]["psnr"] > 22
 
 
 @pytest.mark.parametrize("defence", ["outpost", "soteria"])
@@ -110,7 +150,8 @@ def test_knowing_the_defence_pays(probed, tmp_path, defence):
 def test_the_analytic_attack_is_exact(probed, tmp_path, mode, fraction):
     changes = {"model.name": "mlp", "inversion.attack": "analytic", "mode": mode, "encryption.fraction": fraction}
     inversion, _ = probed(tmp_path, changes | {"rounds": 1, "train.steps_per_round": 2})
-    assert (inversion["mse"], inversion["ssim"]) == (0, 1)
+    assert (inversion["attackers"]["adaptive"]["mse"], inversion["ssim"]) == (0, 1)
+    assert inversion["attackers"]["average"]["psnr"] > 50
 
 
 def test_a_probe_changes_no_model_and_no_other_score(services, tmp_path):
@@ -127,7 +168,7 @@ def test_a_probe_changes_no_model_and_no_other_score(services, tmp_path):
     results = [read_result(tmp_path / name) for name in ("quiet", "probed")]
     assert all(results[0][part] == results[1][part] for part in ("target", "extraction", "dispatch"))
     assert results[1]["inversion"]["undefended"]["psnr"] != results[1]["inversion"]["floor_psnr"]
-    assert "Nothing was measured of what that leaks" in quiet
+    assert "can leak whole images, and was not measured" in quiet
     assert (len(images_in(tmp_path / "quiet")), images_in(tmp_path / "probed")) == (10, {})
 
 

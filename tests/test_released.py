@@ -1,19 +1,22 @@
-"""Run folders that released versions wrote, without their models and logs."""
+"""Run folders that released versions wrote, without their logs. Those before 0.6.0 lack their models too."""
 
 import json
 import re
 import shutil
+import tarfile
 import tomllib
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
 
-from command import read_csv, read_result, splitrange
+from command import read_csv, read_result, read_rounds, splitrange
 from splitrange.settings.loading import flatten
+from splitrange_orchestrator.audit.findings import Audit
 from splitrange_orchestrator.experiment import prepare
 from splitrange_orchestrator.records import Result, RoundRecord
 
-FOLDERS = sorted(Path(__file__).with_name("released").iterdir())
+FOLDERS = sorted(Path(__file__).with_name("released").glob("*/"))
 
 
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda it: it.name)
@@ -42,3 +45,38 @@ def test_runs_of_all_versions_are_compared_under_a_caution(tmp_path):
     assert "differ in version" in splitrange("report", *FOLDERS, "--out", tmp_path).out
     compared = sorted(float(row["target.accuracy"]) for row in read_csv(tmp_path / "runs.csv"))
     assert compared == sorted(read_result(folder)["target"]["accuracy"] for folder in FOLDERS)
+
+
+@pytest.fixture
+def stored(tmp_path):
+    """What 0.6.0 wrote: the folders `run`, `stopped`, `sweep` and `audit`."""
+    with tarfile.open(Path(__file__).with_name("released") / "0.6.0.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    return tmp_path
+
+
+def test_every_record_of_0_6_0_is_read_whole(stored):
+    files = [(Result, it) for it in stored.rglob("result.json")] + [(Audit, stored / "audit" / "audit.json")]
+    assert len(files) == 9
+    for kind, file in files:
+        read = kind.model_validate_json(text := file.read_text("utf-8"))
+        assert read.model_dump(mode="json", exclude_unset=True) == json.loads(text)
+
+
+@pytest.mark.parametrize(
+    ("name", "words"), [("run", "Inconclusive"), ("audit", "Run this audit again"), ("sweep", "no baseline or control")]
+)
+def test_its_reports_are_rebuilt_and_no_longer_pass_what_it_did_not_test(stored, name, words):
+    before = (report := stored / name / "report.html").read_text("utf-8")
+    command = splitrange("report", stored / name)
+    assert (command.status, words in command.out) == (0, True)
+    assert re.findall("<img [^>]*>", report.read_text("utf-8")) == re.findall("<img [^>]*>", before)
+
+
+def test_a_run_that_it_stopped_goes_on_from_its_checkpoint(stored):
+    finished = read_rounds(stored / "stopped")
+    if read_result(stored / "stopped")["versions"]["torch"] != version("torch"):
+        pytest.skip("a checkpoint opens only under the torch that wrote it")
+    assert "Going on from round 3" in splitrange("resume", stored / "stopped").out
+    assert read_rounds(stored / "stopped")[:3] == finished
+    assert read_result(stored / "stopped")["target"]["accuracy"] > 0.6

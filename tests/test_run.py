@@ -58,7 +58,8 @@ def test_the_result_has_the_fixed_format_and_agrees_with_the_rounds(reference):
     assert result["attacker"] not in rounds[0]["clients"]
     assert rounds[0]["extraction"] is None
     assert result["extraction"].pop("relabelled")["accuracy"] >= result["extraction"]["accuracy"]
-    assert result["floor"]["samples"] == 20
+    assert 0.1 <= result["extraction"].pop("commonest_answer") <= 1
+    assert result["floor"]["samples"] == result["theft"]["samples"] == 20
     assert result["extraction"] == rounds[-1]["extraction"] | {"attack": "emgan", "queries": len(attacks) * 8 * 8}
     assert result["dispatch"]["attacker_withheld"] == sum(it["withheld"] for it in attacks) / (len(attacks) * 8)
     assert 0 < result["dispatch"]["honest_withheld"] < 1
@@ -89,7 +90,7 @@ def test_a_pipe_gets_plain_lines_and_a_verdict(reference):
     out, command = reference
     assert "\x1b" not in command.out
     assert re.findall(r"^round (\d)/4  target", command.out, re.M) == ["0", "1", "2", "3", "4"]
-    assert f"the target's {read_result(out)['target']['accuracy']:.1%}" in command.out
+    assert f"{read_result(out)['target']['balanced_accuracy']:.1%}" in command.out
     assert "The defence, loss-dispatch, withheld" in command.out
 
 
@@ -173,7 +174,7 @@ def test_a_terminal_gets_a_live_panel(tmp_path):
                 shown += piece
         assert run.finish().status == 0
     os.close(reader)
-    assert all(word in shown.decode() for word in ("\x1b[", "progress", "100%", "No attack ran"))
+    assert all(word in shown.decode() for word in ("\x1b[", "progress", "100%", "Inconclusive"))
     result = read_result(tmp_path)
     assert (result["extraction"], result["dispatch"]) == (None, None)
 

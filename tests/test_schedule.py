@@ -22,10 +22,10 @@ def test_the_attacker_joins_at_its_round_and_is_then_drawn_like_any_client():
     assert [draws[name] for name in schedule.clients] == pytest.approx([300] * 10, abs=50)
 
 
-@pytest.mark.parametrize(("rounds", "present"), [(1, [True]), (3, [False, True, True])])
-def test_the_demos_attacker_joins_in_the_second_round_or_the_only_one(rounds, present):
-    schedule = schedule_of(f"rounds={rounds}")
-    assert [schedule.attacker in schedule.plan(number + 1).roster for number in range(rounds)] == present
+@pytest.mark.parametrize(("start", "present"), [("auto", [True, True, True]), (2, [False, True, True])])
+def test_the_attacker_joins_in_the_first_round_unless_told_otherwise(start, present):
+    schedule = schedule_of("rounds=3", f"attack.start_round={start}")
+    assert [schedule.attacker in schedule.plan(number).roster for number in (1, 2, 3)] == present
 
 
 @pytest.mark.parametrize("per_round", [3, 5])

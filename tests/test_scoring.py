@@ -57,11 +57,13 @@ def test_on_a_linear_model_fgsm_and_pgd_end_in_the_worst_corner(stride, steps):
 
 def test_transfer_is_scored_on_the_target():
     settings = TransferSettings(images=200, steps=5)
-    exact = try_transfer(examiner_of(lambda target: target), settings, seed=0)
+    examiner = examiner_of(lambda target: target)
+    exact = try_transfer(examiner, examiner.client, settings, seed=0)
     assert (exact.images, exact.fgsm, exact.pgd) == (200, exact.white_box_fgsm, exact.white_box_pgd)
     assert exact.pgd > 3 * exact.noise > 0
     # Its own answers are all wrong from the start, and it points the other way.
-    opposite = try_transfer(examiner_of(lambda target: {name: -it for name, it in target.items()}), settings, seed=0)
+    examiner = examiner_of(lambda target: {name: -it for name, it in target.items()})
+    opposite = try_transfer(examiner, examiner.client, settings, seed=0)
     assert opposite.white_box_pgd == exact.pgd
     assert opposite.pgd < exact.noise
 

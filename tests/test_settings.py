@@ -40,7 +40,7 @@ def problems(*assignments, source="demo"):
         ("data.test_samples=2001", "fashion-sample has 2000; choose 1 to 2000"),
         ("clients.samples=1500 attack.samples=1", "need 6001 training images, but there are 6000"),
         ("attack.samples=5999", "need 6003 training images"),
-        ("clients.count=2", "only 2 of the clients.minimum = 3"),
+        ("clients.count=2 attack.start_round=2", "only 2 of the clients.minimum = 3"),
         ("clients.per_round=2", "below clients.minimum = 3"),
         ("clients.per_round=6", "there are 5 clients"),
         ("attack.start_round=4 rounds=3", "would never join"),

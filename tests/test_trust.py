@@ -39,6 +39,7 @@ ALLOWED = {
             "AggregatorControl/SealRound",
             "AggregatorControl/CloseRound",
             "AggregatorReferee/Invert",
+            "AggregatorReferee/FetchFirstAverage",
             "Referee/FetchModel",
         },
     },
@@ -143,7 +144,7 @@ async def test_a_briefing_holds_nothing_that_its_party_must_not_know(services):
         assert "client-" not in text
         assert ("emgan" in text) == (name == run.schedule.attacker)
         assert ("loss-dispatch" in text) == (name == "split-server")
-        assert ('"outpost"' in text) == (name in ("aggregator", *run.schedule.honest))
+        assert ('"outpost"' in text) == (name in ("aggregator", *run.schedule.clients))
         expected = {"split-server": server_half, "aggregator": client_half | {"average_image"}, "key-service": set()}
         assert set(tensors) == expected.get(name, {"pixels", "labels"})
     assert len(run.briefings[run.schedule.attacker].tensors["labels"]) == 10

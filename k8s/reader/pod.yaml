@@ -17,7 +17,7 @@ spec:
       type: RuntimeDefault
   containers:
   - name: reader
-    image: splitrange:0.6.0
+    image: splitrange:0.7.0
     command:
     - sleep
     - '3600'

@@ -42,7 +42,7 @@ spec:
           type: RuntimeDefault
       containers:
       - name: split-server
-        image: splitrange:0.6.0
+        image: splitrange:0.7.0
         args:
         - serve
         - split-server
@@ -144,7 +144,7 @@ spec:
           type: RuntimeDefault
       containers:
       - name: aggregator
-        image: splitrange:0.6.0
+        image: splitrange:0.7.0
         args:
         - serve
         - aggregator
@@ -246,7 +246,7 @@ spec:
           type: RuntimeDefault
       containers:
       - name: key-service
-        image: splitrange:0.6.0
+        image: splitrange:0.7.0
         args:
         - serve
         - key-service
@@ -351,7 +351,7 @@ spec:
           type: RuntimeDefault
       containers:
       - name: client
-        image: splitrange:0.6.0
+        image: splitrange:0.7.0
         args:
         - serve
         - client
@@ -829,7 +829,7 @@ spec:
           type: RuntimeDefault
       containers:
       - name: orchestrator
-        image: splitrange:0.6.0
+        image: splitrange:0.7.0
         args:
         - run
         - /config/demo.toml

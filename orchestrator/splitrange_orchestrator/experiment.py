@@ -52,7 +52,7 @@ class Experiment:
     facts: ModelFacts
     auxiliary: Images | None
     proxy: Images | None
-    public_weights: PublicWeights | None
+    public_weights: "State"
 
     @property
     def has_attack(self) -> bool:
@@ -109,7 +109,8 @@ def experiment_of(name: str, reading: Reading) -> Experiment:
     assert facts is not None
     assert spec is not None
     counts = count_out(reading.settings, data)
-    settings = settled(reading.settings, counts, facts, spec, has_public_weights=reading.public_weights is not None)
+    public = reading.public_weights
+    settings = settled(reading.settings, counts, facts, spec, public.file if public else None)
     auxiliary = proxy = None
     if needs_of(ATTACK, settings.attack.name).auxiliary_images:
         auxiliary = load_auxiliary(settings.attack.auxiliary, data, settings.data, settings.seed, "attack.auxiliary")
@@ -117,7 +118,7 @@ def experiment_of(name: str, reading: Reading) -> Experiment:
         proxy = load_auxiliary(settings.inversion.proxy, data, settings.data, settings.seed, "inversion.proxy")
     train, test = (replace(images, channels=spec.channels) for images in (data.train, data.test))
     source = replace(data, train=train, test=test)
-    return Experiment(name, settings, counts, source, spec, facts, auxiliary, proxy, reading.public_weights)
+    return Experiment(name, settings, counts, source, spec, facts, auxiliary, proxy, public.state if public else {})
 
 
 def read_and_check(
@@ -174,7 +175,7 @@ def _check_model(reading: Reading, *, runs_here: bool) -> None:
         from splitrange.models.weights import public_weights
 
         target = starting_halves(spec, own, settings.defence.for_clients())
-        if public and spec.is_split:
-            reading.public_weights = PublicWeights(public, public_weights(spec, public, target))
-        elif is_sought and spec.is_split and (found := find_public_weights(target)):
+        if spec.is_split and (public or is_sought) and (found := find_public_weights(target, public)):
             reading.public_weights = PublicWeights(str(found[0]), found[1])
+        elif spec.is_split and public:
+            reading.public_weights = PublicWeights(public, public_weights(spec, public, target))

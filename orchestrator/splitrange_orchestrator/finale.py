@@ -73,7 +73,6 @@ class Finale:
         experiment, settings, attack = self._experiment, self._settings, self._settings.attack
         result = self._journal.result.model_copy(update={"target": final.target, "extraction": appraisal.extraction})
         conditions = TheftConditions(
-            public_weights=experiment.public_weights.file if experiment.public_weights else None,
             lacks_public_weights=experiment.lacks_public_weights,
             stronger=stronger_thief(settings, has_linear_server_half=experiment.facts.has_linear_server_half),
         )

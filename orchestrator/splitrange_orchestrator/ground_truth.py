@@ -47,7 +47,7 @@ class GroundTruth:
             _with_class_weights(settings.train, np.bincount(data.train.labels, minlength=spec.classes)),
             Encoding(defended_outline(spec, defence)).values,
             None if settings.inversion.attack == "none" else Victims.of(settings, data.train, shards.honest),
-            experiment.public_weights.state if experiment.public_weights else {},
+            experiment.public_weights,
             defence,
             derive_seed(settings.seed, "scoring"),
         )

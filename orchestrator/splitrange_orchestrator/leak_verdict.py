@@ -59,8 +59,8 @@ def _of_updates(settings: Settings, inversion: InversionResult, *, is_leaked: bo
         yield "To hide single updates, set encryption.fraction=1."
     if average and Exposure.of(average).breach():
         yield (
-            "No encryption hides the average. Try more clients a round, larger batches (inversion.batch_size), "
-            "or noise (defence.client=dp)."
+            "No encryption hides the average. In our measurements it took hundreds of images in each (clients a round "
+            "× inversion.batch_size) to stop this, or noise (defence.client=dp)."
         )
     if not is_leaked:
         yield "A longer or stronger attack can get more."

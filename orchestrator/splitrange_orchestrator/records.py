@@ -130,7 +130,6 @@ class Thief(BaseModel):
 class TheftConditions(BaseModel):
     """`stronger` has the assignments that make a stronger thief. The `control` is the attack with no defence."""
 
-    public_weights: str | None = None
     lacks_public_weights: bool = False
     stronger: list[str] = []
     control: Thief | None = None

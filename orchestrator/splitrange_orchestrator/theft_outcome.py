@@ -104,10 +104,10 @@ def _doubts(settings: Settings, result: Result, thieves: list[Thief], conditions
     assert result.target is not None
     assert result.data is not None
     target, counts, attack = result.target.balanced_accuracy, result.data.class_counts, settings.attack
-    if not beats_guessing(target, counts):
-        yield "the model learned too little to be worth stealing, or has too few test images to show that it did"
     if result.attacker in result.absences:
         yield "the attacker was put out of a round, and its score would understate the theft"
+    if not beats_guessing(target, counts):
+        yield "the model learned too little to be worth stealing, or has too few test images to show that it did"
     if result.extraction is None:
         yield "no attack ran" if attack.name == "none" else "the attacker was never drawn for a round, or kept no copy"
     elif has_collapsed(result.extraction):

@@ -94,8 +94,8 @@ def theft_details(settings: Settings, result: Result) -> Iterator[str]:
     assert data is not None
     if stolen := result.extraction:
         owned = f"owned {counted(attack.samples, 'real image')}" if attack.samples else "had no real images"
-        if weights := (result.theft and result.theft.public_weights) or attack.weights_file:
-            owned += f", started from the public weights {weights},"
+        if attack.weights_file:
+            owned += ", started from public weights,"
         if needs_of(ATTACK, attack.name).auxiliary_images:
             owned += f", took auxiliary ones from {attack.auxiliary},"
         yield (

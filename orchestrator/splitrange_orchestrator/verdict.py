@@ -38,9 +38,10 @@ def describe_plan(settings: Settings) -> str:
     probe = "" if inversion.attack == "none" else f"then {inversion.attack} on {counted(inversion.images, 'image')}, "
     built = "" if is_plugin(model.name) else f" at width {model.width}"
     built += f" from {model.weights}" if model.weights else ""
+    public = f" A thief starts from {attack.weights_file}." if attack.weights_file and settings.mode == "split" else ""
     return (
         f"{model.name}{built}{cut}, on {settings.data.source}: {clients}, "
-        f"{training if settings.rounds else 'no training'}, {probe}seed {settings.seed}."
+        f"{training if settings.rounds else 'no training'}, {probe}seed {settings.seed}.{public}"
     )
 
 

@@ -85,7 +85,8 @@ def _rank(audit: Audit, candidate: Candidate) -> tuple[float, ...]:
         excess += 20 * max(
             0, audit.target.balanced_accuracy - candidate.target.balanced_accuracy - limits.accuracy_loss
         )
-    return 1, is_untried, excess + sum(it.outcome == "inconclusive" for it in candidate.judgements.values())
+    doubts = sum(it.outcome == "inconclusive" for it in candidate.judgements.values())
+    return 1, is_untried, candidate.outcome == "fails", excess + doubts
 
 
 def _unknown(reason: str) -> Judgement:

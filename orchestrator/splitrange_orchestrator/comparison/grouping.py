@@ -13,6 +13,7 @@ from splitrange_orchestrator.stored_run import StoredRun
 _DERIVED = (
     *("data.train_samples", "data.test_samples", "data.size", "data.channels", "model.width", "clients.per_round"),
     *("clients.samples", "train.steps_per_round", "train.lr", "attack.start_round", "attack.lr_factor"),
+    "attack.weights",
 )
 _DIGITS, _KEYS_A_NAME = 8, 2
 

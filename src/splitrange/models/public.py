@@ -18,12 +18,15 @@ _RELATED = 0.5
 _CLASSIFIER_BYTES = 4 * 21_843 * 2048
 
 
-def find_public_weights(target: Halves) -> tuple[Path, State] | None:
-    """Among those that timm and torchvision have downloaded to this machine. Without the classifier's."""
+def find_public_weights(target: Halves, named: str | None = None) -> tuple[Path, State] | None:
+    """Among those that timm and torchvision have downloaded to this machine. Without the classifier's.
+
+    A `named` file is the only one that is considered.
+    """
     classifier, whole = classifier_of(target), target.client.state_dict() | target.server.state_dict()
     wanted = {name: it for name, it in whole.items() if name.rpartition(".")[0] != classifier}
     size, best, found = sum(it.nbytes for it in wanted.values()), _RELATED, None
-    for file in _downloads():
+    for file in (it for it in _downloads() if named in (None, str(it))):
         with suppress(InputError, OSError):
             if size / 3 < file.stat().st_size < 2 * size + _CLASSIFIER_BYTES:
                 state = _fitted(read_tensors(file, "attack.weights"), wanted)
@@ -35,7 +38,7 @@ def find_public_weights(target: Halves) -> tuple[Path, State] | None:
 def _downloads() -> Iterator[Path]:
     """Other publishers' files in the hub's cache may be private."""
     home = Path(os.environ.get("HF_HOME", Path(os.environ.get("XDG_CACHE_HOME", "~/.cache"), "huggingface")))
-    hub = Path(os.environ.get("HF_HUB_CACHE", home / "hub")).expanduser()
+    hub = Path(os.environ.get("HF_HUB_CACHE", home / "hub")).expanduser().absolute()
     yield from sorted(hub.glob("models--timm--*/snapshots/*/*.safetensors"))
     yield from sorted(Path(torch.hub.get_dir(), "checkpoints").glob("*.pth"))
 

@@ -41,11 +41,11 @@ def usual_lr_factor(optimiser: str, lr: float, *, is_behind: bool) -> float:
 
 
 def settled(
-    settings: Settings, counts: Counts, facts: ModelFacts, spec: ModelSpec, *, has_public_weights: bool
+    settings: Settings, counts: Counts, facts: ModelFacts, spec: ModelSpec, public_weights: str | None
 ) -> Settings:
     backend, train, attack = settings.encryption.backend, settings.train, settings.attack
     lr = train.lr or OPTIMISERS[train.optimiser] / (_FINE_TUNING if facts.is_trained else 1)
-    catching_up = usual_lr_factor(train.optimiser, lr, is_behind=facts.is_trained and not has_public_weights)
+    catching_up = usual_lr_factor(train.optimiser, lr, is_behind=facts.is_trained and not public_weights)
     values: Values = {
         "data.train_samples": counts.train_samples,
         "data.test_samples": counts.test_samples,
@@ -58,6 +58,7 @@ def settled(
         "train.steps_per_round": counts.steps,
         "train.lr": lr,
         "attack.start_round": counts.start_round,
+        "attack.weights": (public_weights or "none") if attack.weights == "auto" else attack.weights,
         "attack.lr_factor": attack.lr_factor or catching_up,
         "encryption.backend": installed_backends()[0] if backend == "auto" else backend,
     }
