@@ -67,10 +67,11 @@ if __name__ == "__main__":
     for iterations in ITERATIONS:
         run = measured_run("inversion-demo", [*settings, f"inversion.iterations={iterations}"])
         found = run.result["inversion"]
+        reached = found["attackers"]["adaptive"]["psnr"]  # of the same updates, and not of their average
         print(
-            f"splitrange, {iterations} iterations: {found['psnr']:.1f} dB (naive {found['naive_psnr']:.1f}) "
+            f"splitrange, {iterations} iterations: {reached:.1f} dB (naive {found['naive_psnr']:.1f}) "
             f"in {run.seconds:.1f} s, {seconds / run.seconds:.2f}×",
             flush=True,
         )
-        if found["psnr"] >= psnr:
+        if reached >= psnr:
             break

@@ -57,8 +57,8 @@ CIFAR_ON_ONE_SEED = {
     "peer-check, emgan-plus": ATTACKS["emgan-plus"] + DEFENCES["peer-check"],
     "peer-check, mimic": ATTACKS["mimic"] + DEFENCES["peer-check"],
 }
-# Encryption changes no score, only the time.
-COMMON = ["encryption.fraction=0"]
+# Neither changes a score, only the time.
+COMMON = ["encryption.fraction=0", "attack.control=false"]
 
 
 def demo_run(attack, defence, honest, seed):
@@ -91,7 +91,8 @@ def grid(out):
         for defence in DEFENCES
         for attack in attacks_for(defence, honest)
     ]
-    results = dict(zip(cells, run_each([demo_run(*cell, 0) for cell in cells], out), strict=True))
+    runs = [(source, [*changes, "attack.start_round=2"]) for source, changes in (demo_run(*cell, 0) for cell in cells)]
+    results = dict(zip(cells, run_each(runs, out), strict=True))
 
     def cell(result, defence):
         parts = [("extraction", "accuracy"), ("extraction", "fidelity"), ("target", "accuracy")]
@@ -123,6 +124,9 @@ def over_seeds(rows, out):
         "Fidelity": ("extraction", "fidelity"),
         "Relabelled": ("extraction", "relabelled"),
         "Floor": ("floor", "accuracy"),
+        "Stolen": ("theft", "balanced_accuracy"),
+        "Alone": ("theft", "alone"),
+        "Share": ("theft", "share"),
         "Attacker withheld": ("dispatch", "attacker_withheld"),
         "Honest withheld": ("dispatch", "honest_withheld"),
     }

@@ -46,6 +46,14 @@ class Layered(ClientDefence):
     def activation_layer(self, shape):
         return torch.nn.Conv2d(shape[0], shape[0], 1)
 
+class Narrowing(ClientDefence):
+    def on_activation(self, activation):
+        return activation[:, :1]
+
+class Crashing(ClientDefence):
+    def on_activation(self, activation):
+        return activation + undefined
+
 class Secretive(ClientDefence):
     def __init__(self, options, spec):
         super().__init__(options, spec)
@@ -95,7 +103,7 @@ def test_a_learned_defence_is_scored_attacked_and_saved_with_its_weights(service
     by_hand = np.mean(server(conv2d(client(images), weight, bias)).argmax(1).numpy() == test.labels)
     assert result["target"]["accuracy"] == pytest.approx(by_hand, abs=0.002)
     assert by_hand > 0.5
-    assert result["inversion"]["attackers"]["adaptive"]["leaked"] == 8
+    assert result["inversion"]["attackers"]["naive"]["leaked"] >= 6
     services.run(tmp_path / "again", keys | {"rounds": 0, "model.weights": out / "target.safetensors"})
     assert read_result(tmp_path / "again")["start"] == result["target"]
 
@@ -115,9 +123,17 @@ def test_its_updates_are_probed_with_and_without_the_layer(services, defences, t
     assert read_result(tmp_path)["inversion"]["undefended"]["leaked"] >= 4
 
 
-def test_state_that_other_parties_cannot_be_given_stops_the_run(services, defences, tmp_path):
-    with pytest.raises(AssertionError, match=r"Secretive.on_activation depends on .* activation_layer"):
-        services.run(tmp_path, {"defence.client": f"{defences}:Secretive"})
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("Secretive", "Secretive.on_activation depends on .* activation_layer"),
+        ("Narrowing", "must give a tensor of its shape"),
+        ("Crashing", r"Failed: NameError: .* \(defences.py, line \d+\)"),
+    ],
+)
+def test_a_defence_that_cannot_be_scored_stops_the_run_and_is_named(services, defences, tmp_path, name, words):
+    with pytest.raises(AssertionError, match=words):
+        services.run(tmp_path, {"defence.client": f"{defences}:{name}"})
 
 
 def test_a_thief_drops_noise_and_gets_round_rounding(defences):

@@ -84,7 +84,7 @@ def check_dashboard(lab, grafana, result, began):
                 assert max(values, default=0) > 0, (panel["title"], target["expr"])
                 peaks[panel["title"]] = max(values), {series["metric"].get("operation") for series in found}
     assert figures == {
-        "Stolen accuracy": result["extraction"]["accuracy"],
+        "Stolen accuracy": max(it["balanced_accuracy"] for it in result["theft"]["thieves"]),
         "Fidelity": result["extraction"]["fidelity"],
         "Target accuracy": result["target"]["accuracy"],
         "Attacker's replies withheld": result["dispatch"]["attacker_withheld"],

@@ -76,11 +76,11 @@ data:
        },
        "type": "stat",
        "title": "Stolen accuracy",
-       "description": "The surrogate's, on the test images. Until the run has completed, this is only the figure so far.",
+       "description": "The surrogate's, and in the end the best of any thief. Until the run has completed, this is only the figure so far.",
        "targets": [
         {
          "refId": "A",
-         "expr": "last_over_time(splitrange_attack_accuracy{run=\"$run\", party=\"orchestrator\"}[15d])",
+         "expr": "max(last_over_time(splitrange_theft_balanced_accuracy{run=\"$run\", party=\"orchestrator\"}[15d])) or max(last_over_time(splitrange_attack_accuracy{run=\"$run\", party=\"orchestrator\"}[15d]))",
          "legendFormat": "Stolen accuracy",
          "instant": true
         }
@@ -359,7 +359,7 @@ data:
        },
        "type": "stat",
        "title": "Leak, strongest attacker",
-       "description": "The mean PSNR of images rebuilt from the defended updates. Higher is a worse leak.",
+       "description": "The mean PSNR of images rebuilt by the attacker that got most. Higher is a worse leak.",
        "targets": [
         {
          "refId": "A",

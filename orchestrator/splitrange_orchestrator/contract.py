@@ -13,7 +13,7 @@ from splitrange.compute import Compute
 from splitrange.errors import RunError
 from splitrange.keeping.describing import UnsavableError
 from splitrange.models.halves import State, activation_shape, build_halves, snapshot
-from splitrange.plugins import build, needs_of
+from splitrange.plugins import blaming_plugins, build, needs_of
 from splitrange.training.schedules import SyncTrainer
 from splitrange.training.server import ServerRecipe
 from splitrange_orchestrator.briefing import Briefing, brief
@@ -78,7 +78,8 @@ class Contract:
             promises["The order in which a step's batches arrive changes nothing."] = self._ignores_order
         for promise, keep in promises.items():
             try:
-                note = await keep(site)
+                with blaming_plugins():
+                    note = await keep(site)
             except RunError as error:
                 yield Finding(promise, str(error))
                 if keep == self._completes:

@@ -18,10 +18,11 @@ from splitrange.models.cuts import list_cuts
 from splitrange.models.halves import State, build_model, cut_in_two
 from splitrange.scoring.likeness import likeness
 from splitrange.seeds import derive_seed, random_stream
+from splitrange.settings.attack_options import DecoderOptions
 from splitrange_orchestrator.experiment import Experiment
 from splitrange_orchestrator.federation import Federation
 from splitrange_orchestrator.ground_truth import GroundTruth
-from splitrange_orchestrator.leak_outcome import EARLY, LeakLimits, has_leaked, worst_attacker
+from splitrange_orchestrator.leak_outcome import EARLY, LeakLimits, has_leaked, mostly_works, worst_attacker
 from splitrange_orchestrator.leak_scores import inversion_result, leak_of, mismatch_turns
 from splitrange_orchestrator.model_thread import in_model_thread
 from splitrange_orchestrator.records import InversionResult, Leak
@@ -82,14 +83,18 @@ class DecoderProbes:
 
         control = more = more_proxy = None
         if settings.inversion.control and not has_leaked(leaks):
-            self.gallery["undefended"] = await in_model_thread(self._decode_here, self._first_layer(), self._proxy)
+            self.gallery["undefended"] = await in_model_thread(
+                self._decode_here, self._first_layer(), self._proxy, settings.inversion
+            )
             control = self._leak(self.gallery["undefended"])
         # An audit judges this run by its own limits.
         limits = LeakLimits(), LeakLimits(audit.max_psnr_gain, audit.max_ssim_gain, audit.max_leaked)
-        if not all(has_leaked(leaks, it) for it in limits):
+        if not all(has_leaked(leaks, it) for it in limits) and (control is None or mostly_works(control)):
             half = self._defended(early_half if worst_attacker(leaks) == EARLY else self._client_half)
             more_proxy = self._more_proxy()
-            more = self._leak(await in_model_thread(self._decode_here, half, more_proxy))
+            more = self._leak(
+                await in_model_thread(self._decode_here, half, more_proxy, _at_full_strength(settings.inversion))
+            )
         self._on_progress(1)
         blind, guessed = (likeness(self._originals.pixels, it) for it in (self._blind, self._guesses))
         return inversion_result(
@@ -138,10 +143,10 @@ class DecoderProbes:
             lucky.append(likeness(strangers, images).beats(likeness(strangers, self._guesses)))
         return leak_of(likeness(originals, images), likeness(originals, self._guesses), float(np.mean(lucky)))
 
-    def _decode_here(self, half: nn.Module, proxy: Images) -> Pixels:
+    def _decode_here(self, half: nn.Module, proxy: Images, options: DecoderOptions) -> Pixels:
         """For a control, which has what no server is given, and so runs in no service."""
         settings, statistics, compute = self._settings, self._truth.statistics, self._compute
-        decoding = Decoding(settings.inversion, ServerKnowledge(half, proxy, statistics, compute), lambda share: None)
+        decoding = Decoding(options, ServerKnowledge(half, proxy, statistics, compute), lambda share: None)
         stream = BatchStream(self._originals, statistics, Augmentation(), compute, 0)
         images, labels = stream.at(torch.arange(len(self._originals)))
         with compute.seeded(derive_seed(settings.seed, "control")):
@@ -166,6 +171,12 @@ class DecoderProbes:
         proxy, wanted = self._proxy, max(len(self._proxy), _PLENTY_OF_IMAGES - len(self._proxy))
         more = _some_of(self._victims.others, wanted)
         return Images(np.concatenate([proxy.pixels, more.pixels]), np.concatenate([proxy.labels, more.labels]))
+
+
+def _at_full_strength(options: DecoderOptions) -> DecoderOptions:
+    """A decoder that was cut short can still work at the first cut, so that control would not show it up."""
+    sizes = ("decoder_steps", "decoder_width", "decoder_search_steps")
+    return DecoderOptions(**{key: max(getattr(it, key) for it in (options, DecoderOptions())) for key in sizes})
 
 
 def _proxy_images(experiment: Experiment, truth: GroundTruth) -> Images:

@@ -12,7 +12,7 @@ from splitrange.data.dataset import Dataset, Images
 from splitrange.data.sources import is_at_hand, load_source
 from splitrange.errors import InputError, MissingPluginError
 from splitrange.models.spec import ModelSpec
-from splitrange.plugins import needs_of
+from splitrange.plugins import blaming_plugins, needs_of
 from splitrange.settings.checks import Conflict, check_machine, check_settings
 from splitrange.settings.counts import Counts, count_out
 from splitrange.settings.data_checks import check_data
@@ -174,7 +174,8 @@ def _check_model(reading: Reading, *, runs_here: bool) -> None:
         from splitrange.models.public import find_public_weights
         from splitrange.models.weights import public_weights
 
-        target = starting_halves(spec, own, settings.defence.for_clients())
+        with blaming_plugins():
+            target = starting_halves(spec, own, settings.defence.for_clients())
         if spec.is_split and (public or is_sought) and (found := find_public_weights(target, public)):
             reading.public_weights = PublicWeights(str(found[0]), found[1])
         elif spec.is_split and public:

@@ -7,6 +7,7 @@ from splitrange.catalogue import DECODER
 from splitrange.data.batches import Standardiser
 from splitrange.defences.activation import layers_of
 from splitrange.defences.privacy import epsilon
+from splitrange.errors import InputError, LostError, RunError
 from splitrange.models.halves import DEFENCE_LAYERS
 from splitrange_orchestrator.appraisal import Appraisal, appraise
 from splitrange_orchestrator.experiment import Experiment
@@ -24,6 +25,7 @@ from splitrange_orchestrator.scoreboard import Scoreboard
 from splitrange_orchestrator.tally import clients_in, most_uploads, tally_dispatch, tally_encryption
 from splitrange_orchestrator.theft_control import play_control
 from splitrange_orchestrator.theft_outcome import ALONE, NO_CONTROL, judge_theft, stronger_thief, thief_of
+from splitrange_orchestrator.units import plain_text
 from splitrange_orchestrator.view import View
 
 _SHOWN_ROWS = 6
@@ -60,7 +62,9 @@ class Finale:
         queries = sum(client.queries for client in clients_in(self._journal.rounds, attacker=True))
         appraisal = await in_model_thread(appraise, self._experiment, self._truth, referee, final, preview, queries)
         inversion = await self._probe(federation, final)
-        self._conclude(final, appraisal, inversion, await self._judge_theft(federation, final, appraisal))
+        if theft := await self._judge_theft(federation, final, appraisal):
+            self._scoreboard.post_theft(theft)
+        self._conclude(final, appraisal, inversion, theft)
 
     def _defence_note(self, referee: Referee) -> dict[str, str] | None:
         """A layer with no weights would leave no other trace in a saved model."""
@@ -84,7 +88,14 @@ class Finale:
             self._view.show_stage(f"the control, with no defence: round {number}/{settings.rounds}")
 
         assert result.data is not None
-        conditions.control_target, stolen = await play_control(experiment, self._truth, federation, on_round)
+        try:
+            conditions.control_target, stolen = await play_control(experiment, self._truth, federation, on_round)
+        except LostError:
+            raise
+        except (InputError, RunError) as error:  # as when it diverges with no defence; the run's own scores stand
+            return theft.model_copy(
+                update={"reason": f"the control, with no defence, failed: {plain_text(str(error))}"}
+            )
         alone = {name: it for name, it in appraisal.means[attack.samples].items() if name == ALONE}
         means, counts = {attack.name: stolen} | alone, result.data.class_counts
         conditions.control = thief_of(attack.samples, means, conditions.control_target, counts)

@@ -121,6 +121,6 @@ def attack_doubts(inversion: InversionResult, limits: LeakLimits = _DEFAULT) -> 
     reach += gained + gained / math.log2(inversion.more_images / inversion.proxy_images)
     if more.breach(limits) or reach > limits.psnr_gain:
         yield (
-            f"it was short of images: with {inversion.more_images:,} in place of {inversion.proxy_images:,}, "
-            f"it beats a guess by {decibels(more.psnr_gain)} and rebuilds {more.count}"
+            f"it was short of images or steps: at full length and with {inversion.more_images:,} images in place of "
+            f"{inversion.proxy_images:,}, it beats a guess by {decibels(more.psnr_gain)} and rebuilds {more.count}"
         )

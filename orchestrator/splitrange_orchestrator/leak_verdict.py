@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from splitrange.settings.schema import Settings
+from splitrange.settings.schema import InversionSettings, Settings
 from splitrange_orchestrator.leak_outcome import AVERAGE, EARLY, Exposure, has_leaked, judge_leak, mostly_works
 from splitrange_orchestrator.records import InversionResult, Result
 from splitrange_orchestrator.units import counted, decibels, percent
@@ -27,7 +27,9 @@ def describe_leak(settings: Settings, inversion: InversionResult, accuracy: str 
         model = f", of a model with {accuracy}" if accuracy else ""
         seen = "the activations" if is_decoded else "the updates or their average"
         got = "no more than chance gives" if any(it.leaked for it in inversion.attackers.values()) else "no image"
-        yield f"The {party} got {got} from {seen}{model}: {figures}."
+        is_short = not is_decoded and settings.inversion.iterations < InversionSettings().iterations
+        search = f"In a shortened search of {settings.inversion.iterations:,} steps, the" if is_short else "The"
+        yield f"{search} {party} got {got} from {seen}{model}: {figures}."
     else:
         yield f"Inconclusive about the images: the attack got too little to count, but {reason}."
         yield f"It has {figures}."

@@ -4,7 +4,7 @@ from enum import IntEnum
 
 from splitrange.scoring.scores import Score, SurrogateScore
 from splitrange.settings.schema import Settings
-from splitrange_orchestrator.records import InversionResult, RoundRecord
+from splitrange_orchestrator.records import InversionResult, RoundRecord, TheftResult
 from splitrange_orchestrator.schedule import Schedule
 from splitrange_services.metrics import Metrics
 from splitrange_services.parties import Role
@@ -30,6 +30,13 @@ class Scoreboard:
         self._attack = {
             name: metrics.gauge(f"attack_{name}", f"The surrogate's {name}.", "attack")
             for name in ("accuracy", "balanced_accuracy", "fidelity")
+        }
+        self._theft = {
+            name: metrics.gauge(f"theft_{name}", meaning, "samples")
+            for name, meaning in (
+                ("balanced_accuracy", "The most that a thief with that many real images got by any means."),
+                ("share", "How much that is of what there was to steal."),
+            )
         }
         self._leak = {
             name: metrics.gauge(f"inversion_{name}", f"The reconstructions' mean {name.upper()}.", "attacker")
@@ -77,6 +84,12 @@ class Scoreboard:
                 gauge.labels(attacker).set(getattr(leak, name))
         if inversion.upload_bytes:
             self._post_upload(inversion.upload_bytes)
+
+    def post_theft(self, theft: TheftResult) -> None:
+        for thief in theft.thieves:
+            for name, gauge in self._theft.items():
+                if (value := getattr(thief, name)) is not None:
+                    gauge.labels(thief.samples).set(value)
 
     def post_scores(self, target: Score, extraction: SurrogateScore | None) -> None:
         for name, gauge in self._target.items():

@@ -6,6 +6,7 @@ from contextlib import AsyncExitStack
 
 from splitrange.catalogue import MODELS
 from splitrange.errors import Interrupted
+from splitrange.plugins import blaming_plugins
 from splitrange.settings.section import is_plugin
 from splitrange_orchestrator.cores import share_cores, usable_cores
 from splitrange_orchestrator.experiment import Experiment
@@ -26,7 +27,8 @@ async def supervise(
     run = asyncio.create_task(_run(experiment, schedule, site, metrics_address, journal, view))
     received = cancel_on_signal(run)
     try:
-        await run
+        with blaming_plugins():
+            await run
     except BaseException as error:
         if journal.result.status == "completed" and received:
             return

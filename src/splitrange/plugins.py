@@ -4,8 +4,8 @@ import hashlib
 import importlib
 import sys
 import traceback
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from pkgutil import resolve_name
@@ -13,7 +13,7 @@ from types import ModuleType
 from typing import Any
 
 from splitrange.catalogue import KINDS, Kind, Needs
-from splitrange.errors import InputError, MissingPluginError
+from splitrange.errors import InputError, MissingPluginError, RunError
 from splitrange.settings.section import Section, is_plugin
 
 MODULE_PREFIX = "splitrange_plugin_"
@@ -105,6 +105,19 @@ def place_in_plugin(error: BaseException) -> str:
         if frame.f_globals.get("__name__") in _plugin_modules
     ]
     return places[-1] if places else ""
+
+
+@contextmanager
+def blaming_plugins() -> Iterator[None]:
+    """A fault in a plug-in's code gets a message. One in ours keeps its traceback."""
+    try:
+        yield
+    except (InputError, RunError):
+        raise
+    except Exception as error:
+        if place := place_in_plugin(error):
+            raise RunError(f"{type(error).__name__}: {error}{place}") from error
+        raise
 
 
 @cache

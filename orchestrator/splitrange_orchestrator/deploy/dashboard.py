@@ -92,11 +92,12 @@ def _rows() -> Iterator[tuple[int, list[Document]]]:
     """Each row's height, and its panels."""
     states = [{"type": "value", "options": {str(state.value): {"text": state.name.lower()} for state in RunState}}]
     stolen, fidelity, target = map(_refereed, ("attack_accuracy", "attack_fidelity", "target_accuracy"))
+    most = f"max({_last(_refereed('theft_balanced_accuracy'))}) or max({_last(stolen)})"
     so_far = "Until the run has completed, this is only the figure so far."
     yield (
         4,
         [
-            _figure("Stolen accuracy", f"The surrogate's, on the test images. {so_far}", _last(stolen), "red"),
+            _figure("Stolen accuracy", f"The surrogate's, and in the end the best of any thief. {so_far}", most, "red"),
             _figure("Fidelity", f"How often surrogate and target agree. {so_far}", _last(fidelity), "orange"),
             _figure("Target accuracy", f"On the test images. {so_far}", _last(target), "blue"),
             _figure("Attacker's replies withheld", "Over the whole run.", _withheld_share("attacker"), "red"),
@@ -113,7 +114,7 @@ def _rows() -> Iterator[tuple[int, list[Document]]]:
     yield (
         4,
         [
-            rebuilt("Leak, strongest attacker", "images rebuilt from the defended updates", "strongest", "red"),
+            rebuilt("Leak, strongest attacker", "images rebuilt by the attacker that got most", "strongest", "red"),
             rebuilt("Leak, naive attacker", "images rebuilt in ignorance of the defence", "naive", "orange"),
             rebuilt("Leak with no defence", "the same images, rebuilt from undefended updates", "undefended", "text"),
             rebuilt("Leak floor", "the average image, which takes no update", "floor", "text"),

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from splitrange.compute import Compute
 from splitrange.defences.activation_hook import HookLayer
 from splitrange.defences.client import ClientDefence, client_defences
+from splitrange.errors import RunError
 from splitrange.models.halves import DEFENCE_LAYERS, Halves, activation_shape, blank_client_half, outline
 from splitrange.models.spec import ModelSpec
 from splitrange.models.weights import initial_halves
@@ -36,6 +37,10 @@ class DefenceLayers(nn.ModuleList):
         began, defended = time.process_time(), activation
         for layer in self if self.is_on else ():
             defended = layer(defended)
+            if not isinstance(defended, Tensor) or defended.shape != activation.shape:
+                raise RunError(
+                    f"a defence of the activation must give a tensor of its shape, {tuple(activation.shape)}"
+                )
         self.seconds += time.process_time() - began
         return defended.detach() + (activation - activation.detach()) if self.is_straight_through else defended
 
