@@ -1,8 +1,8 @@
 # One image for every role. From the repository's root:
-#   docker build -f docker/Dockerfile -t splitrange:0.6.0 .
-#   docker build -f docker/Dockerfile -t splitrange:0.6.0-cuda --build-arg TORCH=cuda .
+#   docker build -f docker/Dockerfile -t splitrange:0.7.0 .
+#   docker build -f docker/Dockerfile -t splitrange:0.7.0-cuda --build-arg TORCH=cuda .
 
-FROM python:3.11.13-bookworm AS build
+FROM python:3.14-bookworm AS build
 ARG TORCH=cpu
 ENV PATH=/opt/splitrange/bin:$PATH
 WORKDIR /source
@@ -12,8 +12,8 @@ RUN python -m venv /opt/splitrange
 # pip's default build of torch is the one for CUDA.
 RUN --mount=type=cache,target=/root/.cache/pip \
     case "$TORCH" in \
-        cpu) pip install --index-url https://download.pytorch.org/whl/cpu torch==2.14.1 torchvision==0.29.1 ;; \
-        cuda) pip install torch==2.14.1 torchvision==0.29.1 ;; \
+        cpu) pip install --index-url https://download.pytorch.org/whl/cpu torch==2.16.0 torchvision==0.29.2 ;; \
+        cuda) pip install torch==2.16.0 torchvision==0.29.2 ;; \
         *) echo "TORCH must be cpu or cuda" >&2; exit 2 ;; \
     esac
 COPY scripts/seal.cmake scripts/
@@ -27,7 +27,7 @@ COPY services services
 COPY orchestrator orchestrator
 RUN --mount=type=cache,target=/root/.cache/pip pip install ".[pyfhel]"
 
-FROM python:3.11.13-slim-bookworm
+FROM python:3.14-slim-bookworm
 # Pyfhel is linked against OpenMP.
 RUN apt-get update && apt-get install -y --no-install-recommends libgomp1 && rm -rf /var/lib/apt/lists/*
 COPY --from=build /opt/splitrange /opt/splitrange

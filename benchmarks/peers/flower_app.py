@@ -6,6 +6,7 @@ The variable WORK holds the counts, the data's file, and a file that gets a line
 import json
 import os
 import sys
+from itertools import pairwise, starmap
 from pathlib import Path
 
 import grpc
@@ -40,7 +41,7 @@ class Block(nn.Module):
 
 widths = [16] * 4 + [32] * 3 + [64] * 3
 head = nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, 10)
-model = nn.Sequential(normed(3, 16, 3), nn.ReLU(), *map(Block, widths, widths[1:]), *head)
+model = nn.Sequential(normed(3, 16, 3), nn.ReLU(), *starmap(Block, pairwise(widths)), *head)
 state = model.state_dict()
 
 

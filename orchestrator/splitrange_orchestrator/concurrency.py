@@ -2,12 +2,11 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from splitrange.errors import RunError
 from splitrange_services.transport.statuses import late
 
-Result = TypeVar("Result")
 # Hears of a party whose call has failed. If it returns, the others go on.
 OnFault = Callable[[str, RunError], Awaitable[None]]
 
@@ -16,7 +15,7 @@ async def fail(name: str, error: RunError) -> None:
     raise error
 
 
-async def all_of(calls: Iterable[Coroutine[Any, Any, Result]]) -> list[Result]:
+async def all_of[Result](calls: Iterable[Coroutine[Any, Any, Result]]) -> list[Result]:
     """The first failure cancels the rest and is raised alone: the others are only its consequences."""
     try:
         async with asyncio.TaskGroup() as group:
@@ -26,7 +25,7 @@ async def all_of(calls: Iterable[Coroutine[Any, Any, Result]]) -> list[Result]:
     return [task.result() for task in tasks]
 
 
-async def each_of(
+async def each_of[Result](
     calls: Mapping[str, Coroutine[Any, Any, Result]], seconds: float | None, on_fault: OnFault = fail
 ) -> dict[str, Result]:
     """The results of the parties that succeed. The rest are late once no call at all has ended for `seconds`."""

@@ -135,7 +135,7 @@ class DecoderProbes:
         """The server is told the label, so chance is how often an image passes for another of its class."""
         originals, labels = self._originals.pixels, self._originals.labels
         random, lucky = random_stream(self._settings.seed, "mismatches"), []
-        classes = {label: self._victims.others_of_class(label) for label in np.unique(labels)}
+        classes = {label: self._victims.others_of_class(label) for label in np.unique(labels).tolist()}
         for _ in range(mismatch_turns(len(images))):
             strangers = np.concatenate(
                 [classes[it].take(random.integers(len(classes[it]), size=1)).pixels for it in labels]

@@ -34,7 +34,7 @@ _READING_KEYS = ("data.source", "data.imagenet", "data.layout", "data.classes", 
 
 class PublicWeights(NamedTuple):
     file: str
-    state: "State"
+    state: State
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Experiment:
     facts: ModelFacts
     auxiliary: Images | None
     proxy: Images | None
-    public_weights: "State"
+    public_weights: State
 
     @property
     def has_attack(self) -> bool:

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import grpc
 import torch
@@ -41,7 +41,6 @@ if TYPE_CHECKING:
     from splitrange_protos.v1.client_pb2_grpc import ClientControlAsyncStub
     from splitrange_protos.v1.key_service_pb2_grpc import KeyServiceControlAsyncStub
 
-Answer = TypeVar("Answer")
 
 _LARGEST_STATE = 2**36
 _LONGEST_SECONDS = 10**9
@@ -230,17 +229,19 @@ class Federation:
             await call
 
     @property
-    def _aggregator(self) -> "AggregatorControlAsyncStub":
+    def _aggregator(self) -> AggregatorControlAsyncStub:
         return AggregatorControlStub(self.channels[Role.AGGREGATOR])
 
     @property
-    def _key_service(self) -> "KeyServiceControlAsyncStub | None":
+    def _key_service(self) -> KeyServiceControlAsyncStub | None:
         return KeyServiceControlStub(channel) if (channel := self.channels.get(Role.KEY_SERVICE)) else None
 
-    def _client(self, name: str) -> "ClientControlAsyncStub":
+    def _client(self, name: str) -> ClientControlAsyncStub:
         return ClientControlStub(self.channels[name])
 
-    async def _call(self, name: str, method: "grpc.aio.UnaryUnaryMultiCallable[Any, Answer]", request: Any) -> Answer:
+    async def _call[Answer](
+        self, name: str, method: grpc.aio.UnaryUnaryMultiCallable[Any, Answer], request: Any
+    ) -> Answer:
         with calling(name):
             return await method(request, timeout=self._deadline)
 

@@ -2,17 +2,14 @@
 
 import asyncio
 from collections.abc import Callable
-from typing import NoReturn, ParamSpec, TypeVar
+from typing import NoReturn
 
 from torch.nn.modules.module import register_module_forward_pre_hook
 
 from splitrange.errors import RunError
 
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 
-
-async def in_model_thread(
+async def in_model_thread[**Arguments, Result](
     job: Callable[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs
 ) -> Result:
     work = asyncio.ensure_future(asyncio.to_thread(job, *args, **kwargs))

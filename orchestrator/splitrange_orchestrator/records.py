@@ -88,7 +88,7 @@ class DataResult(BaseModel):
     def has_unequal_classes(self) -> bool:
         return are_unequal(self.class_counts)
 
-    def headline(self, score: "Score | ExtractionResult | FloorResult") -> float:
+    def headline(self, score: Score | ExtractionResult | FloorResult) -> float:
         return score.balanced_accuracy if self.has_unequal_classes else score.accuracy
 
 

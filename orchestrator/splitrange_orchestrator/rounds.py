@@ -123,7 +123,7 @@ async def _average_unpaired(
 
 async def play_round(
     plan: Round,
-    attendance: "Attendance",
+    attendance: Attendance,
     federation: Federation,
     referee: Referee,
     on_batch: Callable[[int], None],

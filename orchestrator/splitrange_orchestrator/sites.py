@@ -34,7 +34,7 @@ class Site:
     credentials: Credentials
     options: SiteOptions = field(default_factory=SiteOptions)
     metrics_addresses: dict[str, str] = field(default_factory=dict)
-    launcher: "Nursery | None" = None
+    launcher: Nursery | None = None
     launch: str | None = None
     clients_at_once: int | None = None
 

@@ -67,7 +67,7 @@ class Victims:
 
     def class_averages(self, labels: Indices) -> Pixels:
         """For each label, the average of that class's other training images."""
-        averages = {label: _average(self.others_of_class(label)) for label in np.unique(labels)}
+        averages = {label: _average(self.others_of_class(label)) for label in np.unique(labels).tolist()}
         return np.stack([averages[label] for label in labels])
 
 

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 class Keeping(KeepingServicer):
     """`names` are the service's attributes that carry over from round to round."""
 
-    def __init__(self, service: "Service[Any]", names: Sequence[str]) -> None:
+    def __init__(self, service: Service[Any], names: Sequence[str]) -> None:
         self._service = service
         self._names = names
 

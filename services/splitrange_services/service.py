@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import AsyncIterator
-from typing import Generic, TypeVar
 
 import grpc
 import structlog
@@ -26,14 +25,12 @@ from splitrange_services.transport.channels import dial
 from splitrange_services.transport.tensors import Forms, receive_tensors, require_end
 from splitrange_services.worker import Worker
 
-Setup = TypeVar("Setup", bound=Section)
-
 _log = structlog.get_logger()
 
 _BLANK_DEADLINE_SECONDS = 600.0
 
 
-class Service(ControlServicer, Generic[Setup]):
+class Service[Setup: Section](ControlServicer):
     setup_type: type[Setup]
     setup: Setup
     #: The attributes that a checkpoint holds.

@@ -37,7 +37,7 @@ class Uploader:
 
     def __init__(
         self,
-        aggregator: "AggregatorAsyncStub",
+        aggregator: AggregatorAsyncStub,
         setup: ClientSetup,
         encoding: Encoding,
         clock: EncryptionClock,

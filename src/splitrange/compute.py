@@ -3,14 +3,12 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Self, TypeVar
+from typing import Self
 
 import torch
 from torch import Tensor, nn
 
 from splitrange.convolutions import use_shortcuts
-
-ModuleT = TypeVar("ModuleT", bound=nn.Module)
 
 
 @dataclass(frozen=True)
@@ -34,7 +32,7 @@ class Compute:
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bfloat16")
 
-    def place(self, module: ModuleT) -> ModuleT:
+    def place[ModuleT: nn.Module](self, module: ModuleT) -> ModuleT:
         if (self.device.type, self.precision) == ("cpu", "bfloat16"):
             for layer in module.modules():
                 if isinstance(layer, nn.Conv2d) and layer.stride[1] > 1 and layer.padding[1]:

@@ -101,7 +101,7 @@ def _transforms(height: int, width: int) -> tuple[np.ndarray, np.ndarray, np.nda
 
     def along(side: int) -> np.ndarray:
         patches = np.stack([np.eye(_PATCH, side, tile * _TILE - 1) for tile in range(_tiles(side))])
-        return np.linalg.inv(evaluation(_PATCH)).T @ patches
+        return np.asarray(np.linalg.inv(evaluation(_PATCH)).T @ patches)
 
     of_pixels = np.einsum("sph,tqw->pqsthw", along(height), along(width)).reshape(-1, height * width)
     return of_pixels, np.kron(evaluation(3), evaluation(3)), np.kron(evaluation(_TILE), evaluation(_TILE)).T

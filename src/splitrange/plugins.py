@@ -112,7 +112,7 @@ def blaming_plugins() -> Iterator[None]:
     """A fault in a plug-in's code gets a message. One in ours keeps its traceback."""
     try:
         yield
-    except (InputError, RunError):
+    except InputError, RunError:
         raise
     except Exception as error:
         if place := place_in_plugin(error):

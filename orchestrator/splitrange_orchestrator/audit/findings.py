@@ -114,7 +114,7 @@ class Candidate(BaseModel):
     leak: Judgement = Judgement()
     theft: Judgement = Judgement()
     accuracy: Judgement = Judgement()
-    confirmations: list["Candidate"] = []
+    confirmations: list[Candidate] = []
 
     @property
     def worst_theft(self) -> Theft | None:

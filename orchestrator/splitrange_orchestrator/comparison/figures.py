@@ -173,7 +173,7 @@ def _last_numeric_key(rows: Sequence[Row]) -> str | None:
         try:
             if max(map(len, _lines_along(key, rows).values())) > 2:
                 return key
-        except (KeyError, ValueError):
+        except KeyError, ValueError:
             continue
     return None
 

@@ -79,7 +79,7 @@ class SweepFolder:
             return None
         try:
             run = StoredRun.read(folder)
-        except (InputError, OSError):  # it is done again
+        except InputError, OSError:  # it is done again
             return None
         if run.is_completed:
             self._completed[fingerprint] = run

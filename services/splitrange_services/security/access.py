@@ -1,12 +1,12 @@
 """The trust table, as the one role that may call each gRPC service. Whatever is not listed is refused."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import grpc
 
 from splitrange_services.parties import Role, role_of
 
-Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
+type Context = grpc.aio.ServicerContext[Any, Any]
 
 _CALLERS = {
     "splitrange.v1.SplitServer": Role.CLIENT,

@@ -3,16 +3,13 @@
 import asyncio
 from collections.abc import AsyncIterable, Iterable, Sequence
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 import grpc
 
 from splitrange.errors import RunError
 from splitrange_services.parties import split_address
 from splitrange_services.security.certificates import Credentials
-
-Request = TypeVar("Request")
-Response = TypeVar("Response")
 
 # Without pings a frozen peer looks like a slow one until the call's deadline.
 _KEEPALIVE = [
@@ -65,8 +62,8 @@ def listen(
         ) from error
 
 
-async def write_all(
-    call: "grpc.aio.StreamUnaryCall[Request, Any] | grpc.aio.StreamStreamCall[Request, Any]",
+async def write_all[Request](
+    call: grpc.aio.StreamUnaryCall[Request, Any] | grpc.aio.StreamStreamCall[Request, Any],
     messages: Iterable[Request] | AsyncIterable[Request],
 ) -> None:
     """Writes by hand: given an iterator, gRPC turns an error inside it into a bare cancellation."""

@@ -3,14 +3,11 @@
 import asyncio
 from collections.abc import AsyncIterable, AsyncIterator, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
 
 import grpc
 from grpc import StatusCode
 
 from splitrange.errors import ChecksumError, DivergedError, LostError, OutOfTurnError, ProtocolError, RunError
-
-Message = TypeVar("Message")
 
 # Not INTERNAL, which gRPC itself gives for some broken connections.
 CRASHED = StatusCode.UNKNOWN
@@ -56,7 +53,7 @@ def calling(name: str) -> Iterator[None]:
         raise (LostError(message) if status is StatusCode.ABORTED else RefusedError(message, status)) from error
 
 
-async def each_within(seconds: float, messages: AsyncIterable[Message], sender: str) -> AsyncIterator[Message]:
+async def each_within[Message](seconds: float, messages: AsyncIterable[Message], sender: str) -> AsyncIterator[Message]:
     """A deadline for each message, so that a stream may be as long as it stays alive."""
     remaining = aiter(messages)
     while True:

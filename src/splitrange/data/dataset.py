@@ -51,13 +51,13 @@ class Images:
             return np.asarray(np.rint(pixels[..., :3] @ _LUMA), np.uint8)[..., None]
         return pixels[..., :3].copy() if pixels.shape[-1] >= 3 else pixels[..., :1].repeat(self.shape[-1], -1)
 
-    def take(self, indices: Indices) -> "Images":
+    def take(self, indices: Indices) -> Images:
         """Copies no pixel."""
         rows = indices if self.rows is None else self.rows[indices]
         sites = None if self.sites is None else self.sites[indices]
         return replace(self, labels=self.labels[indices], rows=rows, sites=sites)
 
-    def slices(self, count: int | None = None) -> Iterator["Images"]:
+    def slices(self, count: int | None = None) -> Iterator[Images]:
         count = count or max(1, _SLICE_BYTES // math.prod(self.shape[1:]))
         return (self.take(np.arange(start, min(start + count, len(self)))) for start in range(0, len(self), count))
 
@@ -92,7 +92,7 @@ class PixelStatistics(Section):
     deviation: tuple[float, ...]
 
     @classmethod
-    def of(cls, images: Images) -> "PixelStatistics":
+    def of(cls, images: Images) -> PixelStatistics:
         # From histograms: a float copy of the images would be eight times their size.
         counts = np.zeros((images.shape[-1], 256))
         for part in images.slices():

@@ -10,7 +10,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 from joblib import cpu_count
@@ -24,8 +23,6 @@ from splitrange.data.pictures import Outline, outline_picture, read_picture
 from splitrange.data.scratch import private_folder, with_room
 from splitrange.errors import InputError
 from splitrange.settings.data_settings import DataSettings, usual_size
-
-Result = TypeVar("Result")
 
 # Raise it when the same files would decode to other pixels.
 _DECODING = 1
@@ -57,7 +54,7 @@ def _digest(text: bytes) -> str:
 def _mapped(path: Path) -> Pixels | None:
     try:
         return np.asarray(np.load(path, mmap_mode="r"))
-    except (OSError, ValueError, EOFError):  # absent, or cut short
+    except OSError, ValueError, EOFError:  # absent, or cut short
         return None
 
 
@@ -87,7 +84,7 @@ def _scales(entries: Sequence[Entry], outlines: Sequence[Outline], bits: int | N
     return {row: it for own in sites.values() for row, it in zip(own, scales_of([*own.values()], bits), strict=True)}
 
 
-def _each(doing: str, count: int, read: Callable[[int], Result]) -> Iterator[Result]:
+def _each[Result](doing: str, count: int, read: Callable[[int], Result]) -> Iterator[Result]:
     """In order, on every core: Pillow lets go of the interpreter while it decodes. Names the unreadable files."""
     problems: list[str] = []
 

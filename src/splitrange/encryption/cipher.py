@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
 from pkgutil import resolve_name
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -15,7 +15,6 @@ from splitrange.errors import ProtocolError
 from splitrange.settings.schema import EncryptionSettings
 
 Integers = NDArray[np.int64]
-Ciphertext = TypeVar("Ciphertext")
 
 SLOTS = 4096
 # The largest 41-bit prime that allows batching at this degree. A slot holds half of it on either side of zero.
@@ -29,7 +28,7 @@ CKKS_CIPHERTEXT_BYTES = 4 * BFV_CIPHERTEXT_BYTES
 _MAX_MODULUS_BITS = {4096: 109, 8192: 218}
 
 
-class Cipher(ABC, Generic[Ciphertext]):
+class Cipher[Ciphertext](ABC):
     """Of integers. Given no public key it makes a key pair; given one it can encrypt and add, but not decrypt."""
 
     largest_bytes: ClassVar[int] = BFV_CIPHERTEXT_BYTES

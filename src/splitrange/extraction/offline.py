@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections import deque
-from typing import Generic, TypeVar
 
 from torch import nn
 
@@ -11,8 +10,6 @@ from splitrange.extraction.attack import AttackerKnowledge, ExtractionAttack
 from splitrange.extraction.learner import SurrogateLearner, falling
 from splitrange.seeds import random_stream
 from splitrange.settings.attack_options import BaselineOptions
-
-Kept = TypeVar("Kept")
 
 _MOST_KEPT_VALUES = 2**28
 
@@ -36,7 +33,7 @@ class OfflineAttack(ExtractionAttack):
         return self._learner.surrogate
 
 
-class Memory(Generic[Kept]):
+class Memory[Kept]:
     """The latest batches. Older ones fit a target that has since moved on."""
 
     def __init__(self, batches: int, values_a_row: int, knowledge: AttackerKnowledge) -> None:

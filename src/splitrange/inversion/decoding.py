@@ -54,7 +54,7 @@ class _Pairs(NamedTuple):
     labels: Tensor
     images: Tensor
 
-    def at(self, places: Tensor | slice) -> "_Pairs":
+    def at(self, places: Tensor | slice) -> _Pairs:
         return _Pairs(*(part[places] for part in self))
 
 
@@ -91,7 +91,7 @@ class Decoding:
     def _class_averages(self, images: Images, highest_label: int) -> Tensor:
         """By label, and last that of all images, towards which a rare class is drawn."""
         overall = images.total() / len(images)
-        classes = max(highest_label, self._knowledge.proxy.labels.max()) + 1
+        classes = max(highest_label, int(self._knowledge.proxy.labels.max())) + 1
         members = (images.take(np.flatnonzero(images.labels == label)) for label in range(classes))
         averages: list[np.ndarray] = [
             *(((it.total() + overall) / (len(it) + 1)).astype(np.float32) for it in members),
@@ -128,7 +128,7 @@ class Decoding:
     @torch.no_grad()
     def _guess(self, activations: Tensor, labels: Tensor) -> Tensor:
         self._decoder.eval()
-        parts = map(self._decoded, activations.split(self._batch), labels.split(self._batch))
+        parts = map(self._decoded, activations.split(self._batch), labels.split(self._batch), strict=True)
         return torch.cat(list(parts)).clamp(*self._bounds)
 
     def _train(self, lessons: _Pairs, checks: _Pairs) -> float:

@@ -55,7 +55,7 @@ class Trace:
         inside = f"{_PREFIX}{holder}." if holder else _PREFIX
         return list(dict.fromkeys(name.removeprefix(_PREFIX) for name in called if name.startswith(inside)))
 
-    def cut(self, name: str) -> tuple["Half", "Half"]:
+    def cut(self, name: str) -> tuple[Half, Half]:
         """They share their layers with the model, under the same names."""
         client, server = (Half(self._entry, it) for it in zip(*(_parts(it, name) for it in self._graphs), strict=True))
         if set(client.parameters()) & set(server.parameters()):

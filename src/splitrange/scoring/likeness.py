@@ -24,7 +24,7 @@ class Likeness(NamedTuple):
     psnr: Figures
     ssim: Figures
 
-    def beats(self, floor: "Likeness") -> NDArray[np.bool_]:
+    def beats(self, floor: Likeness) -> NDArray[np.bool_]:
         return (self.psnr - floor.psnr >= PSNR_MARGIN) | (self.ssim - floor.ssim >= SSIM_MARGIN)
 
 

@@ -19,7 +19,7 @@ class _Contribution(NamedTuple):
     gradients: list[Tensor]
     buffers: list[Tensor]
 
-    def add(self, other: "_Contribution") -> None:
+    def add(self, other: _Contribution) -> None:
         torch._foreach_add_(self.gradients + self.buffers, other.gradients + other.buffers)
 
 
