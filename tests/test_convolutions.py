@@ -51,6 +51,8 @@ def test_a_shortcut_gives_the_same_values_and_derivatives_of_every_kind(shortcut
     ],
 )
 def test_a_placed_layer_takes_a_shortcut_only_where_it_loses_no_precision(monkeypatch, precision, side, taken, bound):
+    if (precision, taken) == ("bfloat16", "conv2d") and Compute.choose("cpu", "auto").precision != precision:
+        pytest.skip("torch's own kernel is coarser where bfloat16 is emulated")
     torch.manual_seed(0)
     compute, exact = Compute.choose("cpu", precision), nn.Conv2d(256, 256, 3, padding=1).double()
     layer = copy.deepcopy(compute.place(copy.deepcopy(exact).float()))
@@ -69,6 +71,18 @@ def test_a_placed_layer_takes_a_shortcut_only_where_it_loses_no_precision(monkey
     assert output.is_contiguous(memory_format=torch.channels_last)
     assert layer.weight.grad.stride() == layer.weight.stride()
     assert max(error(output, expected), error(layer.weight.grad, exact.weight.grad)) < bound
+
+
+@pytest.mark.parametrize(("channels", "groups"), [(2, 1), (3, 1), (4, 1), (7, 1), (8, 1), (16, 4), (20, 1)])
+@pytest.mark.parametrize("stride", [2, (1, 2), 3])
+def test_a_strided_pointwise_layer_of_few_channels_trains_without_corrupting_memory(channels, groups, stride):
+    torch.manual_seed(0)
+    compute, exact = Compute.choose("cpu", "float32"), nn.Conv2d(channels, 16, 1, stride, groups=groups).double()
+    layer, maps = compute.place(copy.deepcopy(exact).float()), torch.randn(16, channels, 28, 28)
+    for _ in range(4):
+        layer(compute.move(maps)).square().sum().backward()
+        exact(maps.double()).square().sum().backward()
+    assert error(layer.weight.grad, exact.weight.grad) < 1e-5
 
 
 @pytest.mark.parametrize("form", [{"stride": 2}, {"dilation": 2}, {"groups": 2}, {"padding_mode": "reflect"}])

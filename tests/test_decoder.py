@@ -84,7 +84,7 @@ async def test_a_decoder_that_fails_counts_only_if_it_works_at_the_first_cut(
 
 async def test_a_decoder_that_is_short_of_images_is_inconclusive(services):
     keys = {"model.cut": 3, "data.test_samples": 1, "inversion.decoder_search_steps": 0, "inversion.decoder_steps": 150}
-    result, *_ = await decoded(services, keys)
+    result, *_ = await decoded(services, keys | {"inversion.control": "false"})  # which one image would fail too
     assert (result.proxy_images, result.more_images, result.attackers["adaptive"].leaked) == (1, 233, 0)
     assert result.with_more_images.psnr > result.psnr + 3
     assert result.outcome == "inconclusive"

@@ -1,6 +1,5 @@
 """How our processes are tuned."""
 
-import atexit
 import ctypes
 import gc
 import platform
@@ -22,9 +21,8 @@ TUNING = {
 
 
 def spare_full_collections() -> None:
-    """They are a third of the time that torch takes to load and to unload, and afterwards hardly ever fall due."""
+    """They are a third of the time that torch takes to load, and afterwards hardly ever fall due."""
     gc.set_threshold(*gc.get_threshold()[:2], 10_000)
-    atexit.register(gc.freeze)
 
 
 def give_back_memory() -> None:

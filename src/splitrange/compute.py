@@ -8,7 +8,7 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from splitrange.convolutions import use_shortcuts
+from splitrange.convolutions import avoid_narrow_strides, use_shortcuts
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,7 @@ class Compute:
         if getattr(module, "needs_plain_layout", False):
             return module.to(self.device)
         use_shortcuts(module)
+        avoid_narrow_strides(module)
         return module.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload, no-any-return]
 
     def move(self, tensor: Tensor) -> Tensor:

@@ -1,9 +1,9 @@
-"""The 3×3 convolution of a wide layer on a small map, with fewer multiplications than torch's CPU kernels use.
+"""Stand-ins for torch's CPU convolutions, where those multiply more than they must or are faulty.
 
 Weights stay as they are, and autograd does the backward pass. The limits are where these began to win on an AMD EPYC.
 """
 
-from functools import cache
+from functools import cache, partial
 from itertools import product
 from typing import Any
 
@@ -15,6 +15,7 @@ from torch.nn.functional import conv2d, linear
 _FEWEST_CHANNELS, _FEWEST_WEIGHTS_BY_TAPS = 128, 9 * 256 * 256
 _FEWEST_TILES, _LARGEST_SIDE = 48, 8
 _TILE, _PATCH = 4, 6
+_WIDEST_VECTOR = 16
 # Infinity is the sixth.
 _POINTS = (0, 1, -1, 1 / 2, -2)
 
@@ -26,6 +27,19 @@ def use_shortcuts(module: nn.Module) -> None:
             if form == ((3, 3), (1, 1), (1, 1), (1, 1), 1, "zeros"):
                 # Not a subclass: code that looks at a layer's type, or hooks it, must see no difference.
                 layer._conv_forward = convolve  # type: ignore[method-assign]
+
+
+def avoid_narrow_strides(module: nn.Module) -> None:
+    """With AVX2, oneDNN writes out of bounds in the backward pass of a strided 1×1 layer that has few inputs."""
+    for layer in module.modules():
+        if type(layer) is not nn.Conv2d or (layer.kernel_size, layer.padding) != ((1, 1), (0, 0)):
+            continue
+        if layer.stride != (1, 1) and layer.in_channels < _WIDEST_VECTOR * layer.groups:
+            layer._conv_forward = partial(by_subsampling, layer.stride, layer.groups)  # type: ignore[method-assign]
+
+
+def by_subsampling(stride: tuple[int, ...], groups: int, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    return conv2d(input[..., :: stride[0], :: stride[1]], weight, bias, groups=groups)
 
 
 def convolve(input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
