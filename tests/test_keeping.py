@@ -13,6 +13,7 @@ from torch import nn
 
 import own_models
 from splitrange.compute import Compute
+from splitrange.convolutions import Subsampling, avoid_narrow_strides
 from splitrange.data.batches import Augmentation, BatchStream
 from splitrange.data.dataset import Images, PixelStatistics
 from splitrange.errors import RunError
@@ -168,6 +169,14 @@ def test_a_class_can_save_itself():
             self.turns = itertools.count(state["turn"])
 
     assert next(twin_after(Counting, lambda it: [next(it.turns), next(it.turns)])[1].turns) == 2
+
+
+def test_a_state_fits_a_layer_that_has_since_been_given_another_kernel_and_leaves_it_that():
+    old, new = ({"layer": nn.Conv2d(4, 8, 1, stride=2)} for _ in range(2))
+    avoid_narrow_strides(new["layer"])
+    restored = Keeper(new).restore(Keeper(old).save(old))["layer"]
+    assert torch.equal(restored.weight, old["layer"].weight)
+    assert isinstance(restored._conv_forward, Subsampling)
 
 
 def test_a_state_does_not_go_into_a_party_of_another_build():

@@ -5,7 +5,6 @@ import re
 import shutil
 import tarfile
 import tomllib
-from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -75,8 +74,6 @@ def test_its_reports_are_rebuilt_and_no_longer_pass_what_it_did_not_test(stored,
 
 def test_a_run_that_it_stopped_goes_on_from_its_checkpoint(stored):
     finished = read_rounds(stored / "stopped")
-    if read_result(stored / "stopped")["versions"]["torch"] != version("torch"):
-        pytest.skip("a checkpoint opens only under the torch that wrote it")
     assert "Going on from round 3" in splitrange("resume", stored / "stopped").out
     assert read_rounds(stored / "stopped")[:3] == finished
     assert read_result(stored / "stopped")["target"]["accuracy"] > 0.6

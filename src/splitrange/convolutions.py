@@ -3,9 +3,9 @@
 Weights stay as they are, and autograd does the backward pass. The limits are where these began to win on an AMD EPYC.
 """
 
-from functools import cache, partial
+from functools import cache
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -35,11 +35,15 @@ def avoid_narrow_strides(module: nn.Module) -> None:
         if type(layer) is not nn.Conv2d or (layer.kernel_size, layer.padding) != ((1, 1), (0, 0)):
             continue
         if layer.stride != (1, 1) and layer.in_channels < _WIDEST_VECTOR * layer.groups:
-            layer._conv_forward = partial(by_subsampling, layer.stride, layer.groups)  # type: ignore[method-assign]
+            layer._conv_forward = Subsampling(layer.stride, layer.groups)  # type: ignore[method-assign, assignment]
 
 
-def by_subsampling(stride: tuple[int, ...], groups: int, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    return conv2d(input[..., :: stride[0], :: stride[1]], weight, bias, groups=groups)
+class Subsampling(NamedTuple):
+    stride: tuple[int, ...]
+    groups: int
+
+    def __call__(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        return conv2d(input[..., :: self.stride[0], :: self.stride[1]], weight, bias, groups=self.groups)
 
 
 def convolve(input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:

@@ -15,6 +15,7 @@ import torch
 from pydantic import BaseModel
 from torch import Tensor, nn
 
+from splitrange.convolutions import Subsampling
 from splitrange.data.dataset import Images
 from splitrange.errors import RunError
 from splitrange.plugins import MODULE_PREFIX
@@ -59,7 +60,8 @@ class Describer:
             return [self.describe(value, f"{path}[…]") for value in values]
 
         def attributes(values: Mapping[str, object]) -> dict[str, Node]:
-            return {name: self.describe(values[name], f"{path}.{name}") for name in values if name not in _LABELS}
+            saved = [name for name, value in values.items() if name not in _LABELS and not is_kernel(value)]
+            return {name: self.describe(values[name], f"{path}.{name}") for name in saved}
 
         match it:
             case Tensor() if type(it) in (Tensor, nn.Parameter) and it.layout is torch.strided:
@@ -129,6 +131,11 @@ def _name(it: Any) -> list[str]:
 def _place(module: str) -> str:
     """A plug-in's module is named after its path, which may be another when the run is resumed."""
     return Path(sys.modules[module].__file__ or "").name if module.startswith(MODULE_PREFIX) else module
+
+
+def is_kernel(it: object) -> bool:
+    """It is no part of a layer's state, and a checkpoint that was written without it must still fit."""
+    return isinstance(it, Subsampling)
 
 
 def _has_name(it: object) -> bool:

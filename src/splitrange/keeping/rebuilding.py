@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from splitrange.errors import RunError
-from splitrange.keeping.describing import Node, find_named
+from splitrange.keeping.describing import Node, find_named, is_kernel
 
 
 class Rebuilder:
@@ -72,7 +72,8 @@ class Rebuilder:
     def _fill(self, it: Any, node: Node) -> None:
         match node["kind"]:
             case "object":
-                attributes = self._attributes(node)
+                attributes = {name: value for name, value in vars(it).items() if is_kernel(value)}
+                attributes |= self._attributes(node)
                 vars(it).clear()
                 vars(it).update(attributes)
             case "own state":
