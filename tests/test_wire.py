@@ -69,6 +69,7 @@ async def tapped(services, changes, mask=None, steps=None, defended=True):
     model.load_state_dict(tap.half)
     (mean,), (deviation,) = truth.statistics.mean, truth.statistics.deviation
     images = (torch.from_numpy(shard.pixels[IMAGES]).permute(0, 3, 1, 2) / 255 - mean) / deviation
+    images = images.clone(memory_format=torch.contiguous_format)  # see `avoid_narrow_strides`
     cross_entropy(model(images), torch.from_numpy(shard.labels[IMAGES])).backward()
     state = model.state_dict(keep_vars=True)
     true = {name: -LR * it.grad if it.requires_grad else it - tap.half[name] for name, it in state.items()}

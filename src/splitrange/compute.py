@@ -37,10 +37,10 @@ class Compute:
             for layer in module.modules():
                 if isinstance(layer, nn.Conv2d) and layer.stride[1] > 1 and layer.padding[1]:
                     layer.register_forward_pre_hook(_drop_idle_stride)
+        avoid_narrow_strides(module)
         if getattr(module, "needs_plain_layout", False):
             return module.to(self.device)
         use_shortcuts(module)
-        avoid_narrow_strides(module)
         return module.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload, no-any-return]
 
     def move(self, tensor: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from splitrange.convolutions import avoid_narrow_strides
 from splitrange.errors import InputError
 from splitrange.models import own
 from splitrange.models.cuts import Cut, list_cuts, why_not
@@ -127,6 +128,7 @@ def _leaves_one_linear_layer(model: nn.Module, spec: ModelSpec, cut: Cut) -> boo
 def _runs_channels_last(model: nn.Module, images: Tensor) -> bool:
     try:
         turned = copy.deepcopy(model).to(memory_format=torch.channels_last)
+        avoid_narrow_strides(turned)
         turned.train()(images.to(memory_format=torch.channels_last, copy=True)).sum().backward()
     except RuntimeError:
         return False
