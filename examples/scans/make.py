@@ -53,8 +53,8 @@ def draw_sites(folder: Path, random: np.random.Generator, training_scans: int) -
                 draw_scan(random, has_nodule).save(file)
 
 
-def fine_tune(folder: Path, steps: int) -> torch.nn.Module:
-    model = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=2)
+def fine_tune(model: torch.nn.Module, folder: Path, steps: int) -> torch.nn.Module:
+    model.reset_classifier(2)
     standardise = v2.Normalize(model.pretrained_cfg["mean"], model.pretrained_cfg["std"])
     transform = v2.Compose([v2.ToImage(), v2.ToDtype(torch.float32, scale=True), standardise])
     scans = torch.utils.data.ConcatDataset([ImageFolder(folder / site / "train", transform) for site in SITE_SHARES])
@@ -78,6 +78,7 @@ if __name__ == "__main__":
     out.mkdir(parents=True)
     torch.manual_seed(0)
     draw_sites(out / "scans", np.random.default_rng(0), arguments.scans)
-    save_file(fine_tune(out / "scans", arguments.steps).state_dict(), out / "tuned.safetensors")
-    save_file(timm.create_model("resnet18.a1_in1k", pretrained=True).state_dict(), out / "public.safetensors")
+    model = timm.create_model("resnet18.a1_in1k", pretrained=True)
+    save_file(model.state_dict(), out / "public.safetensors")
+    save_file(fine_tune(model, out / "scans", arguments.steps).state_dict(), out / "tuned.safetensors")
     shutil.copy(Path(__file__).with_name("job.toml"), out)
