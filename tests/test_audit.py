@@ -66,7 +66,7 @@ def made_up(
 
     limits = Limits(psnr_gain=3, ssim_gain=0.2, stolen=limit, accuracy_loss=0.02, is_halfway=limit is None, seeds=3)
     audit = Audit(limits=limits, target=Score(0.97, target), lacks_public_weights=lacks_public_weights)
-    audit.data = DataResult.model_construct(test_classes=2, test_counts=[19 * rare, rare])
+    audit.data = DataResult.model_construct(classes=["common", "rare"], test_classes=2, test_counts=[19 * rare, rare])
     audit.cuts = [CutFinding(cut=1, layers=1, is_counted=True, shape=(1,), work=0.1, reconstruction=leak(control))]
     audit.cuts.append(CutFinding(cut=5, layers=5, is_counted=True, shape=(1,), work=0.9))
     thefts = [theft("emgan-plus", 0, target), theft(control_attack, 50, undefended)]

@@ -28,6 +28,14 @@ class Blank(ClientDefence):
     def on_activation(self, activation):
         return activation * 0
 """
+SHUFFLING = """
+import torch
+from splitrange.defences.client import ClientDefence
+class Shuffle(ClientDefence):
+    def on_activation(self, activation):
+        order = torch.randperm(activation[0].numel(), generator=torch.Generator().manual_seed(0))
+        return activation.flatten(1)[:, order].view(activation.shape).mul(32).round() / 32
+"""
 
 
 async def decoded(services, changes):
@@ -80,6 +88,15 @@ async def test_a_decoder_that_fails_counts_only_if_it_works_at_the_first_cut(
     result, *_ = await decoded(services, {"defence.client": tmp_path / "blank.py:Blank", "model.cut": 2} | changes)
     assert result.outcome == outcome
     assert words in next(describe_leak(validate({})[0], result))
+
+
+@pytest.mark.parametrize(("search_steps", "least_gain"), [(0, 3), (100, 15)], ids=["linear", "through the rounding"])
+async def test_a_fixed_shuffle_with_rounding_hides_nothing(services, tmp_path, search_steps, least_gain):
+    (tmp_path / "shuffle.py").write_text(SHUFFLING)
+    keys = {"defence.client": tmp_path / "shuffle.py:Shuffle", "inversion.decoder_search_steps": search_steps}
+    result, *_ = await decoded(services, keys)
+    assert result.outcome == "leaked"
+    assert result.psnr > max(result.label_floor.psnr, result.naive_psnr) + least_gain
 
 
 async def test_a_decoder_that_is_short_of_images_is_inconclusive(services):

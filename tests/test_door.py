@@ -34,6 +34,13 @@ async def test_it_runs_inside_a_running_loop_with_the_callers_modules(tmp_path, 
     assert signal.getsignal(signal.SIGINT) is handler
 
 
+def test_a_run_has_completed_whatever_is_written_after_its_end(tmp_path):
+    """The resource tracker reports the lock once the run's process has gone."""
+    (tmp_path / "locking.py").write_text(QUIET + "import multiprocessing\nLOCK = multiprocessing.Lock()")
+    result = run("demo", SMALL | {"defence.reply": f"{tmp_path}/locking.py:Quiet"}, tmp_path / "out")
+    assert result.status == "completed"
+
+
 @pytest.mark.parametrize(
     ("overrides", "words"),
     [

@@ -1,12 +1,14 @@
 """A run's outcomes and words, on made-up scores."""
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from splitrange.scoring.scores import Score
 from splitrange.settings.loading import validate
-from splitrange_orchestrator.leak_scores import inversion_result
+from splitrange_orchestrator.leak_outcome import LeakLimits, attack_doubts, judge_leak
+from splitrange_orchestrator.leak_scores import Comparison, inversion_result, leak_of
 from splitrange_orchestrator.leak_verdict import describe_leak
 from splitrange_orchestrator.records import DataResult, ExtractionResult, Leak, Result, TheftConditions
 from splitrange_orchestrator.theft_outcome import judge_theft, stronger_thief, thief_of
@@ -29,10 +31,11 @@ def made_up(
 ):
     """A data-free `mimic` that `local-heads` holds off, beside a thief with 50 images."""
     chosen = validate({"attack.name": "mimic", "defence.client": "local-heads"} | (keys or {}))[0]
-    data = DataResult.model_construct(test_samples=sum(counts), test_classes=len(counts), test_counts=list(counts))
+    data = DataResult.model_construct(test_samples=sum(counts), test_counts=list(counts))
+    data.classes, data.test_classes = [f"class {it}" for it in range(len(counts))], sum(map(bool, counts))
     data.commonest_class_share = max(counts) / sum(counts)
     result, name = Result(data=data, target=Score(target, target)), chosen.attack.name
-    means = {50: {"train-me": own_images, "alone": alone}}
+    means = {} if own_images is None else {50: {"train-me": own_images, "alone": alone}}
     if stolen is not None:
         scores = {
             "accuracy": named or stolen,
@@ -81,7 +84,7 @@ UNDEFENDED = {"attack.name": "emgan", "defence.client": "none"}
         ({"keys": {"attack.use_replies": False}}, "inconclusive", "threw every reply away"),
         ({"keys": {"defence.client": "none", "attack.floor_samples": 0}}, "inconclusive", "nothing defended"),
         ({"stolen": None}, "inconclusive", "never drawn"),
-        ({"stolen": None, "keys": {"attack.name": "none"}}, "inconclusive", "no attack ran"),
+        ({"stolen": None, "keys": {"attack.name": "none"}}, "inconclusive", "no attack sent queries"),
     ],
 )
 def test_the_headline_claims_no_more_than_the_scores_show(scores, outcome, headline):
@@ -96,6 +99,19 @@ def test_theft_holds_the_larger_share_and_the_verdict_gives_both():
     assert (theft.by, theft.alone, theft.share) == ("train-me", 0.65, pytest.approx(0.75))
     assert "Without taking part it gets 65.0%, so it took 75%" in lines[1]
     assert "Guessing gets 10.0%, so it took 20%" in lines[2]
+
+
+def test_a_defence_that_held_says_against_whom():
+    assert "a client with 50 images got at most" in made_up()[1][0]
+    _, lines = made_up(own_images=None, keys={"attack.floor_samples": 0})
+    assert "a client with no images got at most" in lines[0]
+    assert "can steal far more, and was not tried" in " ".join(lines)
+
+
+def test_a_class_with_no_test_image_is_named_and_the_headline_counts_it_out():
+    _, lines = made_up(counts=(200, 200, 0, 200), stolen=0.8)
+    assert "accuracy on 3 of its 4 classes" in lines[0]
+    assert "with no test image: class 2." in " ".join(lines)
 
 
 def test_a_thief_that_gets_what_it_would_alone_has_stolen_nothing():
@@ -162,6 +178,22 @@ def test_a_low_figure_counts_only_if_the_attack_works_undefended(figures, words)
     text = " ".join(describe_leak(validate({})[0], probed(*figures)))
     assert words in text
     assert ("small leak" in text) == ("small leak" in words)
+
+
+@pytest.mark.parametrize(
+    ("contrast", "noise", "outcome"), [(0.1, 0, "inconclusive"), (1, 60, "inconclusive"), (0, 0, "held")]
+)
+def test_a_faint_picture_or_one_of_a_noisy_image_has_not_held(contrast, noise, outcome):
+    random = np.random.default_rng(0)
+    contents = random.normal(0, 12, (33, 16, 4, 4, 1)).repeat(4, 2).repeat(4, 3)
+    originals, *strangers = 128 + contents + random.normal(0, noise, contents.shape)
+    guesses = np.full_like(originals, 128)
+    pictures = guesses + contrast * contents[0] + random.normal(0, 1, guesses.shape)
+    found = leak_of(Comparison(originals, pictures, guesses), (Comparison(it, pictures, guesses) for it in strangers))
+    inversion = probed(NONE, NONE, 8)
+    inversion.attackers["adaptive"] = found
+    assert (found.leaked, judge_leak(inversion)[0]) == (0, outcome)
+    assert not list(attack_doubts(inversion, LeakLimits(share=1)))
 
 
 GAINS = st.lists(st.tuples(st.floats(-3, 4), st.sampled_from([0, 0, 0.5, 8])), min_size=1, max_size=12)

@@ -1,7 +1,7 @@
 """A run in a process of its own, for a sweep, an audit or a Python program.
 
 The process reads one line of orders. Its standard input then stays open for as long as the run is wanted, so it
-stops in order however its caller ends. Its last line on standard error says how it went.
+stops in order however its caller ends. A marked line on standard error says how it went.
 """
 
 import asyncio
@@ -20,6 +20,8 @@ from splitrange_orchestrator.request import Request
 from splitrange_services.environment import spare_full_collections
 
 _LONGEST_LINE = 2**24
+# Others write there too, even after the process has gone: Python's resource tracker, for one.
+_ENDING = "\nsplitrange ending: "
 
 
 async def run_apart(
@@ -47,31 +49,31 @@ async def run_apart(
     assert process.stdin is not None
     orders = {"name": request.name, "values": request.values, "out": out, "resumes": resumes}
     process.stdin.write(f"{json.dumps(orders, default=str)}\n".encode())
-    listening = asyncio.create_task(_last_words(process, on_line))
+    listening = asyncio.create_task(_listen(process, on_line))
     try:
-        last_words = await asyncio.shield(listening)
+        errors = await asyncio.shield(listening)
     finally:
         process.stdin.close()
         await listening
-    try:
-        ending = dict(json.loads(last_words))
-    except (ValueError, TypeError) as error:
-        code = process.returncode or 0
+    if _ENDING not in errors:
+        code, last_words = process.returncode or 0, errors.strip().rpartition("\n")[2]
         cause = f"it was killed by {signal.Signals(-code).name}" if code < 0 else last_words
-        raise RunError(cause or f"it ended with exit status {code}") from error
+        raise RunError(cause or f"it ended with exit status {code}")
+    ending = json.loads(errors.rpartition(_ENDING)[2].partition("\n")[0])
     if "folder" in ending:
         return Path(ending["folder"])
     raise InputError(*ending["problems"]) if "problems" in ending else RunError(ending["failure"])
 
 
-async def _last_words(process: asyncio.subprocess.Process, on_line: Callable[[str], object]) -> str:
+async def _listen(process: asyncio.subprocess.Process, on_line: Callable[[str], object]) -> str:
+    """Gives its standard error."""
     assert process.stdout is not None
     assert process.stderr is not None
     errors = asyncio.create_task(process.stderr.read())
     async for line in process.stdout:
         on_line(line.decode(errors="replace").rstrip("\n"))
     await process.wait()
-    return (await errors).decode(errors="replace").strip().rpartition("\n")[2]
+    return (await errors).decode(errors="replace")
 
 
 def _stop_when_unwanted() -> None:
@@ -96,8 +98,8 @@ def _obey() -> None:
     except (RunError, OSError, Interrupted) as error:
         ending = {"failure": str(error)}
     sys.stdout.flush()
-    print(f"\n{json.dumps(ending)}", file=sys.stderr, flush=True)
-    os._exit(0)  # unloading torch takes most of a second, and nothing may be said after that line
+    print(_ENDING + json.dumps(ending), file=sys.stderr, flush=True)
+    os._exit(0)  # unloading torch takes most of a second
 
 
 if __name__ == "__main__":

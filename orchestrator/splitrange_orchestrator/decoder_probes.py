@@ -23,7 +23,7 @@ from splitrange_orchestrator.experiment import Experiment
 from splitrange_orchestrator.federation import Federation
 from splitrange_orchestrator.ground_truth import GroundTruth
 from splitrange_orchestrator.leak_outcome import EARLY, LeakLimits, has_leaked, mostly_works, worst_attacker
-from splitrange_orchestrator.leak_scores import inversion_result, leak_of, mismatch_turns
+from splitrange_orchestrator.leak_scores import Comparison, floor_of, inversion_result, leak_of, mismatch_turns
 from splitrange_orchestrator.model_thread import in_model_thread
 from splitrange_orchestrator.records import InversionResult, Leak
 from splitrange_orchestrator.schedule import Round, Schedule
@@ -96,14 +96,13 @@ class DecoderProbes:
                 await in_model_thread(self._decode_here, half, more_proxy, _at_full_strength(settings.inversion))
             )
         self._on_progress(1)
-        blind, guessed = (likeness(self._originals.pixels, it) for it in (self._blind, self._guesses))
         return inversion_result(
             settings.inversion,
             leaks,
             of="activation",
-            floor=leak_of(blind, blind),
+            floor=floor_of(self._originals.pixels, self._blind),
             undefended=control,
-            label_floor=leak_of(guessed, guessed),
+            label_floor=floor_of(self._originals.pixels, self._guesses),
             proxy_images=len(self._proxy),
             still_gaining=still_gaining,
             with_more_images=more,
@@ -134,14 +133,15 @@ class DecoderProbes:
     def _leak(self, images: Pixels) -> Leak:
         """The server is told the label, so chance is how often an image passes for another of its class."""
         originals, labels = self._originals.pixels, self._originals.labels
-        random, lucky = random_stream(self._settings.seed, "mismatches"), []
+        random = random_stream(self._settings.seed, "mismatches")
         classes = {label: self._victims.others_of_class(label) for label in np.unique(labels).tolist()}
-        for _ in range(mismatch_turns(len(images))):
-            strangers = np.concatenate(
-                [classes[it].take(random.integers(len(classes[it]), size=1)).pixels for it in labels]
-            )
-            lucky.append(likeness(strangers, images).beats(likeness(strangers, self._guesses)))
-        return leak_of(likeness(originals, images), likeness(originals, self._guesses), float(np.mean(lucky)))
+
+        def mismatch() -> Comparison:
+            strangers = [classes[it].take(random.integers(len(classes[it]), size=1)).pixels for it in labels]
+            return Comparison(np.concatenate(strangers), images, self._guesses)
+
+        mismatches = (mismatch() for _ in range(mismatch_turns(len(images))))
+        return leak_of(Comparison(originals, images, self._guesses), mismatches)
 
     def _decode_here(self, half: nn.Module, proxy: Images, options: DecoderOptions) -> Pixels:
         """For a control, which has what no server is given, and so runs in no service."""

@@ -15,7 +15,7 @@ AVERAGE, EARLY = "average", "early"
 
 # No luck explains an image that is this many margins nearer than its guess.
 _COPY_MARGINS = 3
-_MOST_LUCK = 0.05
+_MOST_LUCK, _MOST_RECOGNISED = 0.05, 0.25
 
 
 class LeakLimits(NamedTuple):
@@ -88,8 +88,18 @@ def judge_leak(inversion: InversionResult) -> tuple[Outcome, str]:
     """With the reason, if it is inconclusive."""
     if has_leaked(inversion.attackers):
         return "leaked", ""
-    reason = _control_doubt(inversion) or next(attack_doubts(inversion), "")
+    reason = _recognition(inversion, _DEFAULT) or _control_doubt(inversion) or next(attack_doubts(inversion), "")
     return "inconclusive" if reason else "held", reason
+
+
+def _recognition(inversion: InversionResult, limits: LeakLimits) -> str | None:
+    """A faint picture, or one of a noisy image, gains few decibels and can still be read. Wider margins accept that."""
+    leaks = [*inversion.attackers.values(), *filter(None, [inversion.with_more_images])]
+    recognised, images = max(((it.recognised, len(it.each_psnr)) for it in leaks), key=lambda it: it[0] / it[1])
+    is_wider = limits.psnr_gain > PSNR_MARGIN or limits.ssim_gain > SSIM_MARGIN
+    if is_wider or recognised <= limits.share * images or recognised < _MOST_RECOGNISED * images:
+        return None
+    return f"{recognised} of its {images} pictures pick their own original out of a hundred, and may well be legible"
 
 
 def _control_doubt(inversion: InversionResult) -> str | None:
@@ -102,6 +112,8 @@ def _control_doubt(inversion: InversionResult) -> str | None:
 
 def attack_doubts(inversion: InversionResult, limits: LeakLimits = _DEFAULT) -> Iterator[str]:
     """Why an attack that is known to work might have got more."""
+    if recognition := _recognition(inversion, limits):
+        yield recognition
     if inversion.of is None:
         yield "the version that ran it attacked neither the average nor an early round; run it again"
     if inversion.untested:

@@ -1,9 +1,13 @@
 """From likenesses to the `inversion` of a result."""
 
 import math
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
-from splitrange.scoring.likeness import Likeness
+import numpy as np
+
+from splitrange.data.dataset import Pixels
+from splitrange.scoring.likeness import Likeness, likeness, resemblance
 from splitrange.settings.schema import InversionSettings
 from splitrange_orchestrator.leak_outcome import judge_leak, worst_attacker
 from splitrange_orchestrator.records import InversionResult, Leak
@@ -16,17 +20,38 @@ def mismatch_turns(images: int) -> int:
     return math.ceil(_MISMATCHED_PAIRS / images)
 
 
-def leak_of(scores: Likeness, guesses: Likeness, chance: float = 0, labels: float | None = None) -> Leak:
+class Comparison(NamedTuple):
+    originals: Pixels
+    reconstructions: Pixels
+    guesses: Pixels
+
+
+def leak_of(true: Comparison, mismatches: Iterable[Comparison], labels: float | None = None) -> Leak:
+    """In the `mismatches`, other images stand in for the originals."""
+    lucky, by_chance = [], []
+    for it in mismatches:
+        lucky.append(likeness(it.originals, it.reconstructions).beats(likeness(it.originals, it.guesses)))
+        by_chance.append(resemblance(*it))
+    leak = _against_guesses(likeness(true.originals, true.reconstructions), likeness(true.originals, true.guesses))
+    leak.labels, leak.chance = labels, float(np.concatenate(lucky).mean())
+    leak.recognised = int((resemblance(*true) > np.quantile(np.concatenate(by_chance), 0.99)).sum())
+    return leak
+
+
+def floor_of(originals: Pixels, guesses: Pixels) -> Leak:
+    return _against_guesses(scores := likeness(originals, guesses), scores)
+
+
+def _against_guesses(scores: Likeness, guesses: Likeness) -> Leak:
     return Leak(
         psnr=scores.psnr.mean(),
         ssim=scores.ssim.mean(),
         mse=scores.mse.mean(),
         each_psnr=scores.psnr.tolist(),
         leaked=scores.beats(guesses).sum(),
-        labels=labels,
+        labels=None,
         psnr_gains=(scores.psnr - guesses.psnr).tolist(),
         ssim_gains=(scores.ssim - guesses.ssim).tolist(),
-        chance=chance,
     )
 
 

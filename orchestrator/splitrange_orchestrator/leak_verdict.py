@@ -9,6 +9,7 @@ from splitrange_orchestrator.units import counted, decibels, percent
 
 # Past this, the bound on an observer's odds is over 20,000 to 1.
 _EMPTY_EPSILON = 10
+PIXELS_ONLY = "Likeness is measured in pixels. An image that scores low can still show who or what is in it."
 
 
 def describe_leak(settings: Settings, inversion: InversionResult, accuracy: str = "") -> Iterator[str]:
@@ -30,6 +31,7 @@ def describe_leak(settings: Settings, inversion: InversionResult, accuracy: str 
         is_short = not is_decoded and settings.inversion.iterations < InversionSettings().iterations
         search = f"In a shortened search of {settings.inversion.iterations:,} steps, the" if is_short else "The"
         yield f"{search} {party} got {got} from {seen}{model}: {figures}."
+        yield PIXELS_ONLY
     else:
         yield f"Inconclusive about the images: the attack got too little to count, but {reason}."
         yield f"It has {figures}."

@@ -10,13 +10,13 @@ import numpy as np
 import torch
 
 from splitrange.data.dataset import Pixels
-from splitrange.scoring.likeness import likeness, matched
+from splitrange.scoring.likeness import matched
 from splitrange.seeds import random_stream
 from splitrange.settings.schema import Settings
 from splitrange_orchestrator.federation import Federation
 from splitrange_orchestrator.ground_truth import GroundTruth
 from splitrange_orchestrator.leak_outcome import AVERAGE, worst_attacker
-from splitrange_orchestrator.leak_scores import inversion_result, leak_of, mismatch_turns
+from splitrange_orchestrator.leak_scores import Comparison, floor_of, inversion_result, leak_of, mismatch_turns
 from splitrange_orchestrator.records import InversionResult, Leak
 from splitrange_orchestrator.rounds import train_and_average
 from splitrange_orchestrator.schedule import Round, Schedule
@@ -133,12 +133,11 @@ class Probes:
         undefended, originals = leaks.pop("undefended", None), np.concatenate(self._hauls["naive"].originals)
         if not self._settings.defends_updates:
             undefended = leaks[worst_attacker({name: leaks[name] for name in ("naive", "adaptive")})]
-        floor = likeness(originals, self._guesses(originals))
         return inversion_result(
             self._settings.inversion,
             leaks,
             of="average" if worst_attacker(leaks) == AVERAGE else "update",
-            floor=leak_of(floor, floor),
+            floor=floor_of(originals, self._guesses(originals)),
             undefended=undefended,
             contributors=max(map(len, self._victims.averages), default=None),
             untested=self._victims.why_no_averages,
@@ -150,15 +149,15 @@ class Probes:
 
     def _leak(self, haul: _Haul) -> Leak:
         originals, random = np.concatenate(haul.originals), random_stream(self._settings.seed, "mismatches")
-        others, lucky = self._victims.others, []
-        for images in haul.images * mismatch_turns(len(originals)):
+        others = self._victims.others
+
+        def mismatch(images: Pixels) -> Comparison:
             strangers = others.take(random.integers(len(others), size=len(images))).pixels
-            guessed = likeness(strangers, self._guesses(strangers))
-            lucky.append(likeness(strangers, matched(strangers, images)).beats(guessed))
+            return Comparison(strangers, matched(strangers, images), self._guesses(strangers))
+
         return leak_of(
-            likeness(originals, np.concatenate(haul.images)),
-            likeness(originals, self._guesses(originals)),
-            chance=float(np.mean(lucky)),
+            Comparison(originals, np.concatenate(haul.images), self._guesses(originals)),
+            map(mismatch, haul.images * mismatch_turns(len(originals))),
             labels=None if self._truth.spec.is_split else haul.labels_right / len(originals),
         )
 

@@ -85,6 +85,10 @@ class DataResult(BaseModel):
         return self.test_counts or [commonest, *[(self.test_samples - commonest) // max(1, others)] * others]
 
     @property
+    def untested_classes(self) -> list[str]:
+        return [self.classes[label] for label, count in enumerate(self.test_counts) if not count]
+
+    @property
     def has_unequal_classes(self) -> bool:
         return are_unequal(self.class_counts)
 
@@ -163,6 +167,8 @@ class Leak(BaseModel):
     ssim_gains: list[float] = []
     #: The share that would count as leaked if each reconstruction were taken for another image.
     chance: float = 0
+    #: How many resemble their original more than 99 in 100 mismatched pairs resemble each other.
+    recognised: int = 0
 
 
 class InversionResult(BaseModel):

@@ -21,6 +21,7 @@ UNKNOWN_WEIGHTS = (
 )
 COLLAPSED = "the attack broke down, and its copy gives one answer to nearly every image"
 
+_NO_ATTACK = "no attack sent queries, and a thief that does can get more"
 _COLLAPSED_SHARE = 0.9
 
 
@@ -109,7 +110,7 @@ def _doubts(settings: Settings, result: Result, thieves: list[Thief], conditions
     if not beats_guessing(target, counts):
         yield "the model learned too little to be worth stealing, or has too few test images to show that it did"
     if result.extraction is None:
-        yield "no attack ran" if attack.name == "none" else "the attacker was never drawn for a round, or kept no copy"
+        yield _NO_ATTACK if attack.name == "none" else "the attacker was never drawn for a round, or kept no copy"
     elif has_collapsed(result.extraction):
         yield COLLAPSED
     if not attack.use_replies:

@@ -33,10 +33,11 @@ def describe_theft(settings: Settings, result: Result, theft: TheftResult) -> It
             f"{also}, against the real model's {target}."
         )
     elif theft.outcome == "held":
+        richest = max(thieves, key=lambda it: it.samples)
         assert theft.control is not None
         assert theft.control_target is not None
         yield (
-            f"The defence held against {settings.attack.name}: the thief got at most "
+            f"The defence held against {settings.attack.name}: a client with {_images(richest)} got at most "
             f"{percent(thieves[0].balanced_accuracy)} {measure}, against the real model's {target}."
         )
         yield (
@@ -52,7 +53,8 @@ def describe_theft(settings: Settings, result: Result, theft: TheftResult) -> It
 
 
 def measure_of(data: DataResult) -> str:
-    return "accuracy" if len(set(filter(None, data.class_counts))) == 1 else "balanced accuracy"
+    measure = "accuracy" if len(set(filter(None, data.class_counts))) == 1 else "balanced accuracy"
+    return f"{measure} on {data.test_classes} of its {len(data.classes)} classes" if data.untested_classes else measure
 
 
 def _images(thief: Thief) -> str:
@@ -83,6 +85,8 @@ def _what_to_try(settings: Settings, theft: TheftResult) -> Iterator[str]:
         cures += ["no replies from the server (defence.client=local-heads)"] * settings.sends_replies
         if cures:
             yield f"To lessen it, try {' and '.join(cures)}. `splitrange audit` tests what that costs."
+    elif not any(it.samples for it in theft.thieves):
+        yield "A client with images of its own can steal far more, and was not tried: raise attack.floor_samples."
     if theft.stronger:
         yield f"For a stronger thief, add {' '.join(f'--set {it}' for it in theft.stronger)}."
     elif theft.outcome == "held":

@@ -11,7 +11,7 @@ from splitrange.settings.schema import Settings
 from splitrange.settings.section import is_plugin
 from splitrange_orchestrator.leak_outcome import judge_leak
 from splitrange_orchestrator.leak_verdict import describe_exposure, describe_leak, describe_privacy, leak_details
-from splitrange_orchestrator.records import Result, RoundRecord
+from splitrange_orchestrator.records import DataResult, Result, RoundRecord
 from splitrange_orchestrator.tally import clients_in, tally_dispatch
 from splitrange_orchestrator.theft_outcome import theft_in
 from splitrange_orchestrator.theft_verdict import describe_theft, measure_of, theft_details
@@ -58,6 +58,7 @@ def verdict(settings: Settings, result: Result, rounds: Sequence[RoundRecord]) -
     findings = sorted(_findings(settings, result), key=lambda it: _ORDER.index(it[0]))
     return [
         *(sentence for _, sentences in findings for sentence in sentences),
+        *describe_untested_classes(result.data),
         *_faults(result, rounds),
         *_defence(settings, result, rounds),
         *_encryption(settings, result),
@@ -100,6 +101,12 @@ def _findings(settings: Settings, result: Result) -> Iterator[tuple[str, Iterabl
     if not (theft or inversion):
         why = "The attacker kept no copy, or missed its rounds" if result.attacker else "No attack ran"
         yield "aside", [f"{why}, so this run says nothing about theft or leaks."]
+
+
+def describe_untested_classes(data: DataResult | None) -> Iterator[str]:
+    if names := data and data.untested_classes:
+        named = ", ".join(names[:_MOST_NAMED]) + ", …" * (len(names) > _MOST_NAMED)
+        yield f"Every score leaves out the classes with no test image: {named}."
 
 
 def _faults(result: Result, rounds: Sequence[RoundRecord]) -> Iterator[str]:

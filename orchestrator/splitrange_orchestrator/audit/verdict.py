@@ -6,7 +6,9 @@ from splitrange.settings.schema import Settings
 from splitrange_orchestrator.audit.findings import Audit, Candidate
 from splitrange_orchestrator.audit.runner import OUT_OF_TIME
 from splitrange_orchestrator.leak_outcome import LeakLimits
+from splitrange_orchestrator.leak_verdict import PIXELS_ONLY
 from splitrange_orchestrator.units import counted, duration
+from splitrange_orchestrator.verdict import describe_untested_classes
 
 _NOTHING = {
     "fails": "Nothing that was tried meets the limits.",
@@ -50,8 +52,11 @@ def verdict(audit: Audit, settings: Settings, samples: int) -> Iterator[str]:
         yield f"Against the split server and {thief}, {nearest} {describe_candidate(best)}."
     for name, judgement in best.judgements.items():
         yield f"The {name} is {_STANDINGS[judgement.outcome]}: {judgement.reason}."
+    if best.leak.outcome == "meets":
+        yield PIXELS_ONLY
     if (work := audit.cut_of(best).work) > _NEARLY_ALL_WORK:
         yield f"At that cut every client holds the layers that do {work:.0%} of the model's work."
+    yield from describe_untested_classes(audit.data)
     if not samples:
         yield "A client with images can steal more; to count one, raise attack.floor_samples."
     tried = [it for candidate in audit.candidates for it in (candidate, *candidate.confirmations)]
@@ -65,7 +70,7 @@ def not_tested(audit: Audit, settings: Settings) -> Iterator[str]:
     yield "The split server sees every label, at any cut. Nothing here hides them, or measures what they give away."
     yield "Encryption covers the updates, not the activations: the split server reads those in the clear."
     yield "The decoder attacked the model after round 1 and after the last. A server that cheats can get more."
-    yield "Likeness is measured in pixels. An image that scores low can still show who or what is in it."
+    yield PIXELS_ONLY
     yield "Membership inference, poisoning, colluding parties, and what the averaged updates give away."
     attacked = {it.cut for it in audit.candidates if it.worst_theft}
     if spared := [str(it.cut) for it in audit.cuts if it.cut not in attacked]:

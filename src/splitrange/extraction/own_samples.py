@@ -7,11 +7,11 @@ from torch.nn.functional import one_hot
 from splitrange.extraction.attack import AttackerKnowledge
 from splitrange.extraction.learner import SurrogateLearner, falling
 from splitrange.models.halves import build_halves
+from splitrange.ridge import ridge_coefficients
 from splitrange.seeds import derive_seed
 from splitrange.settings.attack_options import BaselineOptions
 
 _MOST_ROWS, _MOST_VALUES = 2048, 2**27
-# As a share of the features' total variance.
 _RIDGE = 0.3
 
 
@@ -37,7 +37,6 @@ def train_alone(knowledge: AttackerKnowledge, options: BaselineOptions) -> nn.Mo
 
 @torch.no_grad()
 def fit_linear_head(knowledge: AttackerKnowledge, half: nn.Module) -> nn.Module:
-    """By ridge regression, which has no learning rate that could be wrong for these activations."""
     samples = knowledge.samples
     assert samples is not None
     rows: list[Tensor] = []
@@ -49,9 +48,8 @@ def fit_linear_head(knowledge: AttackerKnowledge, half: nn.Module) -> nn.Module:
         labels.append(batch.labels)
     features, targets = torch.cat(rows), one_hot(torch.cat(labels), knowledge.spec.classes).double()
     features -= (centre := features.mean(0))
-    kernel = (features @ features.T).double()
-    kernel.diagonal().add_(_RIDGE * kernel.diagonal().mean() + 1e-12)
+    coefficients = ridge_coefficients(features @ features.T, targets - targets.mean(0), _RIDGE)
     head = nn.Linear(features.shape[1], knowledge.spec.classes, device=features.device)
-    head.weight.copy_(torch.linalg.solve(kernel, targets - targets.mean(0)).T.float() @ features)
+    head.weight.copy_(coefficients.T @ features)
     head.bias.copy_(targets.mean(0) - head.weight @ centre)
     return nn.Sequential(nn.Flatten(), head)

@@ -2,8 +2,9 @@
 
 import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,8 @@ from splitrange.compute import Compute
 from splitrange.data.batches import Augmentation, BatchStream, Standardiser
 from splitrange.data.dataset import Images, PixelStatistics
 from splitrange.inversion.decoder import Decoder
+from splitrange.inversion.rounding import StraightThroughRounding
+from splitrange.ridge import ridge_coefficients
 from splitrange.settings.attack_options import DecoderOptions
 from splitrange.training.optimiser import Adam
 
@@ -24,6 +27,7 @@ _MOST_HELD_BACK, _SEARCHED_HELD_BACK = 64, 8
 _USES, _MOST_KEPT_VALUES = 4, 2**27
 _LOOKS, _WARM_UP = 8, 0.1
 _SEARCH_LR, _BLENDS = 0.03, (0, 0.25, 0.5, 0.75, 1)
+_MOST_LINEAR_PAIRS, _RIDGES = 1024, (0.01, 0.3, 10)
 # The share of the work that is the decoder's training, for the progress bar.
 _TRAINING_SHARE = 0.8
 
@@ -80,11 +84,14 @@ class Decoding:
             Decoder(activations.shape[1:], self._averages.shape[1:], self._options.decoder_width)
         )
         checks = self._pairs(proxy.take(order[:held]), held, activations[0].numel())
-        gain = self._train(
-            self._pairs(lessons, self._options.decoder_steps * self._batch // _USES, activations[0].numel()), checks
+        pairs = self._pairs(lessons, self._options.decoder_steps * self._batch // _USES, activations[0].numel())
+        gain, naive = self._train(pairs, checks), self._guess(activations, labels)
+        guess = min(
+            [self._guess, *self._linear_decoders(pairs.at(slice(_MOST_LINEAR_PAIRS)))],
+            key=lambda it: _error(it(checks.activations, checks.labels), checks.images),
         )
-        naive = self._guess(activations, labels)
-        adaptive = self._refined(naive, activations, checks.at(slice(_SEARCHED_HELD_BACK)))
+        checks = checks.at(slice(_SEARCHED_HELD_BACK))
+        adaptive = self._refined(guess(activations, labels), activations, guess(*checks[:2]), checks)
         to_pixels = self._standardiser.to_pixels
         return Decoded(to_pixels(naive).cpu(), to_pixels(adaptive).cpu(), torch.tensor(gain))
 
@@ -153,9 +160,23 @@ class Decoding:
         halfway = min(error for step, error in errors.items() if 2 * step <= steps)
         return 10 * math.log10(halfway / min(errors.values()))
 
-    def _refined(self, guesses: Tensor, activations: Tensor, checks: _Pairs) -> Tensor:
-        """The search sharpens and also invents. The `checks` show how far to follow it."""
-        first, start = self._guess(checks.activations, checks.labels), _TRAINING_SHARE
+    def _linear_decoders(self, lessons: _Pairs) -> Iterator[Callable[[Tensor, Tensor], Tensor]]:
+        """Convolutions need each value in its place. These do as well after any fixed shuffle or rotation."""
+        features = lessons.activations.flatten(1).float()
+        features = features - (centre := features.mean(0))
+        kernel, differences = features @ features.T, (lessons.images - self._averages[lessons.labels]).flatten(1)
+
+        def guess(strength: float, activations: Tensor, labels: Tensor) -> Tensor:
+            # The kernel is symmetric, so this solves for a few images and not for every pixel.
+            shares = ridge_coefficients(kernel, features @ (activations.flatten(1).float() - centre).T, strength)
+            averages = self._averages[labels]
+            return (averages + (shares.T @ differences).view(averages.shape)).clamp(*self._bounds)
+
+        return (partial(guess, it) for it in _RIDGES)
+
+    def _refined(self, guesses: Tensor, activations: Tensor, first: Tensor, checks: _Pairs) -> Tensor:
+        """The search sharpens and also invents. The `checks`, with their `first` guesses, show how far to follow it."""
+        start = _TRAINING_SHARE
         tried = self._search(first, checks.activations, start, start)
         if not (blend := min(_BLENDS, key=lambda share: _error(first.lerp(tried, share), checks.images))):
             return guesses
@@ -171,7 +192,9 @@ class Decoding:
         lr = _SEARCH_LR / float(np.mean(self._knowledge.statistics.deviation))
         for step in range(steps):
             optimiser.lr = lr * (1 - step / steps)
-            if not (misfit := (self._activate(images).float() - wanted.float()).square().mean()).requires_grad:
+            with StraightThroughRounding():
+                misfit = (self._activate(images).float() - wanted.float()).square().mean()
+            if not misfit.requires_grad:
                 break  # a defence has cut the gradient off
             misfit.backward()
             optimiser.step_and_clear()

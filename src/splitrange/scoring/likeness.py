@@ -35,6 +35,17 @@ def likeness(originals: Pixels, reconstructions: Pixels) -> Likeness:
     return Likeness(mse, -10 * np.log10(mse.clip(min=10 ** (-MOST_PSNR / 10))), ssim)
 
 
+def resemblance(originals: Pixels, reconstructions: Pixels, guesses: Pixels) -> Figures:
+    """Each pair's correlation in what the guess does not explain. Brightness and contrast do not count."""
+
+    def unit(images: Figures) -> Figures:
+        return np.asarray(images / (np.linalg.norm(images, axis=1, keepdims=True) + 1e-6))
+
+    flat = (it.reshape(len(it), -1).astype(float) for it in (guesses, originals, reconstructions))
+    guess, *pair = (unit(it - it.mean(1, keepdims=True)) for it in flat)
+    return np.asarray(np.vecdot(*(unit(it - np.vecdot(it, guess)[:, None] * guess) for it in pair)))
+
+
 def matched(originals: Pixels, reconstructions: Pixels) -> Pixels:
     """An update does not hold its batch's order, so this is the order with the highest mean PSNR."""
     errors = cdist(*(images.reshape(len(images), -1) for images in (originals, reconstructions)), "sqeuclidean")
