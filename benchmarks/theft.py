@@ -40,7 +40,8 @@ ON_MORE_SEEDS = [
     *((attack, "loss-dispatch") for attack in ("emgan", "emgan-plus")),
     *((attack, "local-heads") for attack in ("none", "emgan", "mimic")),
 ]
-LINEAR_HEAD = ["attack.name=linear-head", "model.name=resnet20", "model.cut=10"]
+HEADLINE = [("emgan", "none"), ("emgan-plus", "none"), ("mimic", "local-heads")]
+LINEAR_HEAD = ["attack.start_round=2", "attack.name=linear-head", "model.name=resnet20", "model.cut=10"]
 CIFAR = {
     "no attack": ATTACKS["none"],
     "emgan": ATTACKS["emgan"],
@@ -61,8 +62,17 @@ CIFAR_ON_ONE_SEED = {
 COMMON = ["encryption.fraction=0", "attack.control=false"]
 
 
-def demo_run(attack, defence, honest, seed):
-    return "demo", [*COMMON, *ATTACKS[attack], *DEFENCES[defence], *HONEST[honest], f"seed={seed}"]
+def demo_run(attack, defence, honest, seed, start="attack.start_round=2"):
+    return "demo", [*COMMON, *ATTACKS[attack], *DEFENCES[defence], *HONEST[honest], start, f"seed={seed}"]
+
+
+def demo_rows(pairs, **more):
+    return {
+        attack if defence == "none" else f"{defence}, {attack}": [
+            demo_run(attack, defence, "all", it, **more) for it in SEEDS
+        ]
+        for attack, defence in pairs
+    }
 
 
 def attacks_for(defence, honest):
@@ -91,8 +101,7 @@ def grid(out):
         for defence in DEFENCES
         for attack in attacks_for(defence, honest)
     ]
-    runs = [(source, [*changes, "attack.start_round=2"]) for source, changes in (demo_run(*cell, 0) for cell in cells)]
-    results = dict(zip(cells, run_each(runs, out), strict=True))
+    results = dict(zip(cells, run_each([demo_run(*cell, 0) for cell in cells], out), strict=True))
 
     def cell(result, defence):
         parts = [("extraction", "accuracy"), ("extraction", "fidelity"), ("target", "accuracy")]
@@ -153,19 +162,16 @@ def row(cells):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("table", choices=["demo", "grid", "cifar10"])
+    parser.add_argument("table", choices=["headline", "demo", "grid", "cifar10"])
     parser.add_argument("--out", type=Path, default=Path("runs/theft"))
     parser.add_argument("--cifar10", default="cifar10", help="the path of an .npz copy, if it cannot be downloaded")
     arguments = parser.parse_args()
     if arguments.table == "grid":
         grid(arguments.out)
+    elif arguments.table == "headline":
+        over_seeds(demo_rows(HEADLINE, start="attack.start_round=1"), arguments.out)
     elif arguments.table == "demo":
-        rows = {
-            attack if defence == "none" else f"{defence}, {attack}": [
-                demo_run(attack, defence, "all", it) for it in SEEDS
-            ]
-            for attack, defence in ON_MORE_SEEDS
-        }
+        rows = demo_rows(ON_MORE_SEEDS)
         rows["linear-head on resnet20, cut at 10"] = [("demo", [*COMMON, *LINEAR_HEAD, f"seed={it}"]) for it in SEEDS]
         over_seeds(rows, arguments.out)
     else:
