@@ -45,8 +45,7 @@ class Compute:
 
     def move(self, tensor: Tensor) -> Tensor:
         layout = torch.channels_last if tensor.dim() == 4 else torch.preserve_format
-        # The driver copies the host's bytes before it returns, so the way to a GPU needs no wait.
-        return tensor.to(self.device, memory_format=layout, non_blocking=self.device.type == "cuda")
+        return tensor.to(self.device, memory_format=layout)
 
     @contextmanager
     def seeded(self, seed: int) -> Iterator[None]:

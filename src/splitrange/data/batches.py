@@ -44,9 +44,7 @@ class Augmentation(Section):
         angle = np.radians(random.uniform(-self.rotate, self.rotate, count))
         cos, sin = np.cos(angle), np.sin(angle)
         maps = np.array([[mirror * cos, -mirror * sin, shift[0]], [sin, cos, shift[1]]]).transpose(2, 0, 1)
-        grid = affine_grid(
-            torch.from_numpy(maps).to(images, non_blocking=True), list(images.shape), align_corners=False
-        )
+        grid = affine_grid(torch.from_numpy(maps).to(images), list(images.shape), align_corners=False)
         return grid_sample(images, grid, mode="nearest", align_corners=False)
 
 
@@ -103,10 +101,11 @@ class BatchStream:
 
     def at(self, places: Tensor, *, augmented: bool = True) -> Batch:
         chosen, device = self._shard.take(places.numpy()), self._compute.device
-        pixels = torch.from_numpy(chosen.pixels).to(device, non_blocking=True).permute(0, 3, 1, 2).float()
+        pixels = torch.from_numpy(chosen.pixels).to(device).permute(0, 3, 1, 2).float()
         if augmented:
             # Sampling positions need float32: bfloat16 would move pixels.
             with torch.autocast(device.type, enabled=False):
                 pixels = self._augmentation.apply(pixels, self._random)
-        labels = torch.from_numpy(chosen.labels)
-        return Batch(self._compute.move(self._standardiser.to_inputs(pixels)), self._compute.move(labels))
+        return Batch(
+            self._compute.move(self._standardiser.to_inputs(pixels)), torch.from_numpy(chosen.labels).to(device)
+        )

@@ -2,7 +2,6 @@
 
 from torch import Tensor, nn
 
-from splitrange.cuda_graphs import run_pass
 from splitrange.data.batches import Batch
 from splitrange.extraction.attack import AttackerKnowledge, ExtractionAttack
 from splitrange.extraction.learner import SurrogateLearner
@@ -27,9 +26,6 @@ class Emgan(ExtractionAttack):
 
     def next_query(self) -> Batch:
         return self._source.draw()
-
-    def activate(self, query: Batch, client_half: nn.Module) -> Tensor:
-        return run_pass(client_half, query.images)
 
     def learn(self, query: Batch, activation: Tensor, gradient: Tensor | None) -> None:
         if not self.options.early_learner:

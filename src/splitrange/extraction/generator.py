@@ -7,7 +7,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import conv2d, conv_transpose2d, interpolate
 
-from splitrange.cuda_graphs import mark_static
 from splitrange.models.spec import ModelSpec
 
 _LARGEST_FIRST_MAP = 8
@@ -26,10 +25,6 @@ class UpsampleConv(nn.Conv2d):
         super().__init__(before, after, 3, padding=1)
 
     def forward(self, input: Tensor) -> Tensor:
-        if input.is_cuda:  # where multiplications are cheap, and the ordinary kernels are the best tuned
-            with torch.autocast("cuda", enabled=False):
-                doubled = interpolate(input, scale_factor=2)
-            return super().forward(doubled)
         # The bias goes with the squares: on a map of odd size, oneDNN's transposed convolution is slow to add one.
         spread = conv_transpose2d(input, self.weight.flip(2, 3).transpose(0, 1), stride=2)
         return conv2d(spread, spread.new_ones(self.out_channels, 1, 2, 2), self.bias, groups=self.out_channels)
@@ -55,7 +50,6 @@ class Generator(nn.Module):
             layers += [UpsampleConv(before, after), _batch_norm(after), nn.LeakyReLU(0.2, inplace=True)]
         layers += [nn.Conv2d(widths[-1], spec.channels, 3, padding=1), nn.Tanh()]
         self.body = nn.Sequential(*layers, _batch_norm(spec.channels, affine=False))
-        mark_static(self)
 
     def forward(self, noise: Tensor, labels: Tensor) -> Tensor:
         projected = self.project(torch.cat([noise, self.embedding(labels)], 1))

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from splitrange.cuda_graphs import run_pass
 from splitrange.data.batches import Batch
 from splitrange.extraction.attack import AttackerKnowledge
 from splitrange.training.optimiser import optimiser_for
@@ -31,7 +30,7 @@ class SurrogateLearner:
     def step(self, activation: Tensor, labels: Tensor, lr: float) -> None:
         """`labels` may be soft, as (count, classes)."""
         with self._compute.autocast():
-            loss = cross_entropy(run_pass(self._surrogate, activation.detach()).float(), labels)
+            loss = cross_entropy(self._surrogate(activation.detach()).float(), labels)
         loss.backward()
         self._optimiser.lr = self._lr_factor * lr
         self._optimiser.step_and_clear()

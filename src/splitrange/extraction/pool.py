@@ -4,7 +4,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from splitrange.cuda_graphs import run_pass
 from splitrange.extraction.attack import AttackerKnowledge
 from splitrange.extraction.generator import Generator
 from splitrange.seeds import derive_seed, random_stream
@@ -54,4 +53,4 @@ class GeneratorPool:
         self, generator: Generator, labels: Tensor, random: np.random.Generator, kept: int | None = None
     ) -> Tensor:
         noise = torch.from_numpy(random.standard_normal((len(labels), generator.inputs), np.float32))
-        return generator.enlarge(run_pass(generator, self._knowledge.compute.move(noise), labels)[:kept].float())
+        return generator.enlarge(generator(self._knowledge.compute.move(noise), labels)[:kept].float())

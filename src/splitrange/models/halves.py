@@ -10,7 +10,6 @@ import torch
 from torch import Tensor, nn
 
 from splitrange.catalogue import MODELS
-from splitrange.cuda_graphs import mark_static
 from splitrange.models import own
 from splitrange.models.spec import ModelSpec
 from splitrange.models.tracing import Trace, keep_plain_layout
@@ -41,8 +40,6 @@ def cut_in_two(model: nn.Module, spec: ModelSpec) -> Halves:
         halves = Halves(*Trace(model, spec.cut.rpartition(".")[0]).cut(spec.cut))
     elif spec.is_built_in and isinstance(model, nn.Sequential):
         halves = Halves(model[: spec.cut], model[spec.cut :])
-        for half in halves:
-            mark_static(half)
     else:
         halves = Halves(model, nn.Sequential())
     for half in () if spec.channels_last else halves:

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
-from splitrange.cuda_graphs import run_pass
 from splitrange.data.batches import Batch, BatchStream
 
 
@@ -44,9 +43,6 @@ class Honest(Behaviour):
 
     def next_query(self) -> Batch:
         return self._batches.draw(self._batch_size)
-
-    def activate(self, query: Batch, client_half: nn.Module) -> Tensor:
-        return run_pass(client_half, query.images)
 
     def learn(self, query: Batch, activation: Tensor, gradient: Tensor | None) -> None:
         if gradient is not None:

@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from splitrange.compute import Compute
-from splitrange.cuda_graphs import run_pass
 from splitrange.defences.reply import ReplyDefence, SeenBatch
 from splitrange.errors import DivergedError
 from splitrange.models.halves import State, saved_buffers
@@ -65,20 +65,18 @@ class ServerTrainer:
             with compute.autocast():
                 # Under bfloat16 the cast does nothing; under float32 it admits a client on other hardware.
                 inputs = activation if compute.precision == "bfloat16" else activation.float()
-                logits = run_pass(half, inputs, buffers=buffers)
+                logits = torch.func.functional_call(half, buffers, inputs)
                 loss = cross_entropy(logits.float(), labels, self._class_weights)
-            # Before anything is read back: on a GPU, each wait gives the other parties a turn.
-            loss.backward()
-            gradient = activation.grad
-            is_finite = gradient is None or gradient.isfinite().all()
             seen = SeenBatch(client, activation.detach(), labels, loss.item())
             # The others go on after such a batch, so it must leave no trace in the defence or in a gradient.
-            if not (math.isfinite(seen.loss) and is_finite):
+            if not math.isfinite(seen.loss):
+                raise DivergedError("the loss is not finite")
+            if admitted := defence.admits(seen):
+                loss.backward()
+            gradient = activation.grad
+            if gradient is not None and not gradient.isfinite().all():
                 half.zero_grad()
-                raise DivergedError(f"the {'gradient' if math.isfinite(seen.loss) else 'loss'} is not finite")
-            if not (admitted := defence.admits(seen)):
-                half.zero_grad()
-                gradient = None
+                raise DivergedError("the gradient is not finite")
             self._learn(client, buffers if admitted else None)
             return Answer(None if gradient is None else defence.reply(seen, gradient), seen.loss, admitted)
 
