@@ -90,6 +90,7 @@ def made_up(
         ({"stolen": 0.72}, "fails", "mimic gets 72.0% balanced accuracy (limit 70.0%)"),
         ({"own_images": 0.8}, "fails", "train-me with 50 images gets 80.0% balanced accuracy (limit 75.0%)"),
         ({"own_images": 0.569, "with_images": 0.3, "stolen": 0.3, "limit": 0.375}, "fails", "gets 56.9%"),
+        ({"stolen": 0.78, "own_images": 0.8}, "fails", "(limit 70.0%), and train-me with 50 images gets 80.0%"),
         ({"gain": 3.1}, "fails", "beats a guess by 3.1 dB"),
         ({"gain": 1.5, "leaked": 37, "chance": 0.05}, "fails", "rebuilds 37 of 128 images"),
         ({"leaked": 1}, "fails", "rebuilds 1 of 128 images"),

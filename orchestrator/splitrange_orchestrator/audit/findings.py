@@ -123,6 +123,11 @@ class Candidate(BaseModel):
         return max(scored, key=lambda it: (it.limit is not None, (it.stolen or 0) - (it.limit or 0)), default=None)
 
     @property
+    def largest_theft(self) -> Theft | None:
+        """A thief with images has a higher limit, so it can get the most and not be the worst."""
+        return max((it for it in self.thefts if it.stolen is not None), key=lambda it: it.stolen or 0, default=None)
+
+    @property
     def decisive_theft(self) -> Theft | None:
         """The attack that must be seen to work: the first of those by the thief with most images."""
         return max((it for it in self.thefts if it.sends_queries), key=lambda it: it.samples, default=None)

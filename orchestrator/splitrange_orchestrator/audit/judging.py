@@ -124,9 +124,10 @@ def _theft(audit: Audit, candidate: Candidate) -> Judgement:
         return Judgement(outcome="meets", reason="theft has no limit")
     if audit.data is None or audit.target is None:
         return _unknown(f"the model was not trained, as {OUT_OF_TIME}")
-    worst = candidate.worst_theft
-    figure = (
-        f"{worst.name} gets {percent(worst.stolen)} balanced accuracy (limit {percent(worst.limit)})" if worst else ""
+    worst, largest = candidate.worst_theft, candidate.largest_theft
+    figure = ", and ".join(
+        f"{it.name} gets {percent(it.stolen)} balanced accuracy (limit {percent(it.limit)})"
+        for it in filter(None, [worst] if largest is worst else [worst, largest])
     )
     if worst and _breaks_limit(worst):
         return Judgement(outcome="fails", reason=figure)
