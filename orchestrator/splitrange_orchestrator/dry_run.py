@@ -12,8 +12,7 @@ from splitrange.data.partition import share_out
 from splitrange.models.cuts import list_cuts
 from splitrange.models.halves import build_model
 from splitrange_orchestrator.estimates import estimate
-from splitrange_orchestrator.experiment import Experiment
-from splitrange_orchestrator.ground_truth import chosen_images
+from splitrange_orchestrator.experiment import Experiment, chosen_images
 from splitrange_orchestrator.units import dimensions, duration
 
 _MOST_CLASS_COLUMNS = 12

@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING, NamedTuple
 from splitrange.catalogue import ATTACK, DECODER, MODELS
 from splitrange.data.auxiliary import load_auxiliary
 from splitrange.data.dataset import Dataset, Images
+from splitrange.data.partition import subset, training_subset
 from splitrange.data.sources import is_at_hand, load_source
 from splitrange.errors import InputError, MissingPluginError
 from splitrange.models.spec import ModelSpec
 from splitrange.plugins import blaming_plugins, needs_of
+from splitrange.seeds import random_stream
 from splitrange.settings.checks import Conflict, check_machine, check_settings
 from splitrange.settings.counts import Counts, count_out
 from splitrange.settings.data_checks import check_data
@@ -92,6 +94,12 @@ class Reading:
         except InputError as error:
             if runs_here or not isinstance(error, MissingPluginError):
                 self.messages += error.problems
+
+
+def chosen_images(experiment: Experiment) -> Dataset:
+    settings, source = experiment.settings, experiment.source
+    test = subset(source.test, experiment.counts.test_samples, random_stream(settings.seed, "test"))
+    return replace(source, train=training_subset(source.train, settings), test=test)
 
 
 def prepare(source: str, assignments: Sequence[str], more_problems: Sequence[str] = ()) -> Experiment:

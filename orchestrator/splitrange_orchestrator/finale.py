@@ -10,9 +10,9 @@ from splitrange.defences.privacy import epsilon
 from splitrange.errors import InputError, LostError, RunError
 from splitrange.models.halves import DEFENCE_LAYERS
 from splitrange_orchestrator.appraisal import Appraisal, appraise
-from splitrange_orchestrator.experiment import Experiment
+from splitrange_orchestrator.experiment import Experiment, chosen_images
 from splitrange_orchestrator.federation import Federation
-from splitrange_orchestrator.ground_truth import GroundTruth, chosen_images
+from splitrange_orchestrator.ground_truth import GroundTruth
 from splitrange_orchestrator.journal import Journal
 from splitrange_orchestrator.model_thread import in_model_thread
 from splitrange_orchestrator.predictions import predictions_csv

@@ -6,16 +6,16 @@ from typing import Self
 import numpy as np
 
 from splitrange.data.dataset import Dataset, Images, PixelStatistics
-from splitrange.data.partition import Shards, share_out, subset, training_subset
+from splitrange.data.partition import Shards, share_out
 from splitrange.data.resize import resize
 from splitrange.defences.activation import defended_outline
 from splitrange.encryption.encoding import Encoding
 from splitrange.models.halves import State
 from splitrange.models.spec import ModelSpec
-from splitrange.seeds import derive_seed, random_stream
+from splitrange.seeds import derive_seed
 from splitrange.settings.data_settings import DataSettings
 from splitrange.settings.schema import ClientDefenceSettings, TrainSettings
-from splitrange_orchestrator.experiment import Experiment
+from splitrange_orchestrator.experiment import Experiment, chosen_images
 from splitrange_orchestrator.victims import Victims
 
 
@@ -51,12 +51,6 @@ class GroundTruth:
             defence,
             derive_seed(settings.seed, "scoring"),
         )
-
-
-def chosen_images(experiment: Experiment) -> Dataset:
-    settings, source = experiment.settings, experiment.source
-    test = subset(source.test, experiment.counts.test_samples, random_stream(settings.seed, "test"))
-    return replace(source, train=training_subset(source.train, settings), test=test)
 
 
 def _statistics(data: DataSettings, images: Images) -> PixelStatistics:

@@ -12,6 +12,7 @@ from rich.console import Console
 from splitrange.errors import InputError, Interrupted, RunError
 from splitrange_orchestrator.checkpoints import Checkpoints
 from splitrange_orchestrator.experiment import Experiment, prepare_request
+from splitrange_orchestrator.inventory import describe_images
 from splitrange_orchestrator.journal import Journal
 from splitrange_orchestrator.launches import earlier_run, mark_of
 from splitrange_orchestrator.records import Result
@@ -119,5 +120,5 @@ def _play(
 
 
 def _introduce(experiment: Experiment, console: Console) -> None:
-    for line in (describe_plan(experiment.settings), *experiment.source.notes):
+    for line in (describe_plan(experiment.settings), *describe_images(experiment)):
         say(console, line)

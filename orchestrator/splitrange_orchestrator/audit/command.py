@@ -15,6 +15,7 @@ from splitrange_orchestrator.audit.judging import judge
 from splitrange_orchestrator.audit.runner import Runner
 from splitrange_orchestrator.audit.verdict import describe_candidate, not_tested, verdict
 from splitrange_orchestrator.experiment import experiment_of, read_and_check
+from splitrange_orchestrator.inventory import describe_images
 from splitrange_orchestrator.request import read_request
 from splitrange_orchestrator.run_folder import OutFolder, new_run_id, problems_with
 from splitrange_orchestrator.signals import run_until_signal
@@ -58,8 +59,8 @@ def run_audit(source: str, assignments: Sequence[str], out: Path | None) -> bool
     )
     plan = f"{counted(len(trials.cuts), 'cut')} of {settings.model.name} on {settings.data.source}"
     say(console, f"Auditing {plan}, {counted(jobs, 'run')} at a time, for at most {duration(60 * options.minutes)}.")
-    for note in experiment.source.notes:
-        say(console, note)
+    for line in describe_images(experiment):
+        say(console, line)
     try:
         run_until_signal(Search(audit, trials, runner).run())
         audit.status = "completed"

@@ -14,8 +14,7 @@ from splitrange.settings.loading import Values, flatten, validate
 from splitrange.settings.schema import Settings
 from splitrange.settings.section import is_plugin
 from splitrange_orchestrator.audit.findings import Candidate, CutFinding, Theft
-from splitrange_orchestrator.experiment import Experiment
-from splitrange_orchestrator.ground_truth import chosen_images
+from splitrange_orchestrator.experiment import Experiment, chosen_images
 
 _MOST_CUTS = 10
 

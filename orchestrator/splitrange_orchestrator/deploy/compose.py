@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import starmap
 from pathlib import Path, PurePosixPath
 
-from splitrange.data import tables
+from splitrange.data import sheets
 from splitrange.errors import InputError
 from splitrange_orchestrator.deploy import monitoring
 from splitrange_orchestrator.deploy.deployment import (
@@ -209,7 +209,7 @@ def _literal(text: str) -> str:
 def _mount_of(key: str, path: Path) -> tuple[Path, PurePosixPath, PurePosixPath]:
     """What is mounted, where, and the key's value there. A CSV comes with its folder, which holds the images."""
     target = PurePosixPath(DATA, "images" if key == "data.source" else key.replace(".", "-"))
-    if path.suffix.lower() in tables.SUFFIXES:
+    if path.suffix.lower() in sheets.SUFFIXES:
         return path.parent, target, target / path.name
     if path.is_file() and path.suffix[1:].isalnum():
         target = target.with_suffix(path.suffix)

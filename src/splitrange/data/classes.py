@@ -10,12 +10,27 @@ import numpy as np
 from splitrange.data.dataset import Dataset
 from splitrange.data.listing import folded, tidy
 
+# What R, pandas, databases and spreadsheets leave in an empty cell, and spreadsheets' errors in any language.
+_MISSING = re.compile(r"|na|n/a|<na>|nan|nat|null|\\n|[-–?.]|#n/?[avdb]|#[\w/¡¿.]+[!?]|#{3,}|err:\d+", re.IGNORECASE)
+
 
 def spellings(names: Iterable[str], kept_apart: Collection[str] = ()) -> dict[str, str]:
-    """Each name's commonest spelling, among those that differ from it only in letter case."""
+    """Among the names that differ only in letter case, the commonest; or only in leading zeros, the shortest."""
     counts = Counter(names)
-    commonest = {folded(name): name for name in sorted(counts, key=lambda name: (counts[name], name))}
-    return {name: name if name in kept_apart else commonest[folded(name)] for name in counts}
+    ranked = sorted(counts, key=lambda name: (-len(name) * name.isdigit(), counts[name], name))
+    usual = {folded(name): name for name in ranked}
+    return {name: name if name in kept_apart else usual[folded(name)] for name in counts}
+
+
+def is_missing(cell: str) -> bool:
+    return _MISSING.fullmatch(cell) is not None
+
+
+def whole(cell: str) -> str:
+    """A data frame writes 1 as 1.0, a spreadsheet as 1,000 or +1, and numpy as 1.000e+00."""
+    if re.fullmatch(r"-?[0-9](\.[0-9]+)?[eE]\+0[0-9]", cell) and float(cell).is_integer():
+        return str(int(float(cell)))
+    return re.sub(r"^\+?(-?[0-9]+)([.,]0*)?$", r"\1", cell)
 
 
 def are_numbers(names: Iterable[str]) -> bool:

@@ -6,9 +6,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from splitrange.data.listing import MAX_IMAGES, SPLITS, Entry, Listing, folded, tidy
+from splitrange.data.masks import Folder, find_masks, stem_of
 from splitrange.data.pictures import SUFFIXES
-
-Folder = tuple[str, ...]
 
 _NOT_DATA = {"thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r", "__macosx", "@eadir", "$recycle.bin", "lost+found"}
 _DEEPEST = 8
@@ -18,16 +17,18 @@ def list_folder(root: Path, layout: Sequence[str], within: Sequence[Folder] = ((
     """Without a `layout`, works it out. Raises `ValueError` if that would be a guess."""
     images: dict[Folder, list[str]] = defaultdict(list)
     others: list[str] = []
-    for count, (folder, name) in enumerate(found for start in within for found in _files(root, start)):
-        if count == MAX_IMAGES:
-            raise ValueError(f"it holds over {MAX_IMAGES:,} files; give a part of it")
+    for folder, name in files_under(root, within):
         is_image = folder and os.path.splitext(name)[1].lower() in SUFFIXES  # noqa: PTH122 (several times quicker)
         (images[folder] if is_image else others).append("/".join([*folder, name]))
     if not images:
         found = f", only files such as {tidy(others[0])}" if others else ""
         raise ValueError(f"it has no images in subfolders{found}; put JPEG, PNG, TIFF, BMP or WebP files in CLASS/")
+    masks = find_masks(images)
+    images = {folder: kept for folder, files in images.items() if (kept := [it for it in files if it not in masks])}
     named = _without_splits(images)
     levels = layout or _usual_levels({names: images[folder][0] for folder, (_, names) in named.items()})
+    if not layout and "site" in levels:
+        _refuse_twin_folders(images)
     entries = []
     for folder, (split, names) in named.items():
         if len(names) < len(levels):
@@ -37,7 +38,15 @@ def list_folder(root: Path, layout: Sequence[str], within: Sequence[Folder] = ((
             Entry(it, role["class"], role.get("site", ""), split, role.get("group", "")) for it in images[folder]
         ]
     notes = [f"Files left out, as no images of a class: {len(others):,}, such as {tidy(others[0])}."] if others else []
+    notes += [f"Masks left out: {len(masks):,}, such as {tidy(min(masks))}."] if masks else []
     return Listing(root, root, entries, notes)
+
+
+def files_under(root: Path, within: Sequence[Folder] = ((),)) -> Iterator[tuple[Folder, str]]:
+    for count, found in enumerate(found for start in within for found in _files(root, start)):
+        if count == MAX_IMAGES:
+            raise ValueError(f"{root} holds over {MAX_IMAGES:,} files; give a part of it")
+        yield found
 
 
 def _files(root: Path, folder: Folder) -> Iterator[tuple[Folder, str]]:
@@ -64,6 +73,20 @@ def _without_splits(images: dict[Folder, list[str]]) -> dict[Folder, tuple[str, 
         if is_only_splits or any(split for split, _ in named.values()):
             raise ValueError(f"{images[stray[0]][0]} is in no class's folder; move it into one, or take it out")
     return named
+
+
+def _refuse_twin_folders(images: dict[Folder, list[str]]) -> None:
+    """Folders with the same file names, which no other has, hold two views of each sample, and not two classes."""
+    by_names = defaultdict[frozenset[str], list[Folder]](list)
+    for folder, files in images.items():
+        by_names[frozenset(map(stem_of, files))].append(folder)
+    are_twins = all(len(it) > 1 and len({folder[:-1] for folder in it}) == 1 for it in by_names.values())
+    if are_twins and sum(map(len, by_names)) == len(frozenset().union(*by_names)):
+        first, second, *_ = ("/".join(it) for it in next(iter(by_names.values())))
+        raise ValueError(
+            f"{first} and {second} hold the same file names, as images and their masks would; "
+            "move one kind out, or if they are classes, set data.layout = site/class"
+        )
 
 
 def _usual_levels(examples: dict[Folder, str]) -> list[str]:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from splitrange.data.classes import are_numbers, spellings
 from splitrange.data.dataset import MAX_CLASSES, TEST_SHARE, Dataset, Images, Indices
 from splitrange.data.listing import TEST, VALIDATION, Entry, Listing, folded, tidy
+from splitrange.data.repeats import digests_of, without_seen_tests
 from splitrange.data.store import stored
 from splitrange.seeds import random_stream
 from splitrange.settings.data_settings import DataSettings
@@ -30,18 +32,19 @@ def load_listing(listing: Listing, data: DataSettings, seed: int) -> Dataset:
     labels = _places([spelled[entry.label] for entry in entries], classes)
     if lonely := [repr(classes[label]) for label in np.flatnonzero(np.bincount(labels) == 1)]:
         notes.append(f"Classes with a single image, perhaps misspelt: {', '.join(lonely[:10])}.")
-    is_test = _is_test(entries, labels, seed)
+    images = Images(stored(listing._replace(entries=entries), data), labels)
+    is_test = _is_test(entries, labels, seed, digests := digests_of(images))
     if len(untrained := np.setdiff1d(labels[is_test], labels[~is_test])):
         raise ValueError(f"the class {classes[untrained[0]]!r} has test images only; correct its name, or add some")
     spelled = spellings(entry.site for entry in entries)
     sites = sorted({spelled[entry.site] for entry, held in zip(entries, is_test, strict=True) if not held} - {""})
-    images = Images(stored(listing._replace(entries=entries), data), labels)
     if images.shape[-1] > 1 and all((part.pixels[..., :1] == part.pixels).all() for part in images.slices()):
         images = replace(images, channels=1)  # grey pictures, saved as colour
     train, test = images.take(np.flatnonzero(~is_test)), images.take(np.flatnonzero(is_test))
     if sites:
         train = replace(train, sites=_places([spelled[entries[row].site] for row in np.flatnonzero(~is_test)], sites))
-    return Dataset(train, test, tuple(classes), tuple(sites), [entry.file for entry in entries], tuple(notes))
+    dataset = Dataset(train, test, tuple(classes), tuple(sites), [entry.file for entry in entries], tuple(notes))
+    return without_seen_tests(dataset, *(list(compress(digests, it)) for it in (~is_test, is_test)))
 
 
 def _places(names: Sequence[str], order: Sequence[str]) -> Indices:
@@ -49,15 +52,15 @@ def _places(names: Sequence[str], order: Sequence[str]) -> Indices:
     return np.array([places[name] for name in names], np.int64)
 
 
-def _is_test(entries: Sequence[Entry], labels: Indices, seed: int) -> NDArray[np.bool_]:
+def _is_test(entries: Sequence[Entry], labels: Indices, seed: int, digests: Sequence[bytes]) -> NDArray[np.bool_]:
     """A group is never on both sides: a model knows a patient again, and would seem better than it is."""
-    groups: dict[str | int, list[int]] = defaultdict(list)
+    groups: dict[str | bytes, list[int]] = defaultdict(list)
     for row, entry in enumerate(entries):
-        groups[folded(entry.group) or row].append(row)
+        groups[folded(entry.group) or digests[row]].append(row)
     is_test = np.array([entry.split in (TEST, VALIDATION) for entry in entries])
     if not is_test.any():
         return _held_out(list(groups.values()), labels, random_stream(seed, "test split"))
-    for rows in groups.values():
+    for rows in (rows for group, rows in groups.items() if isinstance(group, str)):
         if len(sides := {bool(is_test[row]): entries[row] for row in rows}) > 1:
             raise ValueError(
                 f"the group {sides[True].group!r} has {sides[False].file} for training and {sides[True].file} "
@@ -79,5 +82,5 @@ def _held_out(groups: list[list[int]], labels: Indices, random: np.random.Genera
         for rows in members[: min(nearest + 1, len(members) - 1)]:
             is_test[rows] = True
     if not is_test.any():
-        raise ValueError("no class has two images of different groups, so none can be held out for testing; add some")
+        raise ValueError("no class has two unlike images of different groups, so none can be held out; add some")
     return is_test

@@ -36,5 +36,7 @@ def tidy(name: str) -> str:
 
 
 def folded(name: str) -> str:
-    """A single letter keeps its case: A and a are two classes of an alphabet."""
+    """01 is 1. A single letter keeps its case: A and a are two classes of an alphabet."""
+    if name.isascii() and name.isdigit():
+        return name.lstrip("0") or "0"
     return name.casefold() if len(name) > 1 else name

@@ -4,14 +4,18 @@ import math
 import tempfile
 import zipfile
 import zlib
+from collections.abc import Collection
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from splitrange.data.classes import is_missing, spellings, whole
 from splitrange.data.dataset import Images, Pixels
 from splitrange.data.levels import Levels, scale_of
+from splitrange.data.listing import tidy
 from splitrange.data.scratch import IN_MEMORY_BYTES, scratch_folder, scratch_pixels
 
 MAX_BYTES = 2**40
@@ -29,8 +33,10 @@ _NAMES = {
 Array = NDArray[Any]
 
 
-def read_npz(path: Path, bits: int | None) -> tuple[Images, Images | None, tuple[str, ...]]:
-    """The training images, the test images if there are any, and the class names."""
+def read_npz(
+    path: Path, bits: int | None, listed: Collection[str] = ()
+) -> tuple[Images, Images | None, tuple[str, ...]]:
+    """The training images, the test images if there are any, and the class names. `listed` are known ones."""
     try:
         arrays = _load(path)
     except (EOFError, zipfile.BadZipFile, zlib.error) as error:
@@ -38,7 +44,10 @@ def read_npz(path: Path, bits: int | None) -> tuple[Images, Images | None, tuple
     splits = ["train", "test"] if {"x_test", "y_test"} & arrays.keys() else ["train"]
     if missing := [key for split in splits for key in (f"x_{split}", f"y_{split}") if key not in arrays]:
         raise ValueError(f"it has no {' or '.join(missing)}; save it as np.savez(file, x_train=..., y_train=...)")
-    labels, classes = _index_labels([_flat_labels(arrays, split) for split in splits], arrays.get("classes"))
+    given = [_flat_labels(arrays, split) for split in splits]
+    if "classes" not in arrays and all(it.dtype.kind == "U" for it in given):
+        given = _spelt_alike(given, listed)
+    labels, classes = _index_labels(given, arrays.get("classes"))
     pixels = [_channels_last(arrays, split) for split in splits]
     scale = _common_scale(pixels, bits)
     train, *test = (Images(_to_bytes(images, scale), its) for images, its in zip(pixels, labels, strict=True))
@@ -124,6 +133,14 @@ def _flat_labels(arrays: dict[str, Array], split: str) -> Array:
     if labels.dtype.kind not in "buif" or not (np.isfinite(labels) & (labels == np.floor(labels))).all():
         raise ValueError(f"y_{split} holds values that are neither whole numbers nor names; give class labels")
     return labels.astype(np.int64)
+
+
+def _spelt_alike(splits: list[Array], listed: Collection[str]) -> list[Array]:
+    names = [[whole(tidy(it)) for it in labels.tolist()] for labels in splits]
+    spelled = spellings(chain(*names), listed)
+    if missing := [it for it in spelled if is_missing(it) and it not in listed]:
+        raise ValueError(f"its label {missing[0]!r} is no class; take those images out, or list it in data.classes")
+    return [np.array([spelled[it] for it in labels]) for labels in names]
 
 
 def _index_labels(splits: list[Array], names: Array | None) -> tuple[list[NDArray[np.int64]], tuple[str, ...]]:

@@ -1,10 +1,11 @@
 """Loading a data source, whole. Arrays keep their own image size, and files are decoded at the run's."""
 
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
 
-from splitrange.data import tables
+from splitrange.data import sheets
 from splitrange.data.classes import in_order
 from splitrange.data.dataset import MAX_CLASSES, TEST_SHARE, Dataset
 from splitrange.data.downloads import DOWNLOADS, download
@@ -13,6 +14,8 @@ from splitrange.data.imagenet import IMAGENET12, list_imagenet12
 from splitrange.data.listed import load_listing
 from splitrange.data.npz import read_npz
 from splitrange.data.partition import stratified_order
+from splitrange.data.repeats import digests_of, without_seen_tests
+from splitrange.data.tables import list_table
 from splitrange.errors import InputError
 from splitrange.seeds import random_stream
 from splitrange.settings.data_settings import DataSettings
@@ -50,13 +53,14 @@ def _load(data: DataSettings, seed: int) -> Dataset:
             "there is no such file or folder; give a folder of images, a CSV or an .npz file, "
             f"or one of: {', '.join(NAMED_SOURCES)}"
         )
-    if path.suffix.lower() in tables.SUFFIXES:
-        return load_listing(tables.list_table(path), data, seed)
-    return _from_npz(path, data.bits, seed)
+    if path.suffix.lower() in sheets.SUFFIXES:
+        return load_listing(list_table(path, data.classes), data, seed)
+    arrays = _from_npz(path, data.bits, seed, data.classes)
+    return without_seen_tests(arrays, digests_of(arrays.train), digests_of(arrays.test))
 
 
-def _from_npz(path: Path, bits: int | None, seed: int) -> Dataset:
-    train, test, classes = read_npz(path, bits)
+def _from_npz(path: Path, bits: int | None, seed: int, listed: Collection[str] = ()) -> Dataset:
+    train, test, classes = read_npz(path, bits, listed)
     if len(np.unique(train.labels)) < 2 or len(classes) > MAX_CLASSES:
         raise ValueError(f"its training images must fall in 2 to {MAX_CLASSES} classes")
     if test is None:

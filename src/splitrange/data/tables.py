@@ -1,124 +1,130 @@
-"""Listing the images that a CSV file names."""
+"""Listing the images that a CSV file or a workbook names."""
 
-import csv
-import os
-import re
-from collections.abc import Callable
-from functools import cache
-from itertools import islice
-from pathlib import Path, PurePath
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
-from splitrange.data.classes import are_numbers
-from splitrange.data.listing import MAX_IMAGES, SPLITS, TRAIN, Entry, Listing, tidy
+from splitrange.data.classes import are_numbers, is_missing, whole
+from splitrange.data.columns import ROLES, columns_for
+from splitrange.data.listing import SPLITS, TRAIN, Entry, Listing
+from splitrange.data.locating import Locator
+from splitrange.data.sheets import Sheet, read_sheet
 
-SUFFIXES = (".csv", ".tsv")
-_COLUMNS = ("path", "label", "client", "split", "group")
-_DELIMITERS = ",;\t|"
-_MAX_BYTES, _MOST_TITLE_LINES = 2**29, 20
-# What spreadsheets and data frames leave in an empty cell.
-_MISSING = {"", "n/a", "#n/a", "nan"}
-_BLANKS = _MISSING | {"na", "null", "none", "-"}  # which could be a class
+_ON, _OFF = {"1", "true", "yes", "x"}, {"0", "false", "no", ""}
+_MOST_NAMED = 10
 
 
-def list_table(path: Path) -> Listing:
-    if path.stat().st_size > _MAX_BYTES:
-        raise ValueError("it is over 512 MiB; it should hold the images' paths, not their pixels")
-    try:
-        return _read(path)
-    except UnicodeDecodeError as error:
-        raise ValueError("it is not UTF-8 text; save it as CSV UTF-8") from error
-    except csv.Error as error:
-        raise ValueError(f"it is not valid CSV: {error}") from error
-
-
-def _read(path: Path) -> Listing:
+def list_table(path: Path, classes: Collection[str] = ()) -> Listing:
+    """A label that is among the `classes` is never taken for a missing value."""
+    sheet, locator = read_sheet(path), Locator(path)
+    roles = _roles(sheet)
+    one_hot = [] if "label" in roles else _class_columns(sheet, roles)
+    # A list that names some files rightly is not searched for the others, which could only find the wrong ones.
+    is_direct = any(_is_at(locator, cells[roles["path"]]) for cells in sheet.rows.values())
     entries: dict[str, Entry] = {}
-    locate = _locator(path.parent)
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        above, delimiter, header = _header(list(islice(file, _MOST_TITLE_LINES)))
-        file.seek(0)
-        rows = csv.reader(islice(file, above, None), delimiter=delimiter, skipinitialspace=True)
-        for row in rows:
-            cells = [tidy(cell.strip("\0")) for cell in row]
-            if not any(cells) or [cell.lower() for cell in cells] == header:
-                continue
-            try:
-                if any(cells[len(header) :]):
-                    raise ValueError(
-                        f"it has more cells than the header; put quotes round one that holds {delimiter!r}"
-                    )
-                entry = _entry(dict.fromkeys(header, "") | dict(zip(header, cells, strict=False)), locate)
-                if entries.setdefault(entry.file, entry) != entry:
-                    raise ValueError(f"{entry.file} is listed above with other values; keep one of the lines")
-                if len(entries) > MAX_IMAGES:
-                    raise ValueError(f"that is over {MAX_IMAGES:,} images; list fewer")
-            except ValueError as error:
-                raise ValueError(f"line {above + rows.line_num}: {error}") from error
-    if not entries:
-        raise ValueError("it lists no image")
-    _require_whole_columns(list(entries.values()))
-    unread = [name for name in header if name and name not in _COLUMNS]
-    notes = [f"Columns not read: {', '.join(unread)}. A patient's id belongs under `group`."] if unread else []
-    return Listing(path, path.parent, list(entries.values()), notes)
+    for line, cells in sheet.rows.items():
+        with _on_line(line):
+            row = dict.fromkeys(ROLES, "") | {role: cells[column] for role, column in roles.items()}
+            if one_hot:
+                row["label"] = _marked_class(sheet.header, cells, one_hot)
+            entry = _entry(row, classes)
+            file = locator.at(entry.file) if is_direct else locator.below(entry.file, entry.split)
+            if file is None:
+                raise ValueError(f"there is no file {path.parent / entry.file}; a path starts from the list's folder")
+            if entries.setdefault(file, entry := entry._replace(file=file)) != entry:
+                raise ValueError(f"{file} is listed above with other values; keep one of the lines")
+            if "client" in roles and not entry.site and entry.split in ("", TRAIN):
+                raise ValueError(f"{file} has no client ({row['client']!r}), and others have; fill it in")
+    _require_one_kind_of_label(list(entries.values()))
+    return Listing(path, path.parent, list(entries.values()), list(_notes(sheet.header, roles, one_hot, classes)))
 
 
-def _header(lines: list[str]) -> tuple[int, str, list[str]]:
-    """How many lines it takes with any title above it, its delimiter, and its names."""
-    for count, line in enumerate(lines, 1):
-        for delimiter in _DELIMITERS:
-            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-            names = [cell.strip().lower() for cell in cells]
-            if {"path", "label"} <= set(names):
-                if twice := [name for name in _COLUMNS if names.count(name) > 1]:
-                    raise ValueError(f"it has two columns named {twice[0]}; keep one")
-                return count, delimiter, names
-    raise ValueError(f"it has no header with the columns path and label; it begins {''.join(lines[:1])[:80]!r}")
+@contextmanager
+def _on_line(line: int) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"line {line}: {error}") from error
 
 
-def _entry(cells: dict[str, str], locate: Callable[[str], str]) -> Entry:
-    if empty := [name for name in ("path", "label") if cells[name].lower() in _MISSING]:
-        raise ValueError(f"its {empty[0]} is empty; fill it in, or take the line out")
-    split, group = cells.get("split", "").lower(), cells.get("group", "")
-    if split not in SPLITS and split not in _BLANKS:
-        raise ValueError(f"its split is {cells['split']!r}; write train, test or val")
-    label, site, group = map(
-        _whole, (cells["label"], cells.get("client", ""), "" if group.lower() in _BLANKS else group)
-    )
-    return Entry(locate(cells["path"]), label, site, SPLITS.get(split, ""), group)
+def _is_at(locator: Locator, text: str) -> bool:
+    try:
+        return locator.at(text) is not None
+    except ValueError:  # there are two, which its own line will report
+        return True
 
 
-def _whole(cell: str) -> str:
-    """A data frame writes 1 as 1.0, and numpy as 1.000e+00."""
-    if re.fullmatch(r"-?[0-9](\.[0-9]+)?[eE]\+0[0-9]", cell) and float(cell).is_integer():
-        return str(int(float(cell)))
-    return re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", cell)
+def _roles(sheet: Sheet) -> dict[str, int]:
+    found = {role: columns_for(role, sheet.header) for role in ROLES}
+    # `dataset` and the like can also name where an image came from.
+    found["split"] = [
+        it
+        for it in found["split"]
+        if sheet.header[it].lower() == "split" or {cell.lower() for cell in _column(sheet, it)} <= {*SPLITS, ""}
+    ]
+    found["client"] = [it for it in found["client"] if not all(map(_is_blank, _column(sheet, it)))]
+    if len(labels := found["label"]) > 1:
+        values = [_column(sheet, it) for it in labels]
+        if any(len(set(it)) != len(set(zip(*values, strict=True))) for it in values):
+            names = " and ".join(sheet.header[it] for it in labels)
+            raise ValueError(f"its columns {names} could each be the label; rename the right one to label")
+        # They say the same, and numbers also give the order of a model's outputs.
+        labels.sort(key=lambda it: not are_numbers(map(whole, _column(sheet, it))))
+    roles = {role: columns[0] for role, columns in found.items() if columns}
+    others = [it for it, name in enumerate(sheet.header) if name and it not in roles.values()]
+    return roles | {"label": others[0]} if "label" not in roles and len(others) == 1 else roles
 
 
-def _require_whole_columns(entries: list[Entry]) -> None:
+def _column(sheet: Sheet, column: int) -> list[str]:
+    return [cells[column] for cells in sheet.rows.values()]
+
+
+def _class_columns(sheet: Sheet, roles: dict[str, int]) -> list[int]:
+    others = (it for it, name in enumerate(sheet.header) if name and it not in roles.values())
+    columns = [it for it in others if {whole(cell).lower() for cell in _column(sheet, it)} <= _ON | _OFF]
+    if len(columns) < 2:
+        raise ValueError(f"none of its columns ({', '.join(sheet.header[:_MOST_NAMED])}) is named label; rename one")
+    return columns
+
+
+def _marked_class(header: list[str], cells: list[str], columns: list[int]) -> str:
+    marked = [header[it] for it in columns if whole(cells[it]).lower() in _ON]
+    if len(marked) != 1:
+        raise ValueError(f"it marks {' and '.join(marked) or 'no class'}; an image must be of exactly one class")
+    return marked[0]
+
+
+def _entry(row: dict[str, str], classes: Collection[str]) -> Entry:
+    if is_missing(row["path"]) or not row["label"]:
+        raise ValueError(f"its {'label' if row['path'] else 'path'} is empty; fill it in, or take the line out")
+    if is_missing(row["label"]) and row["label"] not in classes:
+        raise ValueError(
+            f"its label is empty or an error ({row['label']}); fill it in, or take the line out. "
+            "If that is a class, list it in data.classes"
+        )
+    site, split, group = ("" if _is_blank(row[it]) else whole(row[it]) for it in ("client", "split", "group"))
+    if split and split.lower() not in SPLITS:
+        raise ValueError(f"its split is {split!r}; write train, test or val")
+    return Entry(row["path"], whole(row["label"]), site, SPLITS.get(split.lower(), ""), group)
+
+
+def _is_blank(cell: str) -> bool:
+    """`none` can be a class, but no site or patient."""
+    return is_missing(cell) or cell.lower() == "none"
+
+
+def _require_one_kind_of_label(entries: list[Entry]) -> None:
     numbers = [are_numbers([entry.label]) for entry in entries]
     if 0.9 * len(numbers) < sum(numbers) < len(numbers):
         stray = entries[numbers.index(False)]
         raise ValueError(f"{stray.file} has the label {stray.label!r}, and the others are whole numbers; correct it")
-    homeless = [entry.file for entry in entries if not entry.site and entry.split in ("", TRAIN)]
-    if homeless and any(entry.site for entry in entries):
-        raise ValueError(f"{homeless[0]} has no client, and others have; fill it in")
 
 
-def _locator(root: Path) -> Callable[[str], str]:
-    """Finds a path as typed on Windows or macOS, where slashes, letter case and accents' encoding do not count."""
-
-    @cache
-    def names_in(folder: Path) -> dict[str, str]:
-        return {tidy(it.name).casefold(): it.name for it in folder.iterdir()} if folder.is_dir() else {}
-
-    def locate(text: str) -> str:
-        found = PurePath(os.path.normpath(os.path.expanduser(text.replace("\\", "/"))))  # noqa: PTH111
-        if not (root / found).is_file():
-            parts, found = found.parts, PurePath()
-            for part in parts:
-                found /= part if (root / found / part).exists() else names_in(root / found).get(part.casefold(), part)
-            if not (root / found).is_file():
-                raise ValueError(f"there is no file {root / found}; a relative path starts from the CSV's folder")
-        return str(found)
-
-    return locate
+def _notes(header: list[str], roles: dict[str, int], one_hot: list[int], classes: Collection[str]) -> Iterator[str]:
+    if taken := [f"{header[it]} for {role}" for role, it in roles.items() if header[it].lower() != role]:
+        yield f"Took the column {', '.join(taken)}."
+    if (names := [header[it] for it in one_hot]) != sorted(names) and not classes:
+        yield "The classes are sorted by name. If a model's outputs follow the columns, list them in data.classes."
+    if unread := [name for it, name in enumerate(header) if name and it not in (*roles.values(), *one_hot)]:
+        advice = "" if "group" in roles else " A patient's id belongs under `group`."
+        yield f"Columns not read: {', '.join(unread[:_MOST_NAMED])}{', …' * (len(unread) > _MOST_NAMED)}.{advice}"

@@ -14,6 +14,7 @@ from splitrange.errors import InputError, MissingPluginError
 from splitrange.settings.plugin_keys import plugins_in
 from splitrange.settings.schema import Settings
 from splitrange.settings.section import Section
+from splitrange.text_files import read_text
 
 MAX_FILE_BYTES = 2**20
 
@@ -51,15 +52,13 @@ def read_tables(path: Path) -> Values:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise InputError(f"{path} is over 1 MiB, so it is no settings file; data is named by data.source")
-        if flatten(tables := tomllib.loads(path.read_text("utf-8-sig"))):
+        if flatten(tables := tomllib.loads(read_text(path))):
             return tables
         # What a failed `>` leaves behind. Running the defaults would report on a model that nobody asked about.
         raise InputError(f"{path} sets nothing; `splitrange presets demo` prints a file to start from")
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text; give a TOML file, saved as UTF-8") from error
-    except tomllib.TOMLDecodeError as error:
+    except ValueError as error:
         raise InputError(f"{path} is not valid TOML: {error}") from error
 
 

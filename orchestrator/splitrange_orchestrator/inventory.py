@@ -1,0 +1,30 @@
+"""What was read from `data.source`, so that a misreading shows before any score does."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from splitrange.data.dataset import Indices
+from splitrange_orchestrator.experiment import Experiment, chosen_images
+from splitrange_orchestrator.units import counted
+
+_MOST_NAMED = 12
+
+
+def describe_images(experiment: Experiment) -> Iterator[str]:
+    data = chosen_images(experiment)
+    yield (
+        f"{len(data.train):,} training and {counted(len(data.test), 'test image')}, in {len(data.classes):,} classes: "
+        f"{_counts(data.classes, np.concatenate([data.train.labels, data.test.labels]))}."
+    )
+    if data.train.sites is not None:
+        yield f"Training images by site: {_counts(data.sites, data.train.sites)}."
+    yield from data.notes
+
+
+def _counts(names: Sequence[str], places: Indices) -> str:
+    counts = np.bincount(places, minlength=len(names))
+    listed = ", ".join(f"{name} ({count:,})" for name, count in zip(names[:_MOST_NAMED], counts, strict=False))
+    if len(rest := counts[_MOST_NAMED:]):
+        return f"{listed}, and {len(rest):,} more ({rest.min():,} to {rest.max():,} each)"
+    return listed
