@@ -11,10 +11,10 @@ from pathlib import Path
 from pydantic import Field
 
 from splitrange.errors import InputError, RunError
-from splitrange.settings.loading import flatten
 from splitrange.settings.writing import toml_value
 from splitrange_orchestrator.apart import run_apart
 from splitrange_orchestrator.experiment import prepare_request
+from splitrange_orchestrator.in_hand import with_objects_saved
 from splitrange_orchestrator.records import Result, RoundRecord
 from splitrange_orchestrator.request import read_request
 from splitrange_orchestrator.stored_run import StoredRun
@@ -41,7 +41,9 @@ def run(
 
     Args:
         source: A preset's name or a TOML file.
-        overrides: Settings to change: a mapping, with dotted keys or nested, or a list of `KEY=VALUE`.
+        overrides: Settings to change: a mapping, with dotted keys or nested, or a list of `KEY=VALUE`. `model.name`
+            may be an `nn.Module`, `data.source` may be `(images, labels)` or a mapping of an `.npz` file's arrays,
+            and a plug-in may be its class.
         out: A new or empty folder. The default is one under `runs/`.
         quiet: Print neither the progress nor the verdict.
 
@@ -81,7 +83,7 @@ async def run_async(
 def _assignments(overrides: Overrides) -> list[str]:
     if not isinstance(overrides, Mapping):
         return [overrides] if isinstance(overrides, str) else list(overrides)
-    return [f"{key}={toml_value(_plain(key, value))}" for key, value in flatten(dict(overrides)).items()]
+    return [f"{key}={toml_value(_plain(key, value))}" for key, value in with_objects_saved(overrides).items()]
 
 
 def _plain(key: str, value: object) -> object:
@@ -92,8 +94,5 @@ def _plain(key: str, value: object) -> object:
     if isinstance(value, list | tuple):
         return [_plain(key, item) for item in value]
     if not isinstance(value, str | int | float):
-        raise InputError(
-            f"{key} = {value!r} is no number, text, path or list; write auto or none as text, and a plug-in or a "
-            "model as 'file.py:Name'"
-        )
+        raise InputError(f"{key} = {value!r} is no number, text, path or list; write auto or none as text")
     return value

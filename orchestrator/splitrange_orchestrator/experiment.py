@@ -2,27 +2,30 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from splitrange.catalogue import ATTACK, DECODER, MODELS
 from splitrange.data.auxiliary import load_auxiliary
+from splitrange.data.classes import in_order
 from splitrange.data.dataset import Dataset, Images
+from splitrange.data.listing import folded
 from splitrange.data.partition import subset, training_subset
 from splitrange.data.sources import is_at_hand, load_source
 from splitrange.errors import InputError, MissingPluginError
 from splitrange.models.spec import ModelSpec
-from splitrange.plugins import blaming_plugins, needs_of
+from splitrange.plugins import blaming_plugins, hub_folder, needs_of
 from splitrange.seeds import random_stream
 from splitrange.settings.checks import Conflict, check_machine, check_settings
 from splitrange.settings.counts import Counts, count_out
 from splitrange.settings.data_checks import check_data
 from splitrange.settings.data_settings import MIN_SIZE, DataSettings
-from splitrange.settings.loading import validate
+from splitrange.settings.loading import validate, with_values
 from splitrange.settings.model_checks import check_model, check_spec
 from splitrange.settings.model_facts import ModelFacts, built_in_facts
 from splitrange.settings.schema import Settings
+from splitrange.settings.section import HUB
 from splitrange.settings.settling import settled, spec_of, with_partition
 from splitrange_orchestrator.request import TEST_PROXY, Request, read_request
 
@@ -136,6 +139,12 @@ def read_and_check(
     settings, invalid = validate(request.values, plugins_may_be_missing=not runs_here)
     problems = [*request.problems, *invalid]
     reading = Reading(settings, [it.message for it in problems], {it.key for it in problems})
+    if settings.model.name.startswith(HUB) and settings.data.size is None:
+        from splitrange.models.hub import HubModel
+
+        with suppress(InputError):  # the check of the model reports it
+            size = HubModel(settings.model.name.removeprefix(HUB)).size()
+            reading.settings = settings = with_values(settings, {"data.size": size})
     # Decoding a user's files can take minutes, which would be lost under a default that stands in for a bad value.
     needed = _READING_KEYS if os.path.exists(settings.data.source) else ["data.source"]
     if reading.unknown.isdisjoint(needed) and (runs_here or is_at_hand(settings.data)):
@@ -164,7 +173,10 @@ def _check_model(reading: Reading, *, runs_here: bool) -> None:
     elif data and size >= MIN_SIZE:
         from splitrange.models.survey import survey
 
-        reading.facts = survey(settings, data.train.shape[-1], size, len(data.classes))
+        reading.facts = facts = survey(settings, data.train.shape[-1], size, len(data.classes))
+        if not settings.data.classes and sorted(map(folded, facts.classes)) == sorted(map(folded, data.classes)):
+            reading.data = data = in_order(data, facts.classes)
+            reading.settings = settings = with_values(settings, {"data.classes": facts.classes})
     else:
         return
     reading.conflicts += check_model(settings, reading.facts)
@@ -173,8 +185,11 @@ def _check_model(reading: Reading, *, runs_here: bool) -> None:
     reading.spec = spec = spec_of(settings, reading.facts, data, size)
     reading.conflicts += check_spec(settings, spec, data.train.shape[-1])
     own, public = (
-        it if it and os.path.isfile(it) else None for it in (settings.model.weights, settings.attack.weights_file)
+        it if it and (os.path.isfile(it) or it.startswith(HUB)) else None
+        for it in (settings.model.weights, settings.attack.weights_file)
     )
+    if settings.attack.weights == "auto" and spec.name.startswith(HUB) and not hub_folder(spec.name):
+        public = spec.name
     # A built-in model's layers are not named as any published one's are.
     is_sought = settings.attack.weights == "auto" and reading.facts.is_trained and not spec.is_built_in
     if (own or public or is_sought) and reading.unknown.isdisjoint(["model.width", "data.channels"]):

@@ -19,7 +19,7 @@ def describe_images(experiment: Experiment) -> Iterator[str]:
     )
     if data.train.sites is not None:
         yield f"Training images by site: {_counts(data.sites, data.train.sites)}."
-    yield from data.notes
+    yield from (*data.notes, *experiment.facts.notes)
 
 
 def _counts(names: Sequence[str], places: Indices) -> str:

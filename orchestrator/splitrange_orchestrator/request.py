@@ -10,6 +10,7 @@ from splitrange.errors import InputError
 from splitrange.settings.loading import Problem, Values, read_assignments, read_file
 from splitrange.settings.plugin_keys import with_files_moved
 from splitrange.settings.schema import NO_WEIGHTS_FILE
+from splitrange.settings.section import HUB
 from splitrange_orchestrator.presets import PRESETS
 from splitrange_orchestrator.studies import STUDIES
 
@@ -59,6 +60,10 @@ def anchored(values: Values, folder: Path) -> Values:
 
     result = values | with_files_moved(values, absolute)
     for key, words in PATH_KEYS.items():
-        if isinstance(text := values.get(key), str) and (text := text.strip()):
+        if isinstance(text := values.get(key), str) and (text := text.strip()) and not text.startswith(HUB):
             result[key] = text.lower() if text.lower() in words else str(absolute(text))
+    for key in ("model.name", "model.weights", "attack.weights"):
+        place = str(values.get(key, "")).strip()
+        if place.startswith(HUB) and absolute(place := place.removeprefix(HUB)).is_dir():
+            result[key] = f"{HUB}{absolute(place)}"
     return result

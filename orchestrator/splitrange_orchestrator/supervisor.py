@@ -60,4 +60,4 @@ async def _run(
 
 def _libraries_in_use() -> list[str]:
     """Those that a user's model is likely to need, and every service would be slow to import for itself."""
-    return [name for name in ("torchvision", "timm") if name in sys.modules]
+    return [name for name in ("torchvision", "timm", "transformers.modeling_utils") if name in sys.modules]

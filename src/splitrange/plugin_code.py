@@ -7,13 +7,15 @@ from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
-from splitrange.plugins import file_of
+from splitrange.plugins import file_of, hub_folder
 
 _LIBRARIES = [Path(sysconfig.get_path(name)) for name in ("purelib", "platlib")]
 
 
 def files_of(name: str) -> list[Path]:
     """Its own, and those beside it that it imports, at any depth. For an installed package, all of that package."""
+    if folder := hub_folder(name):
+        return sorted(it for it in folder.glob("*") if it.is_file())
     if file := file_of(name):
         return _with_imports([file] if file.is_file() else [], file.parent)
     parts = name.rpartition(":")[0].split(".")

@@ -2,6 +2,7 @@
 
 import hashlib
 import importlib
+import os
 import sys
 import traceback
 from collections.abc import Callable, Iterator
@@ -14,9 +15,11 @@ from typing import Any
 
 from splitrange.catalogue import KINDS, Kind, Needs
 from splitrange.errors import InputError, MissingPluginError, RunError
-from splitrange.settings.section import Section, is_plugin
+from splitrange.settings.section import HUB, Section, is_plugin
 
 MODULE_PREFIX = "splitrange_plugin_"
+# An attribute of each half of a user's model, by which a fault within one is traced to it.
+MODEL_NAME = "splitrange_model_name"
 
 _plugin_modules: set[str] = set()
 
@@ -47,6 +50,12 @@ def needs_of(kind: Kind, name: str) -> Needs:
 def file_of(name: str) -> Path | None:
     place = name.rpartition(":")[0]
     return Path(place).expanduser() if place.lower().endswith(".py") else None
+
+
+def hub_folder(name: str) -> Path | None:
+    """Of a Hugging Face model that is on this machine, and not named by its place on the hub."""
+    place = name.removeprefix(HUB)
+    return Path(place) if name.startswith(HUB) and os.path.isabs(place) else None  # noqa: PTH117
 
 
 def kind_of(name: str) -> Kind:
@@ -98,13 +107,15 @@ def load_callable(name: str, said: str, noun: str = "function") -> Callable[...,
 
 
 def place_in_plugin(error: BaseException) -> str:
-    """The innermost line of a plug-in that the error passed through, to be added to a message."""
-    places = [
-        f" ({Path(frame.f_code.co_filename).name}, line {line})"
-        for frame, line in traceback.walk_tb(error.__traceback__)
-        if frame.f_globals.get("__name__") in _plugin_modules
-    ]
-    return places[-1] if places else ""
+    """The user's model, and the innermost line of a plug-in, that the error passed through. For a message."""
+    places, models = [], []
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        if frame.f_globals.get("__name__") in _plugin_modules:
+            places.append(f"{Path(frame.f_code.co_filename).name}, line {line}")
+        name, inputs = getattr(frame.f_locals.get("self"), "__dict__", {}).get(MODEL_NAME), frame.f_locals.get("args")
+        if name and inputs and hasattr(inputs[0], "shape"):
+            models.append(f"in model.name = {name}, on a batch of {'×'.join(map(str, inputs[0].shape))}")
+    return f" ({'; '.join(found)})" if (found := models[:1] + places[-1:]) else ""
 
 
 @contextmanager

@@ -18,7 +18,7 @@ from splitrange.settings.counts import all_clients
 from splitrange.settings.loading import flatten, with_values
 from splitrange.settings.plugin_keys import with_files_moved
 from splitrange.settings.schema import Settings
-from splitrange.settings.section import is_plugin
+from splitrange.settings.section import HUB, is_plugin
 from splitrange.settings.writing import to_toml
 from splitrange_orchestrator.experiment import read_and_check
 from splitrange_orchestrator.request import PATH_KEYS, read_request
@@ -36,6 +36,10 @@ CREDENTIALS, CONFIG, DATA, PLUGINS, RUNS = "/credentials", "/config", "/data", "
 _LEASE_SECONDS = 1800
 # Leaves room for a suffix and a Pod's index within the 63 characters of a DNS label.
 _NAME = r"[a-z]([a-z0-9-]{0,38}[a-z0-9])?"
+_NO_HUB = (
+    f"the services of a deployment cannot reach a model named {HUB}…; "
+    "name a function that builds it from its configuration, and give its weights as a file"
+)
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,8 @@ class Deployment:
     ) -> Self:
         request = read_request(source, assignments)
         name = request.name if name is None else name
+        if any(str(request.values.get(key)).startswith(HUB) for key in ("model.name", *PATH_KEYS)):
+            more_problems = [*more_problems, _NO_HUB]
         settings = read_and_check(request, [*naming_problems(name, image), *more_problems], runs_here=False).settings
         return cls(name, settings, image or usual_image(gpus), cores, gpus)
 

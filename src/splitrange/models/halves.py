@@ -11,8 +11,10 @@ from torch import Tensor, nn
 
 from splitrange.catalogue import MODELS
 from splitrange.models import own
+from splitrange.models.outputs import give_logits
 from splitrange.models.spec import ModelSpec
 from splitrange.models.tracing import Trace, keep_plain_layout
+from splitrange.plugins import MODEL_NAME
 
 State = dict[str, Tensor]
 
@@ -30,7 +32,7 @@ class Halves(NamedTuple):
 def build_model(spec: ModelSpec) -> nn.Module:
     """Untrained, even if a user's function loads weights: any party may call this."""
     if not spec.is_built_in:
-        return own.untrained(spec.name, spec.classes)
+        return give_logits(own.untrained(spec.name, spec.classes), spec.outputs, spec.classes)
     layers = resolve_name(MODELS[spec.name].builder)(spec)
     return nn.Sequential(OrderedDict((f"layer{number}", layer) for number, layer in enumerate(layers, 1)))
 
@@ -44,6 +46,8 @@ def cut_in_two(model: nn.Module, spec: ModelSpec) -> Halves:
         halves = Halves(model, nn.Sequential())
     for half in () if spec.channels_last else halves:
         keep_plain_layout(half)
+    for half in () if spec.is_built_in else halves:
+        vars(half)[MODEL_NAME] = spec.name
     return halves
 
 
@@ -77,23 +81,23 @@ def activation_shape(spec: ModelSpec) -> tuple[int, ...]:
 @lru_cache(4)
 def _activation_shape(spec: ModelSpec, version: object) -> tuple[int, ...]:
     with torch.random.fork_rng([]):
-        return tuple(_tried(spec, is_training=False).shape[1:])
+        return tuple(_tried(spec, 2, is_training=False).shape[1:])
 
 
 def trains_on_one_image(spec: ModelSpec) -> bool:
     """Batch norm refuses a batch with one value a channel."""
     try:
-        _tried(spec, is_training=True)
+        _tried(spec, 1, is_training=True)
     except ValueError:
         return False
     return True
 
 
 @torch.no_grad()
-def _tried(spec: ModelSpec, *, is_training: bool) -> Tensor:
+def _tried(spec: ModelSpec, images: int, *, is_training: bool) -> Tensor:
     # Not on the meta device, where a forward pass imports torch's compiler.
     half = blank_client_half(spec, torch.device("cpu"))
-    output: Tensor = half.train(is_training)(torch.zeros(1, spec.channels, spec.size, spec.size))
+    output: Tensor = half.train(is_training)(torch.zeros(images, spec.channels, spec.size, spec.size))
     return output
 
 

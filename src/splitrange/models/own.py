@@ -7,10 +7,11 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from splitrange.compute import Compute
 from splitrange.errors import InputError
+from splitrange.models.hub import hub_model
 from splitrange.plugins import load_callable, place_in_plugin
 
 Builder = Callable[..., object]
@@ -27,7 +28,7 @@ class Origin(NamedTuple):
 
 
 def builder_of(name: str) -> Builder:
-    return load_callable(name, f"model.name = {name}")
+    return hub_model(name) or load_callable(name, f"model.name = {name}")
 
 
 def as_given(name: str, classes: int) -> nn.Module:
@@ -36,9 +37,11 @@ def as_given(name: str, classes: int) -> nn.Module:
 
 
 def untrained(name: str, classes: int) -> nn.Module:
+    if published := hub_model(name):
+        return _call(published.untrained, name, classes, int(torch.randint(2**62, ())))[0]
     model = as_given(name, classes)
     for layer in sorted(origin_of(builder_of(name), name, classes).fixed):
-        _draw_again(model.get_submodule(layer))
+        draw_again(model.get_submodule(layer))
     return model
 
 
@@ -62,7 +65,10 @@ def _call(builder: Builder, name: str, classes: int, seed: int) -> tuple[nn.Modu
     takes_classes = any(it.name == "num_classes" or it.kind is it.VAR_KEYWORD for it in parameters)
     with _CPU.seeded(seed):
         try:
-            model = copy.deepcopy(builder(**({"num_classes": classes} if takes_classes else {})))
+            model = builder(**({"num_classes": classes} if takes_classes else {}))
+            model = copy.deepcopy(_copyable(model) if isinstance(model, nn.Module) else model)
+        except InputError:
+            raise
         except Exception as error:
             raise InputError(f"model.name = {name} raised {describe(error)}") from error
         seeds_itself = torch.initial_seed() != seed
@@ -75,14 +81,28 @@ def _call(builder: Builder, name: str, classes: int, seed: int) -> tuple[nn.Modu
     return model.to("cpu", torch.float32).train(), seeds_itself
 
 
+def _copyable(model: nn.Module) -> nn.Module:
+    """`weight_norm`, `spectral_norm` and pruning keep a computed weight as an attribute, which `deepcopy` refuses."""
+    for layer in model.modules():
+        if layer._forward_pre_hooks and _forget_graph not in layer._forward_hooks.values():
+            _forget_graph(layer)
+            layer.register_forward_hook(_forget_graph)
+    return model
+
+
+def _forget_graph(layer: nn.Module, *call: object) -> None:
+    vars(layer).update({name: it.detach() for name, it in vars(layer).items() if isinstance(it, Tensor)})
+
+
 def describe(error: Exception) -> str:
     return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}{place_in_plugin(error)}"
 
 
 @torch.no_grad()
-def _draw_again(layer: nn.Module) -> None:
+def draw_again(layer: nn.Module) -> None:
     for name, parameter in layer.named_parameters(recurse=False):
-        if parameter.dim() > 1:
+        # `weight_g` and `original0` are the lengths under `weight_norm`.
+        if parameter.dim() > 1 and name not in ("weight_g", "original0"):
             parameter.normal_(std=_EMBEDDING_DEVIATION)
         else:
             parameter.fill_("bias" not in name)

@@ -10,7 +10,8 @@ from torch.nn.functional import cosine_similarity
 
 from splitrange.errors import InputError
 from splitrange.models.halves import Halves, State
-from splitrange.models.weights import classifier_of, read_tensors
+from splitrange.models.weight_files import read_tensors
+from splitrange.models.weights import classifier_of
 
 # Fine-tuning leaves most layers near 1, and models that were trained apart are near 0.
 _RELATED = 0.5

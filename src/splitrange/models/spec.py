@@ -4,6 +4,16 @@ from pydantic import Field
 
 from splitrange.catalogue import MODELS
 from splitrange.settings.schema import Architecture
+from splitrange.settings.section import Section
+
+
+class Output(Section):
+    """Where a user's model puts its answer, and in what form."""
+
+    key: int | str | None = None
+    #: One value, which is high for the second of two classes.
+    is_single: bool = False
+    kind: str = "logits"
 
 
 class ModelSpec(Architecture):
@@ -19,6 +29,8 @@ class ModelSpec(Architecture):
     classes: int
     #: Quicker, but a model that calls `view` on its maps cannot run so.
     channels_last: bool = True
+    #: In evaluation and in training; none if it gives one tensor of logits.
+    outputs: tuple[Output, ...] = ()
 
     @property
     def is_built_in(self) -> bool:

@@ -2,7 +2,9 @@
 
 import copy
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import TypeIs
 
 import torch
 from torch import Tensor, nn
@@ -12,7 +14,9 @@ from splitrange.errors import InputError
 from splitrange.models import own
 from splitrange.models.cuts import Cut, list_cuts, why_not
 from splitrange.models.halves import cut_in_two
-from splitrange.models.spec import ModelSpec
+from splitrange.models.hub import hub_model
+from splitrange.models.outputs import give_logits, read_output
+from splitrange.models.spec import ModelSpec, Output
 from splitrange.settings.model_facts import ModelFacts
 from splitrange.settings.schema import Settings
 
@@ -28,7 +32,9 @@ def survey(settings: Settings, channels: int, size: int, classes: int) -> ModelF
     spec = ModelSpec(name=name, channels=settings.data.channels or takes, size=size, classes=classes)
     images = torch.randn(2, spec.channels, size, size, generator=torch.Generator().manual_seed(0))
     _check_state(model, name)
-    logits = _logits(model, images, spec)
+    spec = spec.model_copy(update={"outputs": _outputs(model, spec)})
+    with torch.no_grad():
+        logits = give_logits(model, spec.outputs, classes).eval()(images.clone())
     cuts, by_name = list_cuts(model, spec)
     counted = [cut for cut in cuts if cut.is_counted]
     cut = _chosen(settings, model, cuts, by_name) if settings.mode == "split" else None
@@ -42,16 +48,20 @@ def survey(settings: Settings, channels: int, size: int, classes: int) -> ModelF
     is_trained = bool(settings.model.weights) or own.origin_of(own.builder_of(name), name, classes).is_trained
     stated = getattr(model, "pretrained_cfg", {}) if is_trained else {}
     linear_server_cuts = (it.layers for it in counted[-1:] if _leaves_one_linear_layer(model, spec, it))
+    linear_layers = [it for it in client.modules() if isinstance(it, nn.Linear)]
     return ModelFacts(
         cut=cut.written if cut else spec.cut,
         place=spec.cut,
-        has_linear_client_layer=cut.has_linear if cut else any(isinstance(it, nn.Linear) for it in model.modules()),
+        has_linear_client_layer=(cut is None or cut.has_linear) and any(map(_is_plain, linear_layers[-1:])),
         has_linear_server_half=cut is not None and _leaves_one_linear_layer(model, spec, cut),
         starts_linear=type(first) is nn.Linear and first.bias is not None and first.in_features == images[0].numel(),
         linear_client_cut=next((it.layers for it in counted if it.has_linear), None),
         linear_server_cut=next(linear_server_cuts, None),
         is_trained=is_trained,
         channels=spec.channels,
+        outputs=spec.outputs,
+        classes=tuple(published.classes()) if (published := hub_model(name)) else (),
+        notes=tuple(_notes(spec)),
         channels_last=_runs_channels_last(model, images),
         statistics=(stated["mean"], stated["std"]) if len(stated.get("mean", ())) == spec.channels else None,
         inversion_obstacle=_inversion_obstacle(client, images, spec),
@@ -70,26 +80,49 @@ def _check_state(model: nn.Module, name: str) -> None:
             )
 
 
-@torch.no_grad()
-def _logits(model: nn.Module, images: Tensor, spec: ModelSpec) -> Tensor:
-    said = f"model.name = {spec.name}"
+def _outputs(model: nn.Module, spec: ModelSpec) -> tuple[Output, ...]:
+    """Tries it in evaluation and in training, on batches of the sizes that trip models up."""
+    random, outputs, is_plain = torch.Generator().manual_seed(0), list[Output](), True
+    for is_training in (False, True):
+        for count in (2, 3):
+            images = torch.randn(count, spec.channels, spec.size, spec.size, generator=random, requires_grad=True)
+            with _blamed(spec, count, is_training=is_training):
+                avoid_narrow_strides(tried := copy.deepcopy(model))
+                given = tried.train(is_training)(images.clone())
+            try:
+                output = read_output(given, count, spec.classes)
+            except ValueError as error:
+                raise InputError(f"model.name = {spec.name} {error}") from error
+            values = given if output.key is None else given[output.key]
+            is_plain &= output == Output() and values.dim() == 2
+        outputs.append(output)
+    with _blamed(spec, count, is_training=True):
+        values.sum().backward()
+    with suppress(Exception), torch.no_grad():  # if it fails on one image, a run that has such a batch says so
+        # `squeeze()` drops the batch's own dimension.
+        is_plain &= copy.deepcopy(model).eval()(images[:1].clone()).dim() == 2
+    return () if is_plain else tuple(outputs)
+
+
+@contextmanager
+def _blamed(spec: ModelSpec, count: int, *, is_training: bool) -> Iterator[None]:
     try:
-        outputs = [copy.deepcopy(model)(images.clone()), model.eval()(images.clone())]
+        yield
     except Exception as error:
+        said, reason = f"model.name = {spec.name} fails", own.describe(error)
+        if is_training or count != 2:
+            raise InputError(f"{said} {'in training ' * is_training}on a batch of {count}, with {reason}") from error
         raise InputError(
-            f"{said} fails on images of {spec.channels}×{spec.size}×{spec.size}, with {own.describe(error)}; "
-            "set data.channels and data.size to what it takes"
+            f"{said} on images of {spec.channels}×{spec.size}×{spec.size}, with {reason}; "
+            "set data.channels and data.size to what it takes, and let it take a batch of any size"
         ) from error
-    for output in outputs:
-        if not isinstance(output, Tensor):
-            raise InputError(f"{said} gives a {type(output).__name__}; make it give one tensor of logits")
-        if output.shape != (2, spec.classes):
-            raise InputError(
-                f"{said} gives {'×'.join(map(str, output.shape[1:])) or 1} outputs an image, but the data has "
-                f"{spec.classes} classes; give it one output a class, or list all of its classes in data.classes"
-            )
-    logits: Tensor = outputs[-1]
-    return logits
+
+
+def _notes(spec: ModelSpec) -> Iterator[str]:
+    if kinds := sorted({it.kind for it in spec.outputs} - {"logits"}):
+        yield f"The model ends in a {kinds[0]}. Its probabilities are turned back into logits for the loss."
+    if any(it.is_single for it in spec.outputs):
+        yield "The model has one output. A high one is taken for the second class."
 
 
 def _chosen(settings: Settings, model: nn.Module, cuts: Sequence[Cut], by_name: dict[str, Cut]) -> Cut:
@@ -119,10 +152,16 @@ def _chosen(settings: Settings, model: nn.Module, cuts: Sequence[Cut], by_name: 
 def _leaves_one_linear_layer(model: nn.Module, spec: ModelSpec, cut: Cut) -> bool:
     server = cut_in_two(model, spec.model_copy(update={"cut": cut.name})).server.eval()
     head, *others = [it for it in server.modules() if list(it.parameters(recurse=False))] or [server]
-    if others or not isinstance(head, nn.Linear) or head.bias is None or head.in_features != cut.shape[0]:
+    if others or not _is_plain(head) or head.bias is None or head.weight.shape != (spec.classes, cut.shape[0]):
         return False
     activation = torch.randn(2, *cut.shape, generator=torch.Generator().manual_seed(0))
-    return torch.allclose(server(activation), head(activation.view(2, cut.shape[0], -1).mean(2)), 1e-3, 1e-4)
+    alone = head(activation.view(2, cut.shape[0], -1).mean(2))
+    return torch.allclose(server(activation).log_softmax(1), alone.log_softmax(1), 1e-3, 1e-4)
+
+
+def _is_plain(layer: nn.Module) -> TypeIs[nn.Linear]:
+    """Under `weight_norm` and the like, the weight is computed, and has no gradient to read or value to set."""
+    return isinstance(layer, nn.Linear) and isinstance(layer.weight, nn.Parameter)
 
 
 def _runs_channels_last(model: nn.Module, images: Tensor) -> bool:
@@ -146,6 +185,8 @@ def _inversion_obstacle(half: nn.Module, images: Tensor, spec: ModelSpec) -> str
     for name, layer in layers.items():
         if outputs[layer] != {nn.Conv2d: [4], nn.BatchNorm2d: [4], nn.Linear: [2]}.get(type(layer)):
             return f"{name or 'the model'} is no plain Conv2d, BatchNorm2d or Linear that is called once"
+        if not {own_name for own_name, _ in layer.named_parameters()} <= {"weight", "bias"}:
+            return f"{name} computes its weight from others"
         if getattr(layer, "padding_mode", "zeros") != "zeros" or isinstance(getattr(layer, "padding", 0), str):
             return f"{name} is not padded by a number of zeros"
         if not all(it.requires_grad for it in layer.parameters()):

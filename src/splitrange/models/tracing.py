@@ -3,12 +3,14 @@
 Only the modules that hold the cut are traced. All others run their own code, whatever it does.
 """
 
+import operator
 from collections.abc import Iterator
-from operator import attrgetter
 from typing import Any
 
 import torch
 from torch import Tensor, fx, nn
+
+from splitrange.models.outputs import drop_unused, is_adapted
 
 _PREFIX = "model."
 
@@ -38,6 +40,13 @@ class _Tracer(fx.Tracer):
     def is_leaf_module(self, m: nn.Module, module_qualified_name: str) -> bool:
         return not self._holder.startswith(f"{module_qualified_name}.")
 
+    def to_bool(self, obj: fx.Proxy) -> bool:
+        """Models ask whether their input has their weights' type, so as to convert it. Here it always has."""
+        are_types = all(getattr(it, "args", ())[1:] == ("dtype",) for it in obj.node.args)
+        if are_types and obj.node.target in (operator.eq, operator.ne):
+            return obj.node.target is operator.eq
+        return bool(super().to_bool(obj))
+
 
 class Trace:
     """Of a model, with `holder` and the modules round it opened. Training and evaluation can take other paths."""
@@ -48,6 +57,8 @@ class Trace:
             self._graphs = [_Tracer(holder).trace(self._entry.train(is_training)) for is_training in (False, True)]
         except Exception as error:
             raise UncuttableError(f"torch.fx cannot follow {holder or 'the model'}: {error}") from error
+        for graph in self._graphs if is_adapted(model) else ():
+            drop_unused(graph, self._entry)
 
     def children(self, holder: str) -> list[str]:
         """The modules within `holder` that it calls, in that order."""
@@ -91,7 +102,7 @@ class Half(nn.Module):
         self._graphs = graphs
         saved = entry.state_dict().keys()
         for node in _lookups(graphs):
-            part, is_saved = attrgetter(str(node.target))(entry), node.target in saved
+            part, is_saved = operator.attrgetter(str(node.target))(entry), node.target in saved
             node.target = str(node.target).removeprefix(_PREFIX)
             *path, last = node.target.split(".")
             holder: nn.Module = self

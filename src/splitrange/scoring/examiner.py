@@ -75,8 +75,9 @@ class Examiner:
         """Each head's answers for the test images, behind that half."""
         predicted = []
         for images, _ in self.test_batches():
-            activation = half(images)
-            logits = torch.stack([head(activation) for head in heads])
+            # Many a model breaks on a batch of one, where `squeeze()` drops the batch's own dimension.
+            activation = half(images if len(images) > 1 else torch.cat([images, images]))
+            logits = torch.stack([head(activation)[: len(images)] for head in heads])
             if not logits.isfinite().all():
                 raise DivergedError("a model's output on the test images is not finite")
             predicted.append(logits.argmax(-1))

@@ -9,7 +9,7 @@ from splitrange.plugins import needs_of
 from splitrange.settings.counts import all_clients, start_round
 from splitrange.settings.defence_options import FEWEST_PEERS
 from splitrange.settings.schema import Settings
-from splitrange.settings.section import is_plugin
+from splitrange.settings.section import HUB, is_plugin
 
 MAX_STEPS = 1_000_000
 
@@ -161,7 +161,9 @@ def check_machine(settings: Settings) -> Iterator[Conflict]:
             (), f"encryption.backend = {backend}, which is not installed; choose auto, or install it with scripts/setup"
         )
     for key, file in (("model.weights", settings.model.weights), ("attack.weights", settings.attack.weights_file)):
-        if file and not os.path.isfile(file):
+        if file and os.path.isdir(file):
+            yield Conflict((), f"{key} = {file} is a folder; name the file of weights in it")
+        elif file and not os.path.isfile(file) and not file.startswith(HUB):
             yield Conflict((), f"{key} = {file}, but there is no such file")
     if device.startswith("cuda"):
         import torch  # slow to import, and only this check needs it

@@ -54,8 +54,8 @@ Layout = Annotated[tuple[str, ...], BeforeValidator(_read_layout), PlainSerializ
 
 class DataSettings(Section):
     source: str = Field("fashion-sample", min_length=1)
-    """A folder of images, a CSV that lists them, or an `.npz` file; `fashion-sample` (in the package); `cifar10`,
-    `cifar100`, `svhn` or `fashion-mnist` (downloaded); or `imagenet12`."""
+    """A folder of images, a CSV or workbook that lists them, or an `.npz` file; `fashion-sample` (in the package);
+    `cifar10`, `cifar100`, `svhn` or `fashion-mnist` (downloaded); or `imagenet12`."""
     imagenet: str = Field("none", min_length=1)
     """For `imagenet12`: your ImageNet folder, which holds `train`."""
     layout: Layout = ()

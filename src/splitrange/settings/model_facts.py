@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from splitrange.catalogue import MODELS
 from splitrange.errors import InputError
+from splitrange.models.spec import Output
 from splitrange.settings.schema import Settings
 
 
@@ -21,10 +22,14 @@ class ModelFacts(NamedTuple):
     is_trained: bool
     channels: int | None = None
     channels_last: bool = True
+    outputs: tuple[Output, ...] = ()
     #: A trained model's own `mean` and `deviation`, if it states them.
     statistics: tuple[tuple[float, ...], tuple[float, ...]] | None = None
     #: Why the aggregator's attacks cannot copy the client half.
     inversion_obstacle: str = ""
+    #: The classes that its outputs stand for, if it states them.
+    classes: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
 
 
 def built_in_facts(settings: Settings) -> ModelFacts:

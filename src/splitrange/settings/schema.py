@@ -84,7 +84,7 @@ def _read_public_weights(value: str) -> str:
 class Architecture(Section):
     name: Annotated[str, one_of(MODELS, or_plugin="file.py:function")] = "vgg11"
     """`vgg11`, `resnet20`, `resnet18`, `resnet50`, `mobilenetv2`, `convnet` or `mlp`; or a function that returns your
-    own, as `file.py:function` or `module:function`."""
+    own, as `file.py:function` or `module:function`; or a Hugging Face image classifier, as `hf:NAME` or `hf:FOLDER`."""
     width: Annotated[Annotated[int, Field(ge=1, le=256)] | None, *AUTO] = None
     """Channels of a built-in model's first layer, 1 to 256. `auto` is the usual number, but 16 for `vgg11` (64 as
     published)."""
@@ -97,7 +97,7 @@ class Architecture(Section):
 
 class ModelSettings(Architecture):
     weights: File = None
-    """A `.safetensors` or weights-only `.pth` file that the target starts from, or `none`."""
+    """A `.safetensors` file or a trainer's checkpoint that the target starts from, or `none`."""
 
 
 class ClientSettings(Section):

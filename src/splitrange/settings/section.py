@@ -15,6 +15,7 @@ from pydantic import (
 )
 
 A_CLASS = "file.py:Class"
+HUB = "hf:"
 
 
 class Section(BaseModel):

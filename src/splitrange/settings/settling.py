@@ -32,6 +32,7 @@ def spec_of(settings: Settings, facts: ModelFacts, data: Dataset, size: int) -> 
         size=size,
         classes=len(data.classes),
         channels_last=facts.channels_last,
+        outputs=facts.outputs,
     )
 
 
