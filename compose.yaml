@@ -25,6 +25,7 @@ services:
     - credentials-client-3:/credentials/client-3
     - credentials-client-4:/credentials/client-4
     - credentials-orchestrator:/credentials/orchestrator
+    - credentials-authority:/credentials/authority
     read_only: true
     tmpfs:
     - /tmp
@@ -508,5 +509,6 @@ volumes:
   credentials-client-3: {}
   credentials-client-4: {}
   credentials-orchestrator: {}
+  credentials-authority: {}
   prometheus: {}
   grafana: {}

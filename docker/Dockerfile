@@ -34,6 +34,8 @@ COPY --from=build /opt/splitrange /opt/splitrange
 COPY --chmod=755 docker/as-owner-of /opt/splitrange/bin/
 # The root file system is read-only, and the user may have no name, which torch would ask for.
 ENV PATH=/opt/splitrange/bin:$PATH HOME=/tmp USER=splitrange PYTHONUNBUFFERED=1
+# GKE mounts the GPU's driver here. Triton would need a C compiler, which this image lacks.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64 TORCH_DISABLE_NATIVE_JIT=1
 WORKDIR /work
 RUN install -d -o 10001 -g 10001 /work/runs
 USER 10001:10001

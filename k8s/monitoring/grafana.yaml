@@ -80,7 +80,7 @@ data:
        "targets": [
         {
          "refId": "A",
-         "expr": "max(last_over_time(splitrange_theft_balanced_accuracy{run=\"$run\", party=\"orchestrator\"}[15d])) or max(last_over_time(splitrange_attack_accuracy{run=\"$run\", party=\"orchestrator\"}[15d]))",
+         "expr": "max((last_over_time(splitrange_theft_balanced_accuracy{run=\"$run\", party=\"orchestrator\"}[15d]) unless on (instance) (last_over_time(splitrange_run_start_seconds{run=\"$run\", party=\"orchestrator\"}[15d]) < scalar(max(last_over_time(splitrange_run_start_seconds{run=\"$run\", party=\"orchestrator\"}[15d])))))) or max((last_over_time(splitrange_attack_accuracy{run=\"$run\", party=\"orchestrator\"}[15d]) unless on (instance) (last_over_time(splitrange_run_start_seconds{run=\"$run\", party=\"orchestrator\"}[15d]) < scalar(max(last_over_time(splitrange_run_start_seconds{run=\"$run\", party=\"orchestrator\"}[15d]))))))",
          "legendFormat": "Stolen accuracy",
          "instant": true
         }
@@ -124,7 +124,7 @@ data:
        "targets": [
         {
          "refId": "A",
-         "expr": "last_over_time(splitrange_attack_fidelity{run=\"$run\", party=\"orchestrator\"}[15d])",
+         "expr": "(last_over_time(splitrange_attack_fidelity{run=\"$run\", party=\"orchestrator\"}[15d]) unless on (instance) (last_over_time(splitrange_run_start_seconds{run=\"$run\", party=\"orchestrator\"}[15d]) < scalar(max(last_over_time(splitrange_run_start_seconds{run=\"$run\", party=\"orchestrator\"}[15d])))))",
          "legendFormat": "Fidelity",
          "instant": true
         }
@@ -168,7 +168,7 @@ data:
        "targets": [
         {
          "refId": "A",
-         "expr": "last_over_time(splitrange_target_accuracy{run=\"$run\", party=\"orchestrator\"}[15d])",
+         "expr": "(last_over_time(splitrange_target_accuracy{run=\"$run\", party=\"orchestrator\"}[15d]) unless on (instance) (last_over_time(splitrange_run_start_seconds{run=\"$run\", party=\"orchestrator\"}[15d]) < scalar(max(last_over_time(splitrange_run_start_seconds{run=\"$run\", party=\"orchestrator\"}[15d])))))",
          "legendFormat": "Target accuracy",
          "instant": true
         }
@@ -212,7 +212,7 @@ data:
        "targets": [
         {
          "refId": "A",
-         "expr": "sum(last_over_time(splitrange_replies_total{run=\"$run\", party=\"split-server\", outcome=\"withheld\"}[15d]) and on (client) last_over_time(splitrange_client_info{run=\"$run\", party=\"orchestrator\", role=\"attacker\"}[15d])) / sum(last_over_time(splitrange_replies_total{run=\"$run\", party=\"split-server\"}[15d]) and on (client) last_over_time(splitrange_client_info{run=\"$run\", party=\"orchestrator\", role=\"attacker\"}[15d]))",
+         "expr": "sum((last_over_time(splitrange_replies_total{run=\"$run\", party=\"split-server\", outcome=\"withheld\"}[15d]) unless on (instance) (last_over_time(splitrange_run_start_seconds{run=\"$run\", party=\"orchestrator\"}[15d]) < scalar(max(last_over_time(splitrange_run_start_seconds{run=\"$run\", party=\"orchestrator\"}[15d]))))) and on (client) (last_over_time(splitrange_client_info{run=\"$run\", party=\"orchestrator\", role=\"attacker\"}[15d]) unless on (instance) (last_over_time(splitrange_run_start_seconds{run=\"$run\", party=\"orchestrator\"}[15d]) < scalar(max(last_over_time(splitrange_run_start_seconds{run=\"$run\", party=\"orchestrator\"}[15d])))))) / sum((last_over_time(splitrange_replies_total{run=\"$run\", party=\"split-server\"}[15d]) unless on (instance) (last_over_time(splitrange_run_start_seconds{run=\"$run\", party=\"orchestrator\"}[15d]) < scalar(max(last_over_time(splitrange_run_start_seconds{run=\"$run\", party=\"orchestrator\"}[15d]))))) and on (client) (last_over_time(splitrange_client_info{run=\"$run\", party=\"orchestrator\", role=\"attacker\"}[15d]) unless on (instance) (last_over_time(splitrange_run_start_seconds{run=\"$run\", party=\"orchestrator\"}[15d]) < scalar(max(last_over_time(splitrange_run_start_seconds{run=\"$run\", party=\"orchestrator\"}[15d]))))))",
          "legendFormat": "Attacker's replies withheld",
          "instant": true
         }
@@ -256,7 +256,7 @@ data:
        "targets": [
         {
          "refId": "A",
-         "expr": "sum(last_over_time(splitrange_replies_total{run=\"$run\", party=\"split-server\", outcome=\"withheld\"}[15d]) and on (client) last_over_time(splitrange_client_info{run=\"$run\", party=\"orchestrator\", role=\"honest\"}[15d])) / sum(last_over_time(splitrange_replies_total{run=\"$run\", party=\"split-server\"}[15d]) and on (client) last_over_time(splitrange_client_info{run=\"$run\", party=\"orchestrator\", role=\"honest\"}[15d]))",
+         "expr": "sum((last_over_time(splitrange_replies_total{run=\"$run\", party=\"split-server\", outcome=\"withheld\"}[15d]) unless on (instance) (last_over_time(splitrange_run_start_seconds{run=\"$run\", party=\"orchestrator\"}[15d]) < scalar(max(last_over_time(splitrange_run_start_seconds{run=\"$run\", party=\"orchestrator\"}[15d]))))) and on (client) (last_over_time(splitrange_client_info{run=\"$run\", party=\"orchestrator\", role=\"honest\"}[15d]) unless on (instance) (last_over_time(splitrange_run_start_seconds{run=\"$run\", party=\"orchestrator\"}[15d]) < scalar(max(last_over_time(splitrange_run_start_seconds{run=\"$run\", party=\"orchestrator\"}[15d])))))) / sum((last_over_time(splitrange_replies_total{run=\"$run\", party=\"split-server\"}[15d]) unless on (instance) (last_over_time(splitrange_run_start_seconds{run=\"$run\", party=\"orchestrator\"}[15d]) < scalar(max(last_over_time(splitrange_run_start_seconds{run=\"$run\", party=\"orchestrator\"}[15d]))))) and on (client) (last_over_time(splitrange_client_info{run=\"$run\", party=\"orchestrator\", role=\"honest\"}[15d]) unless on (instance) (last_over_time(splitrange_run_start_seconds{run=\"$run\", party=\"orchestrator\"}[15d]) < scalar(max(last_over_time(splitrange_run_start_seconds{run=\"$run\", party=\"orchestrator\"}[15d]))))))",
          "legendFormat": "Honest replies withheld",
          "instant": true
         }
@@ -300,7 +300,7 @@ data:
        "targets": [
         {
          "refId": "A",
-         "expr": "last_over_time(splitrange_run_state{run=\"$run\", party=\"orchestrator\"}[15d])",
+         "expr": "(last_over_time(splitrange_run_state{run=\"$run\", party=\"orchestrator\"}[15d]) unless on (instance) (last_over_time(splitrange_run_start_seconds{run=\"$run\", party=\"orchestrator\"}[15d]) < scalar(max(last_over_time(splitrange_run_start_seconds{run=\"$run\", party=\"orchestrator\"}[15d])))))",
          "legendFormat": "Run",
          "instant": true
         }
@@ -363,7 +363,7 @@ data:
        "targets": [
         {
          "refId": "A",
-         "expr": "last_over_time(splitrange_inversion_psnr{run=\"$run\", party=\"orchestrator\", attacker=\"strongest\"}[15d])",
+         "expr": "(last_over_time(splitrange_inversion_psnr{run=\"$run\", party=\"orchestrator\", attacker=\"strongest\"}[15d]) unless on (instance) (last_over_time(splitrange_run_start_seconds{run=\"$run\", party=\"orchestrator\"}[15d]) < scalar(max(last_over_time(splitrange_run_start_seconds{run=\"$run\", party=\"orchestrator\"}[15d])))))",
          "legendFormat": "Leak, strongest attacker",
          "instant": true
         }
@@ -408,7 +408,7 @@ data:
        "targets": [
         {
          "refId": "A",
-         "expr": "last_over_time(splitrange_inversion_psnr{run=\"$run\", party=\"orchestrator\", attacker=\"naive\"}[15d])",
+         "expr": "(last_over_time(splitrange_inversion_psnr{run=\"$run\", party=\"orchestrator\", attacker=\"naive\"}[15d]) unless on (instance) (last_over_time(splitrange_run_start_seconds{run=\"$run\", party=\"orchestrator\"}[15d]) < scalar(max(last_over_time(splitrange_run_start_seconds{run=\"$run\", party=\"orchestrator\"}[15d])))))",
          "legendFormat": "Leak, naive attacker",
          "instant": true
         }
@@ -453,7 +453,7 @@ data:
        "targets": [
         {
          "refId": "A",
-         "expr": "last_over_time(splitrange_inversion_psnr{run=\"$run\", party=\"orchestrator\", attacker=\"undefended\"}[15d])",
+         "expr": "(last_over_time(splitrange_inversion_psnr{run=\"$run\", party=\"orchestrator\", attacker=\"undefended\"}[15d]) unless on (instance) (last_over_time(splitrange_run_start_seconds{run=\"$run\", party=\"orchestrator\"}[15d]) < scalar(max(last_over_time(splitrange_run_start_seconds{run=\"$run\", party=\"orchestrator\"}[15d])))))",
          "legendFormat": "Leak with no defence",
          "instant": true
         }
@@ -498,7 +498,7 @@ data:
        "targets": [
         {
          "refId": "A",
-         "expr": "last_over_time(splitrange_inversion_psnr{run=\"$run\", party=\"orchestrator\", attacker=\"floor\"}[15d])",
+         "expr": "(last_over_time(splitrange_inversion_psnr{run=\"$run\", party=\"orchestrator\", attacker=\"floor\"}[15d]) unless on (instance) (last_over_time(splitrange_run_start_seconds{run=\"$run\", party=\"orchestrator\"}[15d]) < scalar(max(last_over_time(splitrange_run_start_seconds{run=\"$run\", party=\"orchestrator\"}[15d])))))",
          "legendFormat": "Leak floor",
          "instant": true
         }
@@ -543,7 +543,7 @@ data:
        "targets": [
         {
          "refId": "A",
-         "expr": "last_over_time(splitrange_encrypted_fraction{run=\"$run\", party=\"orchestrator\"}[15d])",
+         "expr": "(last_over_time(splitrange_encrypted_fraction{run=\"$run\", party=\"orchestrator\"}[15d]) unless on (instance) (last_over_time(splitrange_run_start_seconds{run=\"$run\", party=\"orchestrator\"}[15d]) < scalar(max(last_over_time(splitrange_run_start_seconds{run=\"$run\", party=\"orchestrator\"}[15d])))))",
          "legendFormat": "Encrypted",
          "instant": true
         }
@@ -587,7 +587,7 @@ data:
        "targets": [
         {
          "refId": "A",
-         "expr": "last_over_time(splitrange_upload_bytes{run=\"$run\", party=\"orchestrator\"}[15d])",
+         "expr": "(last_over_time(splitrange_upload_bytes{run=\"$run\", party=\"orchestrator\"}[15d]) unless on (instance) (last_over_time(splitrange_run_start_seconds{run=\"$run\", party=\"orchestrator\"}[15d]) < scalar(max(last_over_time(splitrange_run_start_seconds{run=\"$run\", party=\"orchestrator\"}[15d])))))",
          "legendFormat": "Upload",
          "instant": true
         }
@@ -734,7 +734,7 @@ data:
        "targets": [
         {
          "refId": "A",
-         "expr": "splitrange_loss{run=\"$run\", party=~\"split-server|orchestrator\"} * on (client) group_left (role) max by (client, role) (last_over_time(splitrange_client_info{run=\"$run\", party=\"orchestrator\"}[15d]))",
+         "expr": "splitrange_loss{run=\"$run\", party=~\"split-server|orchestrator\"} * on (client) group_left (role) max by (client, role) ((last_over_time(splitrange_client_info{run=\"$run\", party=\"orchestrator\"}[15d]) unless on (instance) (last_over_time(splitrange_run_start_seconds{run=\"$run\", party=\"orchestrator\"}[15d]) < scalar(max(last_over_time(splitrange_run_start_seconds{run=\"$run\", party=\"orchestrator\"}[15d]))))))",
          "legendFormat": "{{client}} ({{role}})"
         },
         {
@@ -832,7 +832,7 @@ data:
        "targets": [
         {
          "refId": "A",
-         "expr": "sum by (client, outcome) (splitrange_replies_total{run=\"$run\"}) * on (client) group_left (role) max by (client, role) (last_over_time(splitrange_client_info{run=\"$run\", party=\"orchestrator\"}[15d]))",
+         "expr": "sum by (client, outcome) (splitrange_replies_total{run=\"$run\"}) * on (client) group_left (role) max by (client, role) ((last_over_time(splitrange_client_info{run=\"$run\", party=\"orchestrator\"}[15d]) unless on (instance) (last_over_time(splitrange_run_start_seconds{run=\"$run\", party=\"orchestrator\"}[15d]) < scalar(max(last_over_time(splitrange_run_start_seconds{run=\"$run\", party=\"orchestrator\"}[15d]))))))",
          "legendFormat": "{{client}} ({{role}}) {{outcome}}"
         }
        ],

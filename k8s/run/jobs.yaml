@@ -482,8 +482,8 @@ data:
     deadline_seconds = 7200.0
 
     [data]
-    # A folder of images, a CSV that lists them, or an `.npz` file; `fashion-sample` (in the package); `cifar10`,
-    # `cifar100`, `svhn` or `fashion-mnist` (downloaded); or `imagenet12`.
+    # A folder of images, a CSV or workbook that lists them, or an `.npz` file; `fashion-sample` (in the package);
+    # `cifar10`, `cifar100`, `svhn` or `fashion-mnist` (downloaded); or `imagenet12`.
     source = "fashion-sample"
     # For `imagenet12`: your ImageNet folder, which holds `train`.
     imagenet = "none"
@@ -523,10 +523,10 @@ data:
     jitter = 0.0
 
     [model]
-    # A `.safetensors` or weights-only `.pth` file that the target starts from, or `none`.
+    # A `.safetensors` file or a trainer's checkpoint that the target starts from, or `none`.
     weights = "none"
     # `vgg11`, `resnet20`, `resnet18`, `resnet50`, `mobilenetv2`, `convnet` or `mlp`; or a function that returns your own,
-    # as `file.py:function` or `module:function`.
+    # as `file.py:function` or `module:function`; or a Hugging Face image classifier, as `hf:NAME` or `hf:FOLDER`.
     name = "vgg11"
     # Channels of a built-in model's first layer, 1 to 256. `auto` is the usual number, but 16 for `vgg11` (64 as
     # published).
@@ -867,6 +867,10 @@ spec:
           valueFrom:
             fieldRef:
               fieldPath: metadata.labels['batch.kubernetes.io/controller-uid']
+        - name: LOKY_MAX_CPU_COUNT
+          value: '1'
+        - name: OMP_NUM_THREADS
+          value: '1'
       volumes:
       - name: tmp
         emptyDir: {}

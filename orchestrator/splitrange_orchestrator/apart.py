@@ -17,7 +17,7 @@ from subprocess import PIPE
 
 from splitrange.errors import InputError, Interrupted, RunError
 from splitrange_orchestrator.request import Request
-from splitrange_services.environment import spare_full_collections
+from splitrange_services.environment import tune_process
 
 _LONGEST_LINE = 2**24
 # Others write there too, even after the process has gone: Python's resource tracker, for one.
@@ -82,7 +82,7 @@ def _stop_when_unwanted() -> None:
 
 
 def _obey() -> None:
-    spare_full_collections()
+    tune_process()
     from splitrange_orchestrator.run_command import resume_experiment, run_experiment
 
     orders = json.loads(sys.stdin.readline())

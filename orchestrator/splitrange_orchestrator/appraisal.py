@@ -29,6 +29,10 @@ class Appraisal(NamedTuple):
     means: Means
 
 
+def tries_theft(experiment: Experiment) -> bool:
+    return experiment.spec.is_split and bool(experiment.settings.rounds or experiment.facts.is_trained)
+
+
 def appraise(
     experiment: Experiment,
     truth: GroundTruth,
@@ -39,7 +43,7 @@ def appraise(
 ) -> Appraisal:
     """`final` is what the referee examined last."""
     settings, attack, labels = experiment.settings, experiment.settings.attack, truth.data.test.labels
-    if not (truth.spec.is_split and (settings.rounds or experiment.facts.is_trained)):
+    if not tries_theft(experiment):
         return Appraisal(None, None, None, None, {})
     extraction = transfer = floor = None
     thieves, means = Thieves(experiment, truth, referee.examiner, final.client_half), Means()

@@ -103,6 +103,8 @@ class Attendance(Rules):
             self._broken.add(name)
             if 2 * len(self._broken) > len(honest):  # then it is the training that is broken
                 raise error
+        if name == self.attacker and status_of(error) is StatusCode.OUT_OF_RANGE:
+            cause += ", or a lower rate of the attack's own, such as attack.generator_lr"
         self._strikes[name] += 1
         self._mark({name: cause})
         self._say(f"{name} is out{' for good' * (self._strikes[name] == _STRIKES)}: {cause}")

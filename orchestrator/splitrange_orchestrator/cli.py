@@ -22,7 +22,7 @@ from splitrange_orchestrator.command_line import (
 )
 from splitrange_orchestrator.deploy import cli as deploy
 from splitrange_orchestrator.presets import PRESETS, describe
-from splitrange_services.environment import TUNING, spare_full_collections
+from splitrange_services.environment import TUNING, tune_process
 from splitrange_services.parties import SERVICE_CLASSES, Role, client_names, role_of, split_address
 
 app = typer.Typer(
@@ -30,7 +30,7 @@ app = typer.Typer(
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
-    callback=spare_full_collections,
+    callback=tune_process,
 )
 app.add_typer(deploy.app, name="deploy")
 
@@ -190,6 +190,7 @@ def serve(
         int | None,
         Option(min=5, metavar="SECONDS", help="Exit when a run ends, or after this long without its orchestrator."),
     ] = None,
+    gpu: Annotated[bool, Option("--gpu", help="Refuse to start unless torch can compute on a GPU here.")] = False,
 ) -> None:
     """Start one blank service, for `splitrange run --services` to use."""
     from splitrange_orchestrator.cores import usable_cores
@@ -204,8 +205,11 @@ def serve(
         if not TUNING.keys() <= os.environ.keys():
             # The allocator reads its variables only as a process starts.
             os.execve(sys.executable, sys.orig_argv, TUNING | os.environ)
+        from splitrange.gpus import gpu_problem
         from splitrange_services import host
 
+        if gpu and (problem := gpu_problem()):
+            raise InputError(f"--gpu was given, but {problem}")
         asyncio.run(host.serve(Role(role), identity, listen, metrics_address, threads or usable_cores(), lease))
 
 
@@ -219,7 +223,7 @@ def certificates(
 ) -> None:
     """Make a folder of certificates for each party, for `splitrange serve`."""
     from splitrange_orchestrator.run_folder import problems_with
-    from splitrange_services.security.certificates import issue_credentials
+    from splitrange_services.security.certificates import AUTHORITY_VOLUME, issue_credentials, kept_authority
 
     with exit_statuses():
         if volumes:
@@ -228,6 +232,8 @@ def certificates(
             raise InputError(*problems)
         else:
             names = [*(role for role in Role if role is not Role.CLIENT), *client_names(clients)]
-        for name, credentials in issue_credentials(names).items():
+        # A service that still runs from the last `up` trusts only that one's authority.
+        authority = kept_authority(out / AUTHORITY_VOLUME) if volumes and (out / AUTHORITY_VOLUME).is_dir() else None
+        for name, credentials in issue_credentials(names, authority).items():
             credentials.save(out / name, 0o644 if volumes else 0o600)
         typer.echo(f"Wrote {len(names)} folders to {out}. Give each party its own, and no other.")

@@ -9,7 +9,7 @@ from splitrange.defences.activation import layers_of
 from splitrange.defences.privacy import epsilon
 from splitrange.errors import InputError, LostError, RunError
 from splitrange.models.halves import DEFENCE_LAYERS
-from splitrange_orchestrator.appraisal import Appraisal, appraise
+from splitrange_orchestrator.appraisal import Appraisal, appraise, tries_theft
 from splitrange_orchestrator.experiment import Experiment, chosen_images
 from splitrange_orchestrator.federation import Federation
 from splitrange_orchestrator.ground_truth import GroundTruth
@@ -25,7 +25,7 @@ from splitrange_orchestrator.scoreboard import Scoreboard
 from splitrange_orchestrator.tally import clients_in, most_uploads, tally_dispatch, tally_encryption
 from splitrange_orchestrator.theft_control import play_control
 from splitrange_orchestrator.theft_outcome import ALONE, NO_CONTROL, judge_theft, stronger_thief, thief_of
-from splitrange_orchestrator.units import plain_text
+from splitrange_orchestrator.units import counted, plain_text
 from splitrange_orchestrator.view import View
 
 _SHOWN_ROWS = 6
@@ -60,6 +60,9 @@ class Finale:
             pixels = Standardiser(self._truth.statistics, preview.device).to_pixels(preview[:_SHOWN_ROWS])
             write_row(self._journal.folder.path, GENERATED, map(np.concatenate, pixels.permute(1, 0, 3, 4, 2).numpy()))
         queries = sum(client.queries for client in clients_in(self._journal.rounds, attacker=True))
+        if tries_theft(self._experiment) and (samples := len(self._truth.shards.floor)):
+            advice = "" if self._settings.attack.samples else " (attack.floor_samples=0 skips this)"
+            self._view.show_stage(f"training a thief on {counted(samples, 'image')}{advice}")
         appraisal = await in_model_thread(appraise, self._experiment, self._truth, referee, final, preview, queries)
         inversion = await self._probe(federation, final)
         if theft := await self._judge_theft(federation, final, appraisal):

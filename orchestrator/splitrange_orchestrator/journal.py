@@ -1,7 +1,10 @@
 """What is known of a run so far. Every change reaches the run folder at once."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
+from splitrange.errors import Interrupted
 from splitrange_orchestrator.checkpoints import Checkpoint
 from splitrange_orchestrator.records import Result, RoundRecord, Timing
 from splitrange_orchestrator.run_folder import RunFolder
@@ -34,6 +37,17 @@ class Journal:
         }
         self.result = self.result.model_copy(update=fields)
         self.folder.write_result(self.result)
+
+    @contextmanager
+    def recording_failure(self) -> Iterator[None]:
+        try:
+            with self.folder.reserving_room():
+                yield
+        except BaseException as error:
+            if self.result.status == "running":
+                is_stopped = isinstance(error, Interrupted | KeyboardInterrupt)
+                self.note(status="interrupted" if is_stopped else "failed", error=str(error) or repr(error))
+            raise
 
     def add_round(self, record: RoundRecord) -> None:
         self.folder.append_round(record)

@@ -3,9 +3,9 @@
 import asyncio
 import json
 import os
+import secrets
 import signal
 import sys
-import tempfile
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -65,18 +65,17 @@ class Nursery:
 
     async def start(self, names: Sequence[str]) -> None:
         assert self._process.stdin is not None
-        # The private keys are on disk only until every service has read its own.
-        with tempfile.TemporaryDirectory(prefix="splitrange-") as keys:
-            for name in names:
-                self._credentials[name].save(folder := Path(keys, name))
-                self._tickets[name] = str(folder)
-                order = {"name": name, "ticket": str(folder), "credentials": str(folder), "log": str(self._log(name))}
-                self._process.stdin.write(f"{json.dumps(order | self._shares[name]._asdict())}\n".encode())
-            try:
-                async with asyncio.timeout(_START_SECONDS), self._changed:
-                    await self._changed.wait_for(lambda: all(map(self._latest, names)))
-            except TimeoutError as error:
-                raise LostError(f"the services did not start within {_START_SECONDS} s; see {self._logs}") from error
+        for name in names:
+            # Through the pipe, so that no kill can leave a private key on disk.
+            files = [it.decode() for it in self._credentials[name].files().values()]
+            self._tickets[name] = ticket = f"{secrets.token_hex(4)}/{name}"
+            order = {"name": name, "ticket": ticket, "credentials": files, "log": str(self._log(name))}
+            self._process.stdin.write(f"{json.dumps(order | self._shares[name]._asdict())}\n".encode())
+        try:
+            async with asyncio.timeout(_START_SECONDS), self._changed:
+                await self._changed.wait_for(lambda: all(map(self._latest, names)))
+        except TimeoutError as error:
+            raise LostError(f"the services did not start within {_START_SECONDS} s; see {self._logs}") from error
         for name in names:
             if cause := self._cause(name):
                 raise LostError(cause)

@@ -10,7 +10,7 @@ from splitrange_orchestrator.stored_run import is_run
 def mark_of(site: Site) -> str:
     """A file's name. Compose has no id for one `up`, but makes new certificates for each."""
     assert site.launch is not None
-    return f"launch-{hashlib.sha256(site.credentials.authority + site.launch.encode()).hexdigest()[:16]}"
+    return f"launch-{hashlib.sha256(site.credentials.certificate + site.launch.encode()).hexdigest()[:16]}"
 
 
 def earlier_run(site: Site, out: Path | None) -> Path | None:

@@ -72,6 +72,7 @@ class Match:
             )
             leases = Leases(federation.channels, metrics if site.options.relay_client_metrics else None)
             renewing = None if site.launcher else asyncio.create_task(leases.keep())
+            announcing = asyncio.create_task(self._announce_dashboard(site, page))
             state = RunState.FAILED
             async with aclosing(federation):
                 try:
@@ -82,12 +83,19 @@ class Match:
                     raise
                 finally:
                     self._scoreboard.post_state(state)
+                    announcing.cancel()
                     if renewing:
                         renewing.cancel()
                     seconds = LAST_SCRAPE_SECONDS if state is RunState.COMPLETED else _HURRIED_SECONDS
                     if not (site.launch and state is RunState.INTERRUPTED):
                         await leases.release(seconds)
                     await page.last_scrape(seconds)
+
+    async def _announce_dashboard(self, site: Site, page: MetricsPage) -> None:
+        """Until Prometheus knows the run, Grafana would open the previous one."""
+        if site.options.dashboard:
+            await page.first_scrape()
+            self._view.show_note(f"Dashboard: {site.options.dashboard_of(self._journal.result.run)}")
 
     async def _play_through_setbacks(self, site: Site, federation: Federation, crew: Crew) -> None:
         journal, say = self._journal, self._view.show_note

@@ -15,11 +15,10 @@ import signal
 import sys
 from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
-from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
-from splitrange_services.environment import spare_full_collections
+from splitrange_services.environment import tune_process
 from splitrange_services.parties import SERVICE_CLASSES, role_of
 from splitrange_services.security.certificates import Credentials
 
@@ -30,7 +29,7 @@ _PR_SET_PDEATHSIG = 1
 
 def main() -> None:
     _die_with_parent()
-    spare_full_collections()
+    tune_process()
     for name in ("splitrange_services.host", *SERVICE_CLASSES.values(), *sys.argv[1:]):
         resolve_name(name)
     resolve_name("torch.fx.experimental.symbolic_shapes")  # the first backward pass would import it in every service
@@ -80,7 +79,7 @@ def _run(order: dict[str, Any], nursery: int) -> None:
 
     role = role_of(order["name"])
     assert role is not None
-    credentials = Credentials.load(Path(order["credentials"]), role)
+    credentials = Credentials(*map(str.encode, order["credentials"]))
     asyncio.run(serve(role, credentials, _ANY_PORT, _ANY_PORT, order["threads"], on_listening=on_listening))
 
 

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from splitrange.defences.activation import defended_outline
 from splitrange.defences.client import client_defences
+from splitrange.errors import DivergedError, RunError
 from splitrange.models.halves import State, outline
 from splitrange.scoring.analyses import DriftWatch
 from splitrange.scoring.examiner import Examiner
@@ -54,12 +55,23 @@ class Referee:
 
     async def examine(self, number: int, *, is_start: bool = False) -> Examination:
         """At the start there is nothing to ask the attacker for, and no drift."""
-        holders = self._holders | ({self.attacker: self._surrogate_forms} if self.attacker and not is_start else {})
+        if is_start or not self.attacker:
+            return await self._examine(number, self._holders, with_drift=not is_start)
+        try:
+            return await self._examine(number, self._holders | {self.attacker: self._surrogate_forms}, with_drift=True)
+        except DivergedError as error:
+            await self._examine(number, self._holders, with_drift=False)  # which raises if it was the target
+            raise RunError(
+                "the attacker's surrogate diverged, and the target did not; try a lower attack.matching_lr "
+                "if the attack matches replies, or else a lower attack.lr_factor"
+            ) from error
+
+    async def _examine(self, number: int, holders: dict[str, dict[str, Form]], *, with_drift: bool) -> Examination:
         fetches = (self._federation.fetch_model(name, number, forms) for name, forms in holders.items())
         held = dict(zip(holders, await all_of(fetches), strict=True))
         client_half, server_half = held.pop(Role.AGGREGATOR), held.pop(Role.SPLIT_SERVER, {})
         surrogate = next(filter(None, held.values()), None)
-        return await in_model_thread(self.score, client_half, server_half, surrogate, with_drift=not is_start)
+        return await in_model_thread(self.score, client_half, server_half, surrogate, with_drift=with_drift)
 
     def score(
         self, client_half: State, server_half: State, surrogate: State | None, *, with_drift: bool = False

@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from rich.console import Console
-
 from splitrange.errors import InputError
 from splitrange_orchestrator.comparison.grouping import rows_of
 from splitrange_orchestrator.comparison.rows import FIRST, Comparison, Row, reference_problems
@@ -15,13 +13,13 @@ from splitrange_orchestrator.comparison.writing import show_comparison, write_co
 from splitrange_orchestrator.run_folder import name_in, new_run_id, problems_with
 from splitrange_orchestrator.stored_run import StoredRun, is_run
 from splitrange_orchestrator.sweep.folder import PLAN, TABLE, Plan, SweepFolder
-from splitrange_orchestrator.view import say, say_verdict
+from splitrange_orchestrator.view import Terminal, say, say_verdict
 
 _SCORES = "scores.csv"
 
 
 def make_report(folders: Sequence[Path], out: Path | None, against: str | None) -> None:
-    console, only = Console(), folders[0] if len(folders) == 1 and out is None else None
+    console, only = Terminal(), folders[0] if len(folders) == 1 and out is None else None
     if only and is_run(only):
         from splitrange_orchestrator.report.page import write_report  # matplotlib is slow to import
 

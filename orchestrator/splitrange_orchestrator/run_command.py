@@ -3,7 +3,7 @@
 import asyncio
 import shlex
 import time
-from contextlib import closing
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 
@@ -24,7 +24,7 @@ from splitrange_orchestrator.sites import Site, read_site
 from splitrange_orchestrator.stored_run import is_run, read_result
 from splitrange_orchestrator.supervisor import supervise
 from splitrange_orchestrator.verdict import describe_plan, verdict
-from splitrange_orchestrator.view import open_view, say, say_verdict
+from splitrange_orchestrator.view import Terminal, open_view, say, say_verdict
 from splitrange_services.parties import split_address
 
 _ANY_PORT = "127.0.0.1:0"
@@ -49,10 +49,15 @@ def run_experiment(
     site = read_site(services, schedule.parties, launch) if services else None
     run = new_run_id(experiment.name)
     with closing(RunFolder(out or Path("runs", run))) as folder:
-        if site and launch:
-            (folder.logs / mark_of(site)).touch()
-        folder.write_settings(experiment.settings)
-        _play(experiment, schedule, site, metrics_address, Journal(Result(run=run), folder))
+        try:
+            if site and launch:
+                (folder.logs / mark_of(site)).touch()
+            folder.write_settings(experiment.settings)
+            journal = Journal(Result(run=run), folder)
+        except OSError:
+            folder.discard()
+            raise
+        _play(experiment, schedule, site, metrics_address, journal)
     return folder.path
 
 
@@ -74,19 +79,19 @@ def resume_experiment(
             Checkpoints(out).clear()
             if not folder.report.exists():
                 write_report(out)
-            say(Console(), f"The run is already complete.\nReport: {folder.report}")
+            say(Terminal(), f"The run is already complete.\nReport: {folder.report}")
             return out
         request = request or read_request(str(out / "settings.toml"), [])._replace(name=name_in(earlier.run))
         experiment = prepare_request(request)
         schedule = Schedule(experiment)
         site = read_site(services, schedule.parties, launch) if services else None
-        journal = take_up(folder, earlier, experiment, schedule, partial(say, Console()))
+        journal = take_up(folder, earlier, experiment, schedule, partial(say, Terminal()))
         _play(experiment, schedule, site, metrics_address, journal)
     return out
 
 
 def dry_run(request: Request, out: Path | None) -> None:
-    experiment, console = prepare_request(request, problems_with(out)), Console()
+    experiment, console = prepare_request(request, problems_with(out)), Terminal()
     _introduce(experiment, console)
     from splitrange_orchestrator.dry_run import show_dry_run  # imports torch, which mistakes do not wait for
 
@@ -96,12 +101,12 @@ def dry_run(request: Request, out: Path | None) -> None:
 def _play(
     experiment: Experiment, schedule: Schedule, site: Site | None, metrics_address: str, journal: Journal
 ) -> None:
-    console, folder, run = Console(), journal.folder, journal.result.run
-    _introduce(experiment, console)
-    say(console, f"Run folder: {folder.path}")
-    dashboard, began = site.options.dashboard if site else "", time.time()
-    say(console, f"Dashboard: {dashboard}/d/splitrange?var-run={run}\n" if dashboard else "")
-    with open_view(experiment, console) as view:
+    console, folder, run = Terminal(), journal.folder, journal.result.run
+    began = time.time()
+    with journal.recording_failure(), ExitStack() as stack:
+        _introduce(experiment, console)
+        say(console, f"Run folder: {folder.path}\n")
+        view = stack.enter_context(open_view(experiment, console))
         try:
             asyncio.run(supervise(experiment, schedule, site, metrics_address, journal, view))
         except Interrupted as error:
@@ -114,9 +119,9 @@ def _play(
         view.show_stage("done")
     say_verdict(console, verdict(experiment.settings, journal.result, journal.rounds))
     say(console, f"\nReport: {folder.report}")
-    if dashboard:
+    if site and site.options.dashboard:
         window = f"from={began * 1000:.0f}&to={time.time() * 1000:.0f}"
-        say(console, f"Dashboard: {dashboard}/d/splitrange?var-run={run}&{window}")
+        say(console, f"Dashboard: {site.options.dashboard_of(run)}&{window}")
 
 
 def _introduce(experiment: Experiment, console: Console) -> None:

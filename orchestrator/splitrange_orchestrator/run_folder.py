@@ -6,6 +6,7 @@ import json
 import os
 import re
 import secrets
+import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,6 +16,8 @@ from splitrange.errors import InputError
 from splitrange.settings.schema import Settings
 from splitrange.settings.writing import to_toml
 from splitrange_orchestrator.records import Result, RoundRecord
+
+_RESERVE_BYTES = 2**18
 
 
 def new_run_id(name: str) -> str:
@@ -41,9 +44,13 @@ def durably(path: Path, mode: Literal["wb", "ab"] = "wb") -> Iterator[BinaryIO]:
 def write_whole(path: Path, content: bytes) -> None:
     """A reader sees the old file or the new one, never a part."""
     partial = path.with_name(f".{path.name}.partial")
-    with durably(partial) as file:
-        file.write(content)
-    partial.replace(path)
+    try:
+        with durably(partial) as file:
+            file.write(content)
+        partial.replace(path)
+    except OSError as error:
+        partial.unlink(missing_ok=True)
+        raise OSError(error.errno, error.strerror, str(path)) from error
 
 
 def problems_with(out: Path | None) -> list[str]:
@@ -84,6 +91,7 @@ class RunFolder(OutFolder):
         """It is locked until it is closed, or until this process ends."""
         super().__init__(path, "logs", exists=exists)
         self.logs = path / "logs"
+        self._reserve = self.logs / ".reserve"
         self._lock = (self.logs / ".lock").open("ab")
         try:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -95,6 +103,22 @@ class RunFolder(OutFolder):
 
     def close(self) -> None:
         self._lock.close()
+
+    @contextmanager
+    def reserving_room(self) -> Iterator[None]:
+        """Holds a little of the disk, so that a run that fills it can still write down that it failed."""
+        try:
+            with durably(self._reserve) as file:
+                file.write(os.urandom(_RESERVE_BYTES))  # zeros would take no room on a disk that compresses
+            yield
+        finally:
+            self._reserve.unlink(missing_ok=True)
+
+    def discard(self) -> None:
+        """Of a run that could not begin, so that the same command can be given again."""
+        shutil.rmtree(self.logs, ignore_errors=True)
+        for name in ("settings.toml", "result.json", "rounds.jsonl"):
+            (self.path / name).unlink(missing_ok=True)
 
     def write_settings(self, settings: Settings) -> None:
         self.write("settings.toml", to_toml(settings).encode())

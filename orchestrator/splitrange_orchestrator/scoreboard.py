@@ -47,6 +47,7 @@ class Scoreboard:
         self._loss = metrics.gauge("loss", "A client's mean loss in its last round, in federated mode.", "client")
         metrics.gauge("encrypted_fraction", "encryption.fraction").set(settings.encryption.fraction)
         self._state = metrics.gauge("run_state", ", ".join(f"{state} {state.name.lower()}" for state in RunState))
+        metrics.gauge("run_start_seconds", "When this orchestrator took the run up.").set_to_current_time()
         self._round = metrics.gauge("rounds_finished", "Rounds finished.")
         self._round_seconds = metrics.latency("round_seconds", "A whole round.")
         self._absent = metrics.gauge("clients_absent", "Clients that were away in the last round.")

@@ -21,6 +21,9 @@ class SiteOptions(Section):
     relay_client_metrics: bool = False
     dashboard: str = ""
 
+    def dashboard_of(self, run: str) -> str:
+        return f"{self.dashboard}/d/splitrange?var-run={run}"
+
 
 @dataclass
 class Site:

@@ -23,7 +23,7 @@ from splitrange_services.security.certificates import issue_credentials
 async def supervise(
     experiment: Experiment, schedule: Schedule, site: Site | None, metrics_address: str, journal: Journal, view: View
 ) -> None:
-    """Without a `site`, starts the services here. Records how the run ended, and raises if it did not complete."""
+    """Without a `site`, starts the services here. Raises if the run did not complete."""
     run = asyncio.create_task(_run(experiment, schedule, site, metrics_address, journal, view))
     received = cancel_on_signal(run)
     try:
@@ -32,9 +32,7 @@ async def supervise(
     except BaseException as error:
         if journal.result.status == "completed" and received:
             return
-        ending = Interrupted(received[0]) if received else error
-        journal.note(status="interrupted" if received else "failed", error=str(ending) or repr(ending))
-        raise ending from error.__cause__
+        raise (Interrupted(received[0]) if received else error) from error.__cause__
 
 
 async def _run(

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import numpy as np
 from rich.console import Console, Group
@@ -11,6 +11,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from splitrange.errors import RunError
 from splitrange.scoring.scores import Score, are_unequal
 from splitrange_orchestrator.experiment import Experiment
 from splitrange_orchestrator.records import RoundRecord
@@ -21,6 +22,15 @@ _QUIET_SECONDS = 30
 _SPARKS = "▁▂▃▄▅▆▇█"
 _HISTORY = 24
 _BAR_WIDTH = 30
+
+
+class Terminal(Console):
+    """Rich would exit at once when its pipe closes, as under `| head`, and leave no record of why."""
+
+    def on_broken_pipe(self) -> None:
+        with suppress(SystemExit):
+            super().on_broken_pipe()
+        raise RunError("its output was closed, as `| head` does; send the output to a file")
 
 
 def say(console: Console, text: str, style: str = "") -> None:

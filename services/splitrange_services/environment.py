@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import os
 import platform
 
 # Variables to start with. The user's own values win.
@@ -20,8 +21,11 @@ TUNING = {
 }
 
 
-def spare_full_collections() -> None:
-    """They are a third of the time that torch takes to load, and afterwards hardly ever fall due."""
+def tune_process() -> None:
+    """Before torch is imported."""
+    # On a GPU, torch would compile some kernels with Triton, which needs a C compiler.
+    os.environ.setdefault("TORCH_DISABLE_NATIVE_JIT", "1")
+    # Full collections are a third of the time that torch takes to load, and afterwards hardly ever fall due.
     gc.set_threshold(*gc.get_threshold()[:2], 10_000)
 
 

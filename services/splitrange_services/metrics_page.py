@@ -40,6 +40,10 @@ class MetricsPage:
             server.shutdown()
             server.server_close()
 
+    async def first_scrape(self) -> None:
+        while not self._scraped_at:  # noqa: ASYNC110
+            await asyncio.sleep(0.2)
+
     async def last_scrape(self, seconds: float = LAST_SCRAPE_SECONDS) -> None:
         """Waits for one more scrape, if a Prometheus has been scraping."""
         now = time.monotonic()

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from splitrange.convolutions import avoid_narrow_strides, use_shortcuts
+from splitrange.gpus import gpu_problem
 
 
 @dataclass(frozen=True)
@@ -20,11 +21,13 @@ class Compute:
     def choose(cls, device: str, precision: str) -> Self:
         """Settles `auto` by asking this machine's hardware."""
         if device == "auto":
-            device = "cuda" if torch.cuda.is_available() else "cpu"
+            device = "cpu" if gpu_problem() else "cuda"
         chosen = torch.device(device)
         if chosen.type == "cuda":
             # cuDNN would otherwise pick kernels by timing them, and a seed would not repeat.
             torch.backends.cudnn.benchmark, torch.backends.cudnn.deterministic = False, True
+            # Its float32 convolutions would otherwise keep ten bits.
+            torch.backends.cudnn.allow_tf32 = False
         if precision == "auto":
             precision = "bfloat16" if _has_native_bfloat16(chosen) else "float32"
         return cls(chosen, precision)

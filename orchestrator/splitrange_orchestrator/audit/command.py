@@ -5,8 +5,6 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from rich.console import Console
-
 from splitrange.errors import InputError, Interrupted
 from splitrange.settings.schema import Settings
 from splitrange.settings.writing import to_toml
@@ -21,14 +19,14 @@ from splitrange_orchestrator.run_folder import OutFolder, new_run_id, problems_w
 from splitrange_orchestrator.signals import run_until_signal
 from splitrange_orchestrator.slots import Slots, gpus_to_share, usual_jobs
 from splitrange_orchestrator.units import counted, duration
-from splitrange_orchestrator.view import say, say_verdict
+from splitrange_orchestrator.view import Terminal, say, say_verdict
 
 _MOST_JOBS = 4
 
 
 def run_audit(source: str, assignments: Sequence[str], out: Path | None) -> bool:
     """Whether something met the limits."""
-    began, console = time.monotonic(), Console()
+    began, console = time.monotonic(), Terminal()
     request = read_request(source, assignments)
     reading = read_and_check(request, problems_with(out), runs_here=True)
     experiment = experiment_of(request.name, reading)

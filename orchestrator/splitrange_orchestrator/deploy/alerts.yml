@@ -32,13 +32,18 @@ groups:
           summary: "No step has ended for ten minutes in {{ $labels.run }}"
 
       # Not by `up`: a Pod that ends is no longer a target, and every service ends with a completed run.
+      # A Pod that is replaced leaves its last state behind, so only the latest `instance` counts.
       - alert: ServiceDown
         expr: >-
           (
             max by (run, party) (last_over_time(splitrange_party_info[15m]))
             unless max by (run, party) (splitrange_party_info)
           )
-          and on (run) last_over_time(splitrange_run_state{party="orchestrator"}[15m]) != 1 != 3
+          and on (run) (
+            last_over_time(splitrange_run_state{party="orchestrator"}[15m]) != 1 != 3
+            and on (run, instance)
+            topk by (run) (1, max_over_time(timestamp(splitrange_run_state{party="orchestrator"})[15m:1s]))
+          )
         for: 15s
         labels:
           severity: critical

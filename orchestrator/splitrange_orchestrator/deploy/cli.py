@@ -112,8 +112,8 @@ def k8s(
         if vary or variants or seeds or shards or is_sweep(source):
             grid = read_grid(source, assignments or [], vary or [], variants or [], seeds, against)
             write_files(sweep_files(grid, options, problems, **pods, shards=shards, parallel=parallel), out)
-            typer.echo("\n".join([*grid.notes, submit]))
+            typer.echo("\n".join([*grid.notes, *options.notes(is_sweep=True), submit]))
             return
         write_files(ClusterRun(Deployment.of(source, assignments or [], problems, **pods), options).files(), out)
-        typer.echo(submit)
+        typer.echo("\n".join([*options.notes(is_sweep=False), submit]))
         typer.echo(f"With Prometheus and Grafana: kubectl apply -k {shlex.quote(str(out / 'monitoring'))}")

@@ -37,6 +37,13 @@ class ClusterOptions:
         ]:
             yield from mismatch(f"--{kind}-claim", value, _DNS_NAME, "the name of a PersistentVolumeClaim")
 
+    def notes(self, *, is_sweep: bool) -> Iterator[str]:
+        """A ReadWriteOnce claim serves one node, and Pods on the others would wait for it for ever."""
+        if read := list(filter(None, [self.plugins_claim, self.data_claim if is_sweep else None])):
+            yield f"Every Pod mounts {' and '.join(read)}, whose access mode must be ReadOnlyMany or ReadWriteMany."
+        if is_sweep and self.results_claim:
+            yield f"Every Pod writes to {self.results_claim}, whose access mode must be ReadWriteMany."
+
 
 class ClusterPart:
     def __init__(self, deployment: Deployment, options: ClusterOptions) -> None:

@@ -26,6 +26,7 @@ from splitrange_orchestrator.deploy.deployment import (
 from splitrange_orchestrator.deploy.files import Document, Files, to_yaml
 from splitrange_orchestrator.sites import SiteOptions
 from splitrange_services.parties import role_of
+from splitrange_services.security.certificates import AUTHORITY_VOLUME
 
 _CONFINED = {"read_only": True, "tmpfs": ["/tmp"], "cap_drop": ["ALL"], "security_opt": ["no-new-privileges:true"]}
 _PROMETHEUS_HOST = "prometheus-web"
@@ -84,9 +85,9 @@ class ComposeProject:
 
     def _project(self) -> Document:
         served = self.deployment.servers + self.deployment.clients
-        parties = [*served, "orchestrator"]
+        holders = [*served, "orchestrator", AUTHORITY_VOLUME]
         services = {
-            "certificates": self._certificates(parties),
+            "certificates": self._certificates(holders),
             **{party: self._service(party) for party in served},
             "orchestrator": self._orchestrator(served),
             "prometheus": self._prometheus(),
@@ -97,7 +98,7 @@ class ComposeProject:
             "name": f"splitrange-{self.deployment.name}",
             "services": services,
             "networks": {name: {"internal": name not in ("dashboard", "download")} for name in networks},
-            "volumes": {name: {} for name in [*map(_credentials_volume, parties), "prometheus", "grafana"]},
+            "volumes": {name: {} for name in [*map(_credentials_volume, holders), "prometheus", "grafana"]},
         }
 
     def _image(self) -> Document:

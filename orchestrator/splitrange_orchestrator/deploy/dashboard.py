@@ -23,8 +23,14 @@ def _refereed(name: str, *matchers: str) -> str:
     return _of_run(name, 'party="orchestrator"', *matchers)
 
 
-def _last(series: str) -> str:
+def _ever(series: str) -> str:
     return f"last_over_time({series}[{_EVER}])"
+
+
+def _last(series: str) -> str:
+    """Without that of an orchestrator that has been replaced, whose Pod had another `instance`."""
+    starts = _ever(_refereed("run_start_seconds"))
+    return f"({_ever(series)} unless on (instance) ({starts} < scalar(max({starts}))))"
 
 
 def _rate(series: str) -> str:
@@ -169,7 +175,7 @@ def dashboard() -> Document:
         "name": "run",
         "type": "query",
         "datasource": DATA_SOURCE,
-        "query": f"query_result(max by (run) ({_last('splitrange_run_state')}))",
+        "query": f"query_result(max by (run) ({_ever('splitrange_run_state')}))",
         "regex": '/run="([A-Za-z0-9_-]+)"/',
         "refresh": 2,  # with the time range, so that a new run appears
         "sort": 2,  # descending, so that of one experiment's runs the newest is first

@@ -106,6 +106,7 @@ class Deployment:
         return [
             *("serve", str(role_of(party)), f"--credentials={CREDENTIALS}", f"--listen=0.0.0.0:{GRPC_PORT}"),
             *(f"--metrics={metrics_host}:{METRICS_PORT}", f"--threads={self.cores}", f"--lease={_LEASE_SECONDS}"),
+            *["--gpu"] * bool(self.gpus_of(str(role_of(party)))),
         ]
 
     def run_arguments(self, metrics_host: str, launch: str) -> list[str]:

@@ -19,7 +19,9 @@ from splitrange_orchestrator.deploy.manifests import (
     INDEX,
     JOB_ID,
     Pod,
+    download_rule,
     headless_service,
+    keep_to_cores,
     kustomization,
     manifest,
     network_policy,
@@ -69,6 +71,7 @@ class ClusterRun(ClusterPart):
         yield self._clients()
         pod = self._pod("orchestrator", self._deployment.run_arguments("0.0.0.0", "$(JOB_ID)"))
         pod.container.setdefault("env", []).append(JOB_ID)
+        keep_to_cores(pod, self._deployment.cores)
         pod.mount("credentials", CREDENTIALS, {"secret": {"secretName": self._named("orchestrator")}})
         pod.mount_claim("results", RUNS, self._results_claim, is_writable=True)
         if self._options.data_claim:
@@ -127,7 +130,7 @@ class ClusterRun(ClusterPart):
             ingress = [{"from": callers, "ports": tcp(GRPC_PORT)}] if callers else []
             egress = [{"to": callees, "ports": tcp(GRPC_PORT)}] if callees else []
             if role == "orchestrator" and self._deployment.downloads_data:
-                egress.append({"ports": tcp(443)})
+                egress.append(download_rule())
             ingress.append({"from": scrapers, "ports": tcp(METRICS_PORT)})
             yield network_policy(self._named(role), self._labels(role), ingress, egress)
             if callers:

@@ -102,8 +102,19 @@ def pods(selector: Labels) -> Document:
     return {"podSelector": {"matchLabels": selector}}
 
 
-def tcp(port: int) -> list[Document]:
-    return [{"protocol": "TCP", "port": port}]
+def tcp(*ports: int) -> list[Document]:
+    return [{"protocol": "TCP", "port": port} for port in ports]
+
+
+def download_rule() -> Document:
+    """torchvision fetches SVHN and Fashion-MNIST over plain HTTP, and checks their digests."""
+    return {"ports": tcp(80, 443)}
+
+
+def keep_to_cores(pod: Pod, cores: int) -> None:
+    """A Pod without a limit on its CPU would otherwise take the node's cores for its own."""
+    variables = [{"name": name, "value": str(cores)} for name in ("LOKY_MAX_CPU_COUNT", "OMP_NUM_THREADS")]
+    pod.container.setdefault("env", []).extend(variables)
 
 
 def network_policy(name: str, selector: Labels, ingress: list[Document], egress: list[Document]) -> Document:

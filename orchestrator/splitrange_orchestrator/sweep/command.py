@@ -10,34 +10,39 @@ from splitrange_orchestrator.comparison.writing import show_comparison, write_co
 from splitrange_orchestrator.experiment import Experiment
 from splitrange_orchestrator.signals import run_until_signal
 from splitrange_orchestrator.slots import Slots, gpus_to_share, usual_jobs
+from splitrange_orchestrator.sweep.earlier import continued, describe_outdated, keep_tables, outdated
 from splitrange_orchestrator.sweep.folder import TABLE, Plan, PlannedRow, SweepFolder
 from splitrange_orchestrator.sweep.grid import Grid
 from splitrange_orchestrator.sweep.plan import Cell, cells_of_shard, check_cells, plan_cells, read_shard
 from splitrange_orchestrator.sweep.progress import Progress
 from splitrange_orchestrator.sweep.runner import Runner
 from splitrange_orchestrator.units import counted
-from splitrange_orchestrator.view import say
+from splitrange_orchestrator.view import Terminal, say
 
 _NAMED_FAILURES = 5
 
 
 def run_sweep(grid: Grid, out: Path, jobs: int | None, shard_text: str, *, is_dry: bool) -> None:
-    shard, folder, console = read_shard(shard_text), SweepFolder(out), Console()
+    shard, folder, console = read_shard(shard_text), SweepFolder(out), Terminal()
     folder.require_usable()
-    cells = plan_cells(grid)
+    cells, notes = continued(plan_cells(grid), folder)
     own, plan = cells_of_shard(cells, shard), _plan_of(grid, cells)
     waiting = [cell for cell in own if not folder.is_done(cell.fingerprint)]
     # Finished variants too, so that a run has the same share of the machine whenever it starts.
     experiments = check_cells(own) if waiting else {}
+    if superseded := outdated(cells, folder):
+        notes.append(describe_outdated(superseded))
     size = f"{counted(len(plan.rows), 'variant')} over {counted(len(plan.rows[0].runs), 'seed')}"
     share = f"This shard has {counted(len(own), 'run')}" if shard[1] > 1 else f"That is {counted(len(own), 'run')}"
-    for line in (f"{grid.name}: {size}. {share}, with {len(own) - len(waiting):,} done.", *grid.notes):
+    for line in (f"{grid.name}: {size}. {share}, with {len(own) - len(waiting):,} done.", *grid.notes, *notes):
         say(console, line)
     if is_dry:
         for cell in own:
             run = folder.run_of(cell.fingerprint)
             say(console, f"{run.result.status if run else 'new':12} {cell.name}")
         return
+    if superseded:
+        say(console, keep_tables(folder))
     failures = _run(waiting, len(own), experiments, jobs, folder, plan, console) if waiting else {}
     with folder.writing_tables(plan) as comparison:
         write_comparison(comparison, out, TABLE)

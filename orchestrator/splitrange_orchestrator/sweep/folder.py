@@ -67,6 +67,15 @@ class SweepFolder:
         with suppress(OSError):
             self._folders = {it.name.rpartition("-")[2]: it for it in sorted((self.path / "runs").iterdir())}
 
+    @property
+    def has_runs(self) -> bool:
+        return bool(self._folders)
+
+    def releases(self) -> Iterator[str]:
+        """The version that last wrote to each run."""
+        runs = filter(None, map(self.run_of, self._folders))
+        return filter(None, (run.result.versions.get("splitrange") for run in runs))
+
     def folder_for(self, fingerprint: str, name: str, seed: int) -> Path:
         """A run is found by its fingerprint alone, so a row that is renamed keeps its runs."""
         short = fingerprint[:_SHOWN_DIGITS]

@@ -21,9 +21,12 @@ _NAMED_VARIANTS = 3
 
 @dataclass(frozen=True)
 class Cell:
+    """`fingerprint` finds its run. It is `current`, unless an earlier version began that run."""
+
     variant: Variant
     settings: Settings
     fingerprint: str
+    current: str
 
     @property
     def name(self) -> str:
@@ -64,7 +67,7 @@ def plan_cells(grid: Grid) -> list[Cell]:
     problems, fingerprints, rows = Problems(), Fingerprints(), []
     for variant in grid.variants():
         with problems.of(variant):
-            rows.append([Cell(variant, it, fingerprints.of(it)) for it in _over_seeds(grid, variant)])
+            rows.append([Cell(variant, it, *[fingerprints.of(it)] * 2) for it in _over_seeds(grid, variant)])
     problems.raise_any()
     return [cell for column in zip(*rows, strict=True) for cell in column]
 

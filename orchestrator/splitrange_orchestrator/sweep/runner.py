@@ -49,7 +49,7 @@ class Runner:
 
     async def _run(self, cell: Cell, variables: dict[str, str], lock: int) -> None:
         # Or the result of new code would be kept, and used again, as that of the old.
-        if await asyncio.to_thread(Fingerprints().of, cell.settings) != cell.fingerprint:
+        if await asyncio.to_thread(Fingerprints().of, cell.settings) != cell.current:
             raise RunError("its code, weights or images have changed since the sweep began")
         out = self._folder.folder_for(cell.fingerprint, cell.variant.name, cell.settings.seed)
         if not (earlier := self._folder.run_of(cell.fingerprint)):

@@ -10,7 +10,7 @@ from typing import Self
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, load_pem_private_key
 from cryptography.x509.oid import NameOID
 
 from splitrange.errors import InputError
@@ -19,6 +19,7 @@ from splitrange_services.parties import Role, role_of
 _AUTHORITY = "splitrange authority"
 _LIFETIME = datetime.timedelta(days=365)
 _CLOCK_SKEW = datetime.timedelta(hours=1)
+AUTHORITY_VOLUME = "authority"
 FILES = ("ca.pem", "cert.pem", "key.pem")
 
 
@@ -59,8 +60,22 @@ class Credentials:
             (folder / name).write_bytes(content)
 
 
-def issue_credentials(names: Iterable[str]) -> dict[str, Credentials]:
-    authority_key = ec.generate_private_key(ec.SECP256R1())
+def kept_authority(folder: Path) -> ec.EllipticCurvePrivateKey:
+    """Its key, which is made the first time. Certificates that it signs at different times trust each other."""
+    if not (file := folder / "key.pem").exists():
+        (partial := file.with_suffix(".partial")).touch(0o600)
+        key = ec.generate_private_key(ec.SECP256R1())
+        partial.write_bytes(key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
+        partial.replace(file)
+    kept = load_pem_private_key(file.read_bytes(), None)
+    assert isinstance(kept, ec.EllipticCurvePrivateKey)
+    return kept
+
+
+def issue_credentials(
+    names: Iterable[str], authority_key: ec.EllipticCurvePrivateKey | None = None
+) -> dict[str, Credentials]:
+    authority_key = authority_key or ec.generate_private_key(ec.SECP256R1())
     authority = _certificate(_AUTHORITY, authority_key, authority_key)
     keys = {name: ec.generate_private_key(ec.SECP256R1()) for name in names}
     return {

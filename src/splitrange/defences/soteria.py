@@ -68,9 +68,7 @@ def _estimated(half: nn.Module, images: Tensor) -> tuple[Tensor, Tensor]:
     directions = images.new_empty(math.ceil(_DIRECTIONS / len(images)), *images.shape).normal_()
 
     def features_at(place: Tensor) -> Tensor:
-        # Each pass must have the same dropout, and more bits than a GPU's convolutions usually keep.
-        exactly = torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
-        with torch.random.fork_rng([images.device] * images.is_cuda), exactly:
+        with torch.random.fork_rng([images.device] * images.is_cuda):  # each pass must have the same dropout
             return _features(half, place)
 
     features = features_at(images)

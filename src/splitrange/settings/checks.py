@@ -166,7 +166,7 @@ def check_machine(settings: Settings) -> Iterator[Conflict]:
         elif file and not os.path.isfile(file) and not file.startswith(HUB):
             yield Conflict((), f"{key} = {file}, but there is no such file")
     if device.startswith("cuda"):
-        import torch  # slow to import, and only this check needs it
+        from splitrange.gpus import gpu_problem  # imports torch, which only this check needs
 
-        if int(device.partition(":")[2] or 0) >= (gpus := torch.cuda.device_count()):
-            yield Conflict((), f"train.device = {device}, but this machine has {gpus} CUDA devices; choose auto or cpu")
+        if problem := gpu_problem(int(device.partition(":")[2] or 0)):
+            yield Conflict((), f"train.device = {device}, but {problem}; choose auto or cpu")
