@@ -1,10 +1,14 @@
 """Models as users write them."""
 
+import collections
+import warnings
+
 import timm
 import torch
 import torchvision
 from torch import nn
 from torch.nn import functional
+from torch.nn.utils import prune
 
 
 class Homemade(nn.Module):
@@ -90,3 +94,70 @@ def no_model():
 
 def broken():
     return nn.Conv2d()
+
+
+class Ending(nn.Module):
+    def __init__(self, outputs, end):
+        super().__init__()
+        self.body, self.aside, self.end = plain(outputs), nn.Linear(256, outputs), end
+
+    def forward(self, x):
+        return self.end(self.body(x), self.aside(x.flatten(1)), self.training)
+
+
+Both = collections.namedtuple("Both", ["features", "logits"])
+ENDINGS = {
+    "softmax": (2, lambda z, aside, is_training: z.softmax(1)),
+    "softmax_when_done": (2, lambda z, aside, is_training: z if is_training else z.softmax(1)),
+    "sigmoid": (2, lambda z, aside, is_training: z.sigmoid()),
+    "one_logit": (1, lambda z, aside, is_training: z),
+    "sigmoid_of_one": (1, lambda z, aside, is_training: z.sigmoid().squeeze(1)),
+    "with_auxiliary": (2, lambda z, aside, is_training: (z, aside) if is_training else z),
+    "after_features": (2, lambda z, aside, is_training: Both(torch.cat([z, aside], 1), z)),
+    "dictionary": (2, lambda z, aside, is_training: {"aux": aside, "logits": z}),
+    "squeezed": (2, lambda z, aside, is_training: z.squeeze()),
+}
+globals().update({name: lambda num_classes, it=it: Ending(*it) for name, it in ENDINGS.items()})
+
+
+def _with_last(change, num_classes):
+    model = plain(num_classes)
+    change(model[-1])
+    return model
+
+
+def weight_normed(num_classes):
+    with warnings.catch_warnings(action="ignore"):
+        return _with_last(nn.utils.weight_norm, num_classes)
+
+
+def parametrised(num_classes):
+    return _with_last(nn.utils.parametrizations.weight_norm, num_classes)
+
+
+def pruned(num_classes):
+    return _with_last(lambda layer: prune.l1_unstructured(layer, "weight", 0.2), num_classes)
+
+
+class _Picky(nn.Module):
+    def __init__(self, refuses):
+        super().__init__()
+        self.refuses = refuses
+
+    def forward(self, x):
+        return x.view(-1, 999) if self.refuses(len(x)) else x
+
+
+def vast(num_classes):
+    """As a deep model's values are, before its batch norm has their statistics."""
+    model = plain(num_classes)
+    model[3].register_forward_hook(lambda layer, inputs, output: output * (1 if layer.training else 1e25))
+    return model
+
+
+def only_pairs(num_classes):
+    return plain(num_classes).append(_Picky(lambda count: count != 2))
+
+
+def no_sevens(num_classes):
+    return plain(num_classes).append(_Picky(lambda count: count == 7))

@@ -7,11 +7,16 @@ import sys
 import numpy as np
 import psutil
 import pytest
+import torch
+import torchvision
 
+import own_models
 import splitrange_orchestrator
-from command import PATIENCE_SECONDS, pid_of, read_result, read_rounds, wait_until
+from command import PATIENCE_SECONDS, pid_of, read_csv, read_result, read_rounds, wait_until
 from live import SMALL
+from splitrange.models import own
 from splitrange_orchestrator import InputError, RunError, run, run_async
+from splitrange_orchestrator.in_hand import with_objects_saved
 
 QUIET = """
 from splitrange.defences.reply import ReplyDefence
@@ -32,6 +37,40 @@ async def test_it_runs_inside_a_running_loop_with_the_callers_modules(tmp_path, 
     assert (result.dispatch.honest_withheld, [it.round for it in result.history]) == (1, [1, 2])
     assert "seed 3." in capsys.readouterr().out
     assert signal.getsignal(signal.SIGINT) is handler
+
+
+def test_a_trained_module_and_arrays_in_hand_are_scored_as_they_are(tmp_path, stripes):
+    (x, y), (tests, answers) = ((stripes[f"x_{it}"], stripes[f"y_{it}"]) for it in ("train", "test"))
+    x, tests = (torch.from_numpy(it).permute(0, 3, 1, 2) / 255 for it in (x, tests))
+    model = torchvision.models.shufflenet_v2_x0_5(num_classes=3)
+    model.train()(x)
+    keys = {"model.name": model, "data.source": (x, y, tests, answers), "data.mean": 0, "data.deviation": 1}
+    sizes = {"data.size": 12, "data.train_samples": 60, "data.test_samples": 30, "encryption.fraction": 0, "rounds": 1}
+    result = run("demo", SMALL | sizes | keys, tmp_path, quiet=True)
+    assert [int(it["round_0"]) for it in read_csv(result.folder / "predictions.csv")] == model.eval()(tests).argmax(
+        1
+    ).tolist()
+
+
+@pytest.mark.parametrize("name", ["Homemade", "plain", "vit", "torchvision_vit", "weight_normed", "frozen"])
+def test_a_module_in_hand_is_built_again_without_its_weights(name):
+    model = getattr(own_models, name)(10).eval()
+    values = with_objects_saved({"model": {"name": model}})
+    again, images = own.as_given(values["model.name"], 10).eval(), torch.randn(2, 3, 16, 16)
+    assert ("model.weights" in values) == ("vit" in name)  # of the others it is plain that they are new
+    for ours, theirs in zip(again.parameters(), model.parameters(), strict=True):
+        assert ours.requires_grad == theirs.requires_grad
+        assert ours.dim() == 1 or not torch.equal(ours, theirs)
+    again.load_state_dict(model.state_dict())
+    images = images[:, :1] if isinstance(model, torch.nn.Sequential) else images
+    torch.testing.assert_close(again(images), model(images))
+
+
+def test_a_class_that_exists_only_in_the_notebook_is_refused_with_the_mend():
+    net = type("Net", (torch.nn.Identity,), {"__module__": "__main__"})
+    for keys in ({"model.name": torch.nn.Sequential(net())}, {"defence.client": net}):
+        with pytest.raises(InputError, match=r"Net exists only in this notebook.*%%writefile"):
+            run("demo", keys)
 
 
 def test_a_run_has_completed_whatever_is_written_after_its_end(tmp_path):

@@ -3,7 +3,10 @@
 import os
 import signal
 import socket
+import subprocess
 import time
+from contextlib import suppress
+from pathlib import Path
 
 import psutil
 import pytest
@@ -11,6 +14,7 @@ import pytest
 from command import pid_of, read_result, read_rounds, run_arguments, splitrange, started, wait_until
 from splitrange.errors import InputError
 from splitrange_orchestrator.run_folder import RunFolder
+from tools import lacking
 
 ENDLESS = {"rounds": 9999}
 
@@ -116,4 +120,55 @@ def test_a_closed_pipe_stops_the_services(tmp_path):
         run.process.stdout.close()
         assert run.process.wait(240) == 1
         assert run.processes() == []
+    assert "its output was closed" in read_result(tmp_path)["error"]
     assert read_result(tmp_path)["status"] == "failed"
+
+
+def test_output_that_cannot_be_written_from_the_first_line_fails_the_run(tmp_path):
+    with Path("/dev/full").open("w") as full, started(*run_arguments(tmp_path), stdout=full) as run:
+        assert run.finish().status != 0
+    assert (read_result(tmp_path)["status"], "No space left" in read_result(tmp_path)["error"]) == ("failed", True)
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=8m", "tmpfs", tmp_path], capture_output=True).returncode:
+        lacking("mounting a small disk needs root")
+    yield tmp_path
+    subprocess.run(["umount", "--lazy", tmp_path], check=True)
+
+
+def fill(disk):
+    with suppress(OSError):
+        (disk / "filler").write_bytes(bytes(2**23))
+    return disk / "filler"
+
+
+@pytest.mark.tools
+def test_a_full_disk_is_recorded_and_the_run_can_be_given_again_or_resumed(small_disk):
+    arguments, filler = run_arguments(out := small_disk / "out", {"rounds": 60}), fill(small_disk)
+    command = splitrange(*arguments)
+    assert (command.status, "No space left" in command.err) == (1, True)
+    filler.unlink()
+    with started(*arguments) as run:
+        wait_until(lambda: read_rounds(out))
+        fill(small_disk)
+        assert run.finish().status == 1
+    assert (read_result(out)["status"], "No space left" in read_result(out)["error"]) == ("failed", True)
+    filler.unlink()
+    assert splitrange("resume", out).status == 0
+
+
+def test_a_kill_while_the_services_start_leaves_no_key(tmp_path):
+    with started(*run_arguments(tmp_path / "out", ENDLESS), environment={"TMPDIR": str(tmp_path)}) as run:
+        while not (tmp_path / "out" / "prometheus-targets.json").exists():
+            assert run.process.poll() is None
+            assert not list(tmp_path.rglob("*.pem"))
+        run.process.kill()
+    assert not [it for it in tmp_path.rglob("*") if it.is_file() and b"PRIVATE KEY" in it.read_bytes()]
+
+
+def test_a_surrogate_that_diverges_blames_the_attacks_rate(services, tmp_path):
+    arguments = run_arguments(tmp_path, {"attack.name": "emgan-plus", "attack.matching_lr": 1e12})
+    command = splitrange(*arguments, "--services", services.file)
+    assert (command.status, "attack.matching_lr" in command.err, "train.lr" in command.err) == (1, True, False)

@@ -1,4 +1,4 @@
-"""Folders and CSV files of images, as people really have them."""
+"""Folders of images, as people really have them."""
 
 import os
 import struct
@@ -34,10 +34,12 @@ def load(path, seed=0, **keys):
     return load_source(DataSettings(source=str(path), **keys), seed)
 
 
-def put(root, *files, pixels=GREY[0]):
+def put(root, *files, pixels=None):
+    """Unless `pixels` are given, no two are alike."""
     for file in files:
         (root / file).parent.mkdir(parents=True, exist_ok=True)
-        Image.fromarray(pixels).save(root / file, "png")
+        own = np.random.default_rng(zlib.crc32(os.fsencode(file))).integers(0, 256, (16, 16), np.uint8)
+        Image.fromarray(own if pixels is None else pixels).save(root / file, "png")
     return root
 
 
@@ -117,11 +119,11 @@ def test_a_picture_in_an_ordinary_form_gives_the_clean_pixels(tmp_path, form):
     pictures, suffix, save, tolerance = FORMS[form]
     for name, pixels in zip("ab", pictures, strict=True):
         (tmp_path / name).mkdir()
-        for number in range(2):
-            save(pixels, tmp_path / name / f"{number}{suffix}")
+        for number, picture in enumerate([pixels, pixels[::-1].copy()]):
+            save(picture, tmp_path / name / f"{number}{suffix}")
     data = load(tmp_path, size=16)
     for images in (data.train, data.test):
-        clean = np.stack(pictures).reshape(2, 16, 16, -1)
+        clean = np.stack([pictures[row // 2][:: 1 - 2 * (row % 2)] for row in images.rows]).reshape(2, 16, 16, -1)
         assert images.pixels.shape == clean.shape
         assert np.abs(images.pixels - clean.astype(int)).max() <= tolerance
 
@@ -140,8 +142,8 @@ def test_a_folder_reads_as_torchvision_reads_it(tmp_path):
 
 
 def test_what_is_transparent_is_white(tmp_path):
-    put(tmp_path, "a/0.png", "a/1.png", "b/0.png", pixels=np.zeros((8, 8, 4), np.uint8))
-    assert load(tmp_path).train.pixels.min() == 255
+    put(put(tmp_path, "a/0.png", "a/1.png"), "b/0.png", pixels=np.zeros((8, 8, 4), np.uint8))
+    assert load(tmp_path).train.pixels[-1].min() == 255
 
 
 def test_labels_follow_names_in_any_case_and_script_and_litter_is_no_data(tmp_path):
@@ -187,6 +189,24 @@ def test_each_layout_gives_the_classes_and_the_sites(tmp_path, pattern, layout, 
 
 
 @pytest.mark.parametrize(
+    ("image", "mask"),
+    [
+        ("{label}/images/{n}", "{label}/masks/{n}"),
+        ("{label}/Images/{n}", "{label}/lung masks/{n}"),
+        ("images/{label}/{n}", "annotations/{label}/{n}"),
+        ("{label}/scan ({n})", "{label}/scan ({n})_mask_1"),
+    ],
+)
+def test_masks_beside_their_images_are_left_out(tmp_path, image, mask):
+    files = [
+        [it.format(label=label, n=n) + ".png" for label in ("mask", "none") for n in range(3)] for it in (image, mask)
+    ]
+    data = load(put(tmp_path, *files[0], *files[1]))
+    assert (data.classes, data.sites, data.files) == (("mask", "none"), (), files[0])
+    assert data.notes[0].startswith("Masks left out: 6")
+
+
+@pytest.mark.parametrize(
     ("files", "cause"),
     [
         ("1.png 2.png", "no images in subfolders"),
@@ -194,6 +214,7 @@ def test_each_layout_gives_the_classes_and_the_sites(tmp_path, pattern, layout, 
         ("a/1.png b/1.png", "none can be held out"),
         ("a/1.png b/c/1.png", "different depths"),
         ("a/p1/1.png a/p2/1.png b/p3/1.png b/p4/1.png", "class/group for a folder a patient"),
+        ("a/ct/a1.png a/lung/a1.png b/ct/b1.png b/lung/b1.png", "a/ct and a/lung hold the same file names"),
         ("train/a/1.png train/b/1.png test/1.png", "test/1.png is in no class's folder"),
         ("train/a/1.png train/b/1.png test/c/1.png", "'c' has test images only"),
     ],
@@ -242,67 +263,12 @@ def test_images_are_decoded_once_and_again_when_one_changes(tmp_path, monkeypatc
     assert len(load(tmp_path).train.pixels) == 2
 
 
-CLEAN = "path,label,client,split,group\nx/a é.png,10,n,train,p1\nx/b.png,2,s,train,\nx/c.png,2,s,test,p2\n"
-
-
-@pytest.mark.parametrize(
-    "change",
-    [
-        lambda text: "\ufeff" + text.replace("\n", "\r\n"),
-        lambda text: "sep=;\n" + text.replace(",", ";"),
-        lambda text: "Scans of 2026\n\n" + text.replace(",", "\t") + "\t\t\t\t\n\n",
-        lambda text: text.replace(",", ", ").replace("path", " Path").replace("test", "Test"),
-        lambda text: text.replace("x/", ".\\X\\").replace(".png", ".PNG"),
-        lambda text: text.replace(",10,", ",1.000000e+01,").replace(",s,test", ",,test"),
-        lambda text: unicodedata.normalize("NFD", text),
-        lambda text: text.replace(",10,", ",10.0,").replace("train,\n", "train,NaN\n"),
-        lambda text: "".join(f"{n or ''},{line}\n" for n, line in enumerate(text.splitlines())),
-        lambda text: "\n".join(text.splitlines()[row] for row in (0, 3, 2, 1, 1)),
-    ],
-)
-def test_a_csv_as_people_save_it_reads_like_a_clean_one(tmp_path, change):
-    put(tmp_path, "x/a é.png", "x/b.png", "x/c.png")
-    (tmp_path / "list.CSV").write_bytes(change(CLEAN).encode())
-    data = load(tmp_path / "list.CSV")
-    assert (data.classes, data.sites, data.train.sites.tolist()) == (("2", "10"), ("n", "s"), [0, 1])
-    assert (named(data, data.train), named(data, data.test)) == ({"x/a é.png": "10", "x/b.png": "2"}, {"x/c.png": "2"})
-
-
-@pytest.mark.parametrize(
-    ("old", "new", "cause"),
-    [
-        ("path,", "file,", "no header with the columns path and label"),
-        ("x/b.png", "x/d.png", "line 3: there is no file"),
-        (",10,", ",,", "line 2: its label is empty"),
-        (",10,", ",NaN,", "line 2: its label is empty"),
-        (",n,", ",,", "x/a é.png has no client"),
-        ("test", "tset", "line 4: its split is 'tset'"),
-        ("p2", "P1", "the group 'P1' has x/a é.png for training and x/c.png for testing"),
-        ("x/c.png", "x/b.png", "x/b.png is listed above with other values"),
-        ("p1", "Doe, J", "more cells than the header"),
-        ("é", "\udce9", "save it as CSV UTF-8"),
-    ],
-)
-def test_a_bad_csv_is_refused_with_its_line(tmp_path, old, new, cause):
-    put(tmp_path, "x/a é.png", "x/b.png", "x/c.png")
-    (tmp_path / "list.csv").write_bytes(CLEAN.replace(old, new).encode(errors="surrogateescape"))
-    with pytest.raises(InputError, match=cause):
-        load(tmp_path / "list.csv")
-
-
-def test_a_stray_text_among_numbers_is_no_class(tmp_path):
-    put(tmp_path, *(f"{number}.png" for number in range(20)))
-    (tmp_path / "a.csv").write_text("path,label\n0.png,#DIV/0!\n" + "".join(f"{n}.png,{n % 2}\n" for n in range(1, 20)))
-    with pytest.raises(InputError, match="has the label '#DIV/0!', and the others are whole numbers"):
-        load(tmp_path / "a.csv")
-
-
 @given(st.integers(0, 999), st.integers(20, 80))
 def test_no_group_is_on_both_sides_and_a_rare_class_is_on_each(seed, patients):
     random = np.random.default_rng(seed)
     groups = random.integers(patients, size=400)
     labels = ((groups < 4) & (random.random(400) < 0.7)).astype(np.int64)
-    is_test = _is_test([Entry("", "", group=f"p{group}") for group in groups], labels, seed)
+    is_test = _is_test([Entry("", "", group=f"p{group}") for group in groups], labels, seed, [])
     assert not set(groups[is_test]) & set(groups[~is_test])
     assert 0.12 < is_test.mean() < 0.3
     assert set(labels[is_test]) == set(labels[~is_test]) == {0, 1}
@@ -311,7 +277,8 @@ def test_no_group_is_on_both_sides_and_a_rare_class_is_on_each(seed, patients):
 def test_sites_become_clients_of_their_own_size(tmp_path):
     for site, (name, count) in enumerate({"north": 12, "south": 6, "west": 2}.items()):
         files = [f"{name}/train/{'ab'[number % 2]}/{number}.png" for number in range(count)]
-        put(tmp_path, *files, f"{name}/test/a/0.png", pixels=np.full((8, 8), site, np.uint8))
+        put(tmp_path, *files, pixels=np.full((8, 8), site, np.uint8))
+        put(tmp_path, f"{name}/test/a/0.png", pixels=np.full((8, 8), 9, np.uint8))
     experiment = prepare("demo", [f"data.source={tmp_path}", "data.channels=3", "train.class_weights=balanced"])
     shards = GroundTruth.of(experiment).shards.honest
     assert [(it.shape, np.unique(it.pixels).tolist()) for it in shards] == [

@@ -1,5 +1,6 @@
 """The referee: pulls the halves and the surrogate from the services, and scores them against the ground truth."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import torch
@@ -18,7 +19,7 @@ from splitrange_orchestrator.federation import Federation
 from splitrange_orchestrator.ground_truth import GroundTruth
 from splitrange_orchestrator.model_thread import in_model_thread
 from splitrange_services.parties import Role
-from splitrange_services.transport.tensors import Form, forms_of
+from splitrange_services.transport.tensors import Form, Forms, forms_of
 
 _PREVIEW_ROWS, _PREVIEW_CLASSES, _PREVIEW_PIXELS = 12, 10, 2**23
 
@@ -66,7 +67,7 @@ class Referee:
                 "if the attack matches replies, or else a lower attack.lr_factor"
             ) from error
 
-    async def _examine(self, number: int, holders: dict[str, dict[str, Form]], *, with_drift: bool) -> Examination:
+    async def _examine(self, number: int, holders: Mapping[str, Forms], *, with_drift: bool) -> Examination:
         fetches = (self._federation.fetch_model(name, number, forms) for name, forms in holders.items())
         held = dict(zip(holders, await all_of(fetches), strict=True))
         client_half, server_half = held.pop(Role.AGGREGATOR), held.pop(Role.SPLIT_SERVER, {})

@@ -56,12 +56,12 @@ def as_source(model: nn.Module) -> tuple[str, dict[str, Tensor]]:
 
 
 def is_new(model: nn.Module) -> bool:
-    """No batch norm has seen a batch; or if there is none, every weight is within torch's first bounds."""
+    """No batch norm has seen a batch; or if there is none, the weights fill torch's first bounds and no more."""
     if counts := [it for name, it in model.named_buffers() if name.endswith("num_batches_tracked")]:
         variances = (it for name, it in model.named_buffers() if name.endswith("running_var"))
         return not any(counts) and all((it == 1).all() for it in variances)
     weights = [it.weight for it in model.modules() if isinstance(it, nn.Linear | nn.Conv2d)]
-    return bool(weights) and all(it.abs().max() <= 1 / math.sqrt(it[0].numel()) for it in weights)
+    return bool(weights) and all(0.5 < it.abs().max() * math.sqrt(it[0].numel()) <= 1 for it in weights)
 
 
 def restore(it: Any, state: Any) -> None:

@@ -23,7 +23,7 @@ class DriftWatch:
         with torch.no_grad():
             activation = self._examiner.client(images)
         loss = cross_entropy(self._examiner.target(activation.requires_grad_()), labels)
-        reply = torch.autograd.grad(loss, activation)[0].flatten()
+        reply = torch.autograd.grad(loss, activation)[0].flatten().nan_to_num().double()
         previous, self._previous = self._previous, reply
         cosine = None if previous is None else float(cosine_similarity(reply, previous, dim=0, eps=1e-30))
         return Drift(float(reply.mean()), float(reply.std()), cosine)
@@ -82,7 +82,7 @@ def _mixtures(examiner: Examiner, generated: Batch) -> list[Mixture]:
     ]
 
 
-def _through(examiner: Examiner, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _through(examiner: Examiner, images: Tensor) -> tuple[Tensor, ...]:
     """The activations, what enters the target's last linear layer, and its logits."""
     activations, features, logits = [], [], []
     classifier = [layer for layer in examiner.target.modules() if isinstance(layer, nn.Linear)][-1]
@@ -90,7 +90,8 @@ def _through(examiner: Examiner, images: Tensor) -> tuple[Tensor, Tensor, Tensor
         for batch in images.split(examiner.batch_size):
             activations.append(examiner.client(batch))
             logits.append(examiner.target(activations[-1]))
-    return torch.cat(activations).flatten(1), torch.cat(features), torch.cat(logits)
+    # Before batch norm has its statistics, a deep model's values can be so large that their squares overflow.
+    return tuple(torch.cat(it).flatten(1).nan_to_num().double() for it in (activations, features, logits))
 
 
 def _class_means(rows: Tensor, labels: Tensor) -> Tensor:
