@@ -69,3 +69,19 @@ tests:
             exp_annotations: {summary: "aggregator is down, and a has not completed"}
           - exp_labels: {severity: critical, run: b, party: orchestrator}
             exp_annotations: {summary: "orchestrator is down, and b has not completed"}
+
+  - name: only the latest of an orchestrator's Pods says how its run stands
+    interval: 5s
+    input_series:
+      - {series: 'splitrange_party_info{run="a", party="aggregator", instance="c"}', values: 1x7 stale}
+      - {series: 'splitrange_run_state{run="a", party="orchestrator", instance="old"}', values: 0 0 stale}
+      - {series: 'splitrange_run_state{run="a", party="orchestrator", instance="new"}', values: _x4 0 0 1 stale}
+      - {series: 'splitrange_party_info{run="b", party="aggregator", instance="c"}', values: 1x7 stale}
+      - {series: 'splitrange_run_state{run="b", party="orchestrator", instance="old"}', values: 0 3 stale}
+      - {series: 'splitrange_run_state{run="b", party="orchestrator", instance="new"}', values: _x4 0x30}
+    alert_rule_test:
+      - eval_time: 2m
+        alertname: ServiceDown
+        exp_alerts:
+          - exp_labels: {severity: critical, run: b, party: aggregator}
+            exp_annotations: {summary: "aggregator is down, and b has not completed"}

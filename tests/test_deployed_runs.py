@@ -115,11 +115,16 @@ def test_the_compose_project_plays_the_local_run_and_feeds_the_dashboard(tmp_pat
     project, began = read_compose(out / "compose.yaml"), time.time()
     with Lab(tmp_path) as lab:
         set_up_compose(lab, project)
-        for _ in range(2):  # `up` runs it again on the same volumes
+        # A second `up` runs it again on the same volumes, while a service of the first still runs.
+        for waiting in ([SERVERS[0]], []):
             lab.start("certificates")
             lab.require_success("certificates")
+            for name in waiting:
+                lab.start(name)
+                check = project["services"][name]["healthcheck"]["test"][1:]
+                wait_until(lambda name=name, check=check: lab.execute(name, *check).returncode == 0)
         # Against the order that Compose would keep. The run cannot end while the last client is held back.
-        for name in ["orchestrator", "prometheus", *CLIENTS[:-1], *reversed(SERVERS)]:
+        for name in ["orchestrator", "prometheus", *CLIENTS[:-1], *reversed(SERVERS[1:])]:
             lab.start(name)
         wait_until(lambda: list(out.glob("runs/*/prometheus-targets.json")))
         for name in ["prometheus", *SERVERS, *CLIENTS[:-1]]:
@@ -136,7 +141,7 @@ def test_the_compose_project_plays_the_local_run_and_feeds_the_dashboard(tmp_pat
         (folder,) = (out / "runs").glob("demo-*")
         assert outcome(folder) == outcome(local)
         assert ((folder / "report.html").stat().st_uid, folder.stat().st_gid) == (1234, 4321)
-        assert f"Dashboard: http://127.0.0.1:3000/d/splitrange?var-run={folder.name}" in lab.log_of("orchestrator")
+        assert f"Dashboard: http://127.0.0.1:3000/d/splitrange?var-run={folder.name}\n" in lab.log_of("orchestrator")
         check_keys(lab)
         check_dashboard(lab, "grafana", read_result(folder), began)
 

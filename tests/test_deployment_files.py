@@ -15,6 +15,7 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from PIL import Image
 from safetensors.torch import save_file
+from torchvision import datasets
 
 import own_models
 from command import splitrange, wait_until
@@ -132,6 +133,40 @@ def test_promtool_accepts_both_configurations_and_the_alerts_fire_when_they_shou
         (tmp_path / name).write_text(text)
     assert "SUCCESS: 4 rules" in output_of("promtool", "check", "config", tmp_path / "prometheus.yml")
     assert "SUCCESS" in output_of("promtool", "test", "rules", shutil.copy(ROOT / "tests/alert_cases.yml", tmp_path))
+
+
+@pytest.mark.tools
+def test_the_dashboard_has_one_score_after_the_orchestrators_pod_is_replaced(tmp_path):
+    panels = json.loads((ROOT / "compose/grafana/dashboards/splitrange.json").read_text())["panels"]
+    (query,) = (it["targets"][0]["expr"].replace("$run", "a") for it in panels if it["title"] == "Target accuracy")
+    labels = {name: f'{{run="a", party="orchestrator", instance="{name}"}}' for name in ("old", "new")}
+    given = {
+        "target_accuracy": ("0.3 0.9 stale", "_x3 0.5 0.8 stale"),
+        "run_start_seconds": ("1 1 stale", "_x3 4 4 stale"),
+    }
+    series = [
+        {"series": f"splitrange_{name}{its_labels}", "values": values}
+        for name, both in given.items()
+        for its_labels, values in zip(labels.values(), both, strict=True)
+    ]
+    expected = [{"labels": f"splitrange_target_accuracy{labels['new']}", "value": 0.8}]
+    case = {"input_series": series, "promql_expr_test": [{"expr": query, "eval_time": "1h", "exp_samples": expected}]}
+    (tmp_path / "case.yml").write_text(yaml.safe_dump({"tests": [case | {"interval": "1m"}]}))
+    assert "SUCCESS" in output_of("promtool", "test", "rules", tmp_path / "case.yml")
+
+
+@pytest.mark.tools
+@pytest.mark.parametrize(("more", "policy"), [([], "demo-orchestrator"), (["--seeds=2"], "demo-sweep")])
+def test_a_pod_may_reach_the_ports_that_torchvision_downloads_from_and_keeps_to_its_cores(tmp_path, more, policy):
+    command = splitrange("deploy", "k8s", "--out", tmp_path, "--set=data.source=svhn", "--plugins-claim=code", *more)
+    assert "Every Pod mounts code, whose access mode must be ReadOnlyMany or ReadWriteMany" in command.out
+    objects = read_kustomization(tmp_path)
+    egress = objects["NetworkPolicy"][policy]["spec"]["egress"]
+    addresses = [datasets.SVHN.split_list["train"][0], *datasets.FashionMNIST.mirrors, datasets.CIFAR10.url]
+    needed = {socket.getservbyname(it.partition(":")[0]) for it in addresses}
+    assert needed <= {port["port"] for rule in egress if "to" not in rule for port in rule["ports"]}
+    (container,) = objects["Job"][policy]["spec"]["template"]["spec"]["containers"]
+    assert {"name": "LOKY_MAX_CPU_COUNT", "value": "1"} in container["env"]
 
 
 @pytest.mark.tools

@@ -166,9 +166,7 @@ def test_arrays_follow_the_same_rules(tmp_path, stripes):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_settings_are_read_in_each_usual_encoding(tmp_path, encoding):
-    (file := tmp_path / "a.toml").write_bytes(
-        '# Größe – 5 €\r\n[data]\r\nclasses = ["lésion", "Ø"]\r\n'.encode(encoding)
-    )
+    (file := tmp_path / "a.toml").write_bytes('# Größe – 5 €\r[data]\r\nclasses = ["lésion", "Ø"]\r\n'.encode(encoding))
     assert read_file(file) == {"data.classes": ["lésion", "Ø"]}
 
 

@@ -72,6 +72,33 @@ def test_its_reports_are_rebuilt_and_no_longer_pass_what_it_did_not_test(stored,
     assert re.findall("<img [^>]*>", report.read_text("utf-8")) == re.findall("<img [^>]*>", before)
 
 
+SWEPT = (
+    "rounds=2 data.train_samples=600 data.test_samples=200 data.size=12 data.crop=0 data.flip=false model.name=convnet "
+    "model.width=4 model.cut=1 clients.count=3 train.batch_size=16 train.steps_per_round=40 train.lr=0.03 "
+    "train.device=cpu train.precision=float32 attack.generators=1 attack.generator_width=2 attack.generator_inputs=4 "
+    "attack.offline_steps=20 attack.gm_offline_steps=5 inversion.images=2 inversion.iterations=300 "
+    "inversion.decoder_steps=30 inversion.decoder_width=8"
+)
+
+
+def test_a_sweep_that_it_began_keeps_its_runs_and_goes_on_under_its_defaults(stored):
+    out, settings = stored / "sweep", [f"--set={it}" for it in SWEPT.split()]
+    (kept,), (lost,) = (out.glob(f"runs/defence-client-{name}-*") for name in ("none", "local-heads"))
+    before = (kept / "result.json").read_bytes()
+    shutil.rmtree(lost)
+    arguments = ["sweep", *settings, "--vary=defence.client=none,local-heads", "--out", out]
+    command = splitrange(*arguments)
+    assert (command.status, "with 1 done" in command.out, "splitrange 0.6.0 began 1 run" in command.out) == (
+        0,
+        True,
+        True,
+    )
+    old, new = read_csv(out / "runs.csv")
+    assert (out / old["folder"], (kept / "result.json").read_bytes()) == (kept, before)
+    assert tomllib.loads((out / new["folder"] / "settings.toml").read_text())["attack"]["start_round"] == 2
+    assert "with 2 done" in splitrange(*arguments).out
+
+
 def test_a_run_that_it_stopped_goes_on_from_its_checkpoint(stored):
     finished = read_rounds(stored / "stopped")
     assert "Going on from round 3" in splitrange("resume", stored / "stopped").out

@@ -77,7 +77,7 @@ def problems(*assignments, source="demo"):
         ("audit.defences=magic", "choose one of"),
         ("data.crop=20", "choose 0 to 14"),
         ("data.source=absent.npz", "no such file"),
-        ("train.device=cuda:63", "CUDA devices"),
+        ("train.device=cuda:63", "choose auto or cpu"),
         ("encryption.fraction=10", "less than or equal to 1"),
         ("encryption.noise=1", "choose a fraction between 0 and 1"),
         ("model.name=convnet model.cut=4", "convnet has 4 layers; choose 1 to 3"),

@@ -65,6 +65,14 @@ def test_a_finished_sweep_runs_nothing_even_when_moved_and_renamed_and_needs_no_
     assert [line.split()[0] for line in more.out.splitlines()[1:]] == ["completed", "new", "new", "new"]
 
 
+def test_a_sweep_that_must_start_again_says_why_and_keeps_its_tables(shared, tmp_path):
+    out = shutil.copytree(shared[0], tmp_path / "out")
+    command = splitrange(*arguments(out, changes=SETTINGS | {"rounds": 1}))
+    assert "1 finished run must be played again, as this has changed: rounds (8 to 1)." in command.out
+    assert (out / "earlier/1/sweep.csv").read_bytes() == (shared[0] / "sweep.csv").read_bytes()
+    assert len(folders(out)) == 3
+
+
 FRAGILE = """
 from splitrange.defences.reply import ReplyDefence
 class Fragile(ReplyDefence):

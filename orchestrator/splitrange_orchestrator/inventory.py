@@ -6,7 +6,7 @@ import numpy as np
 
 from splitrange.data.dataset import Indices
 from splitrange_orchestrator.experiment import Experiment, chosen_images
-from splitrange_orchestrator.units import counted
+from splitrange_orchestrator.units import counted, plain_text
 
 _MOST_NAMED = 12
 
@@ -24,7 +24,9 @@ def describe_images(experiment: Experiment) -> Iterator[str]:
 
 def _counts(names: Sequence[str], places: Indices) -> str:
     counts = np.bincount(places, minlength=len(names))
-    listed = ", ".join(f"{name} ({count:,})" for name, count in zip(names[:_MOST_NAMED], counts, strict=False))
+    listed = ", ".join(
+        f"{plain_text(name)} ({count:,})" for name, count in zip(names[:_MOST_NAMED], counts, strict=False)
+    )
     if len(rest := counts[_MOST_NAMED:]):
         return f"{listed}, and {len(rest):,} more ({rest.min():,} to {rest.max():,} each)"
     return listed

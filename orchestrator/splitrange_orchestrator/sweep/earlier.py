@@ -76,7 +76,7 @@ def outdated(cells: Sequence[Cell], folder: SweepFolder) -> list[tuple[Cell, Sto
 def describe_outdated(runs: Sequence[tuple[Cell, StoredRun]]) -> str:
     changes = sorted({change for cell, run in runs for change in _changes(cell.settings, run)})
     what = ", ".join(changes) or "the images, the weights, the code or a default"
-    return f"This has changed since {counted(len(runs), 'run')} finished, and so they are played again: {what}."
+    return f"{counted(len(runs), 'finished run')} must be played again, as this has changed: {what}."
 
 
 def _changes(settings: Settings, run: StoredRun) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """From a TOML file and `--set` assignments to settings, with every mistake collected on the way."""
 
 import difflib
+import io
 import tomllib
 from collections.abc import Iterator, Sequence
 from inspect import get_annotations
@@ -52,7 +53,7 @@ def read_tables(path: Path) -> Values:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise InputError(f"{path} is over 1 MiB, so it is no settings file; data is named by data.source")
-        if flatten(tables := tomllib.loads(read_text(path))):
+        if flatten(tables := tomllib.loads(io.StringIO(read_text(path), newline=None).read())):
             return tables
         # What a failed `>` leaves behind. Running the defaults would report on a model that nobody asked about.
         raise InputError(f"{path} sets nothing; `splitrange presets demo` prints a file to start from")
