@@ -2,10 +2,9 @@
 
 import argparse
 
-from splitrange_orchestrator.memory import estimate_memory
-
 from measured_run import measured_run
 from splitrange_orchestrator.experiment import prepare
+from splitrange_orchestrator.memory import estimate_memory
 
 SHORT = "rounds=2 train.steps_per_round=6 train.lr_drops=[] attack.offline_steps=4 data.test_samples=300"
 RUNS = {
@@ -19,20 +18,24 @@ RUNS = {
     ),
     "federated ResNet-18, 24 clients": (
         "demo",
-        "mode=federated model.name=resnet18 clients.count=24 train.batch_size=8 train.steps_per_round=1 clients.per_round=6",
+        "mode=federated model.name=resnet18 clients.count=24 train.batch_size=8 "
+        "train.steps_per_round=1 clients.per_round=6",
     ),
     "torchvision's ResNet-34 at 160 pixels": (
         "demo",
-        "model.name=torchvision.models:resnet34 data.size=160 train.batch_size=12 train.steps_per_round=2 data.train_samples=1000",
+        "model.name=torchvision.models:resnet34 data.size=160 train.batch_size=12 "
+        "train.steps_per_round=2 data.train_samples=1000",
     ),
     "timm's ViT-Tiny, with `mimic`": (
         "demo",
-        "model.name=timm.models:vit_tiny_patch16_224 data.size=224 train.batch_size=6 train.steps_per_round=2 attack.name=mimic data.train_samples=500 data.test_samples=60",
+        "model.name=timm.models:vit_tiny_patch16_224 data.size=224 train.batch_size=6 train.steps_per_round=2 "
+        "attack.name=mimic data.train_samples=500 data.test_samples=60",
     ),
     "`inversion-demo`": ("inversion-demo", "rounds=0 inversion.iterations=100"),
     "the decoder at 64 pixels": (
         "demo",
-        "inversion.attack=decoder data.size=64 model.cut=2 attack.name=none inversion.decoder_steps=150 inversion.decoder_search_steps=5",
+        "inversion.attack=decoder data.size=64 model.cut=2 attack.name=none "
+        "inversion.decoder_steps=150 inversion.decoder_search_steps=5",
     ),
 }
 

@@ -159,6 +159,20 @@ def test_a_full_disk_is_recorded_and_the_run_can_be_given_again_or_resumed(small
     assert splitrange("resume", out).status == 0
 
 
+@pytest.mark.parametrize("words", [["run"], ["run", "--dry-run"], ["sweep"], ["audit"]], ids=" ".join)
+def test_settings_that_cannot_fit_in_memory_are_refused_with_what_to_lower(tmp_path, words):
+    settings = [
+        "--set=model.name=resnet50",
+        "--set=data.size=64",
+        "--set=clients.count=400",
+        "--set=train.batch_size=999",
+    ]
+    command = splitrange(*words, *settings, "--set=attack.name=none", "--out", tmp_path / "out")
+    assert (command.status, "of memory, and there is" in command.err, list(tmp_path.iterdir())) == (2, True, [])
+    assert "lower train.batch_size" in command.err
+    assert ("model.cut" in command.out) == ("--dry-run" in words)
+
+
 def test_a_kill_while_the_services_start_leaves_no_key(tmp_path):
     with started(*run_arguments(tmp_path / "out", ENDLESS), environment={"TMPDIR": str(tmp_path)}) as run:
         while not (tmp_path / "out" / "prometheus-targets.json").exists():

@@ -13,6 +13,7 @@ from splitrange.models.cuts import list_cuts
 from splitrange.models.halves import build_model
 from splitrange_orchestrator.estimates import estimate
 from splitrange_orchestrator.experiment import Experiment, chosen_images
+from splitrange_orchestrator.memory import estimate_memory, require_room
 from splitrange_orchestrator.units import dimensions, duration
 
 _MOST_CLASS_COLUMNS = 12
@@ -21,6 +22,7 @@ _UNWRAPPED = 10_000
 
 def show_dry_run(experiment: Experiment, console: Console) -> None:
     spec, settings, cost = experiment.spec, experiment.settings, estimate(experiment)
+    memory = estimate_memory(experiment)
     standardising = [it if isinstance(it, str) else list(it) for it in (settings.data.mean, settings.data.deviation)]
     lines = [
         f"Images are {dimensions((spec.channels, spec.size, spec.size))}; mean {standardising[0]}, deviation "
@@ -31,14 +33,14 @@ def show_dry_run(experiment: Experiment, console: Console) -> None:
         _counts(experiment),
         "",
         *([_cuts(experiment, cost.activation_value_bytes), ""] if experiment.is_split else []),
-        f"Roughly {duration(cost.seconds)}, {decimal(cost.memory_bytes)} of memory and {decimal(cost.traffic_bytes)} "
-        f"of traffic{'' if settings.inversion.attack == 'none' else ', before the inversion attack'}.",
-        "Nothing was started.",
+        f"Roughly {duration(cost.seconds)}, {decimal(memory.total)} of memory and {decimal(cost.traffic_bytes)} "
+        f"of traffic.{'' if settings.inversion.attack == 'none' else ' The inversion attack adds to the time.'}",
     ]
     if not console.is_terminal:
         console.width = _UNWRAPPED
     for line in lines:
         console.print(Text(line) if isinstance(line, str) else line)
+    console.print(Text("\n".join(filter(None, [require_room(memory), "Nothing was started."]))))
 
 
 def _counts(experiment: Experiment) -> Table:

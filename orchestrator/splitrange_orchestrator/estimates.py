@@ -1,4 +1,4 @@
-"""Roughly what a run will take, from a few steps of its model on this machine."""
+"""Roughly how long a run will take, and what it will send, from a few steps of its model on this machine."""
 
 import math
 import time
@@ -19,23 +19,14 @@ _TRIED_PIXELS = 2**18
 # Round figures, with which the demo comes out about right.
 _START_SECONDS, _CORE_SHARE_IN_USE = 6, 0.8
 _SECONDS_A_VALUE, _BYTES_A_VALUE = {"bfv": 2.5e-7, "ckks": 9e-7}, {"bfv": 16, "ckks": 64}
-_FIXED_BYTES, _BYTES_A_PARTY = 7e8, 1e8
 
 
 class Estimate(NamedTuple):
     """Without any inversion attack or control."""
 
     seconds: float
-    memory_bytes: int
     traffic_bytes: int
     activation_value_bytes: int
-
-
-class _Cost(NamedTuple):
-    """Of a batch's way there and back."""
-
-    seconds: float
-    kept_bytes: float
 
 
 def estimate(experiment: Experiment) -> Estimate:
@@ -45,58 +36,48 @@ def estimate(experiment: Experiment) -> Estimate:
         [compute.place(half) for half in build_halves(spec)],
         min(batch, max(2, _TRIED_PIXELS // spec.size**2)),
     )
-    client_values, server_values = (sum(it.numel() for it in half.state_dict().values()) for half in halves)
+    client_values = sum(it.numel() for it in halves[0].state_dict().values())
 
-    def cost(module: nn.Module, *inputs: Tensor) -> _Cost:
-        seconds, kept = _measure(lambda: module(*map(compute.move, inputs)), compute)
-        return _Cost(seconds * batch / tried, kept * batch / tried)
+    def cost(module: nn.Module, *inputs: Tensor) -> float:
+        return _seconds(lambda: module(*map(compute.move, inputs)), compute) * batch / tried
 
     client = cost(halves[0], torch.randn(tried, spec.channels, spec.size, spec.size))
     server = cost(halves[1], torch.randn(tried, *activation_shape(spec), requires_grad=True))
-    attacker = _Cost(0, 0)
+    attacker = 0.0
     if experiment.has_attack:
         generator = compute.place(Generator(spec, settings.attack.generator_width, settings.attack.generator_inputs))
         making = cost(generator, torch.randn(tried, generator.inputs), torch.zeros(tried, dtype=torch.int64))
-        attacker = _Cost(*(own + 3 * its for own, its in zip(making, server, strict=True)))
+        attacker = making + 3 * server
 
     schedule, encryption, cores = Schedule(experiment), settings.encryption, usable_cores()
     turns = sum(len(schedule.plan(number).roster) for number in range(1, settings.rounds + 1))
-    step, encrypted = client.seconds + server.seconds, encryption.fraction * client_values
-    training = counts.steps * (turns * step + len(schedule.attacked_rounds) * attacker.seconds)
+    step, encrypted = client + server, encryption.fraction * client_values
+    training = counts.steps * (turns * step + len(schedule.attacked_rounds) * attacker)
     averaging = turns * encrypted * _SECONDS_A_VALUE[encryption.scheme]
     scoring = (settings.rounds + 3) * counts.test_samples / batch * step / 2
     # A thief with images trains a server half, and the whole model alone.
     has_images = bool(settings.attack.samples or settings.attack.floor_samples)
-    floor = settings.attack.offline_steps * (client.seconds / 3 + server.seconds + step) * has_images
-    at_once = counts.per_round if experiment.is_split else min(cores, counts.per_round)
+    floor = settings.attack.offline_steps * (client / 3 + server + step) * has_images
     seconds = (training + averaging + scoring + floor * experiment.is_split) / max(1, _CORE_SHARE_IN_USE * cores)
 
     value_bytes = 2 if compute.precision == "bfloat16" else 4
     exchanged = (1 + settings.sends_replies) * value_bytes * math.prod(activation_shape(spec)) * experiment.is_split
     update_bytes = encrypted * _BYTES_A_VALUE[encryption.scheme] + 4 * (client_values - encrypted)
-    memory = _FIXED_BYTES + _BYTES_A_PARTY * min(len(schedule.parties), at_once + 3) + attacker.kept_bytes
-    memory += (at_once + 1) * (1.5 * client.kept_bytes + 40 * client_values + update_bytes)
-    memory += 3 * server.kept_bytes + 60 * server_values
     traffic = turns * (counts.steps * batch * exchanged + 4 * client_values + update_bytes)
-    return Estimate(_START_SECONDS + seconds, round(memory), round(traffic), value_bytes)
+    return Estimate(_START_SECONDS + seconds, round(traffic), value_bytes)
 
 
-def _measure(forward: Callable[[], Tensor], compute: Compute) -> _Cost:
-    """On one thread, as a service mostly has. The first pass sets up the kernels."""
+def _seconds(forward: Callable[[], Tensor], compute: Compute) -> float:
+    """Of a batch's way there and back, on one thread, as a service mostly has. The first pass sets up the kernels."""
     threads, timings = torch.get_num_threads(), []
     torch.set_num_threads(1)
     for _ in range(3):
-        began, kept = time.perf_counter(), dict[int, int]()
-
-        def keep(tensor: Tensor, kept: dict[int, int] = kept) -> Tensor:
-            kept[tensor.data_ptr()] = 0 if isinstance(tensor, nn.Parameter) else tensor.nbytes
-            return tensor.detach()
-
-        with compute.autocast(), torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
+        began = time.perf_counter()
+        with compute.autocast():
             total = forward().sum()
         if total.requires_grad:
             total.backward()
         total.item()  # waits for a GPU
         timings.append(time.perf_counter() - began)
     torch.set_num_threads(threads)
-    return _Cost(min(timings), sum(kept.values()))
+    return min(timings)

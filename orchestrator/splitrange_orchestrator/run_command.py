@@ -10,6 +10,7 @@ from pathlib import Path
 from rich.console import Console
 
 from splitrange.errors import InputError, Interrupted, RunError
+from splitrange.plugins import blaming_plugins
 from splitrange_orchestrator.checkpoints import Checkpoints
 from splitrange_orchestrator.experiment import Experiment, prepare_request
 from splitrange_orchestrator.inventory import describe_images
@@ -57,7 +58,12 @@ def run_experiment(
         except OSError:
             folder.discard()
             raise
-        _play(experiment, schedule, site, metrics_address, journal)
+        try:
+            _play(experiment, schedule, site, metrics_address, journal)
+        except InputError:
+            if journal.result.data is None:  # it was refused before any service had started
+                folder.discard()
+            raise
     return folder.path
 
 
@@ -95,7 +101,8 @@ def dry_run(request: Request, out: Path | None) -> None:
     _introduce(experiment, console)
     from splitrange_orchestrator.dry_run import show_dry_run  # imports torch, which mistakes do not wait for
 
-    show_dry_run(experiment, console)
+    with blaming_plugins():
+        show_dry_run(experiment, console)
 
 
 def _play(

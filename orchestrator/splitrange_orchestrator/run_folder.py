@@ -8,7 +8,7 @@ import re
 import secrets
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, Literal
 
@@ -89,6 +89,7 @@ class OutFolder:
 class RunFolder(OutFolder):
     def __init__(self, path: Path, *, exists: bool = False) -> None:
         """It is locked until it is closed, or until this process ends."""
+        self._is_new = not os.path.exists(path)
         super().__init__(path, "logs", exists=exists)
         self.logs = path / "logs"
         self._reserve = self.logs / ".reserve"
@@ -119,6 +120,9 @@ class RunFolder(OutFolder):
         shutil.rmtree(self.logs, ignore_errors=True)
         for name in ("settings.toml", "result.json", "rounds.jsonl"):
             (self.path / name).unlink(missing_ok=True)
+        if self._is_new:
+            with suppress(OSError):
+                self.path.rmdir()
 
     def write_settings(self, settings: Settings) -> None:
         self.write("settings.toml", to_toml(settings).encode())

@@ -5,6 +5,7 @@ import os
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
+from splitrange.plugins import blaming_plugins
 from splitrange_orchestrator.cores import usable_cores
 from splitrange_orchestrator.experiment import Experiment
 
@@ -44,18 +45,20 @@ def gpus_to_share(experiments: Sequence[Experiment]) -> list[str]:
     return named.split(",")[:count] if named else list(map(str, range(count)))
 
 
-def usual_jobs(experiments: Sequence[Experiment], most: int) -> int:
+def most_memory(experiments: Sequence[Experiment]) -> int:
+    """Of any one of the runs. Raises if one cannot fit even alone."""
+    from splitrange_orchestrator.memory import estimate_memory, require_room  # imports torch
+
+    with blaming_plugins():
+        largest = max(map(estimate_memory, experiments), key=lambda it: it.total)
+    require_room(largest)
+    return largest.total
+
+
+def usual_jobs(experiments: Sequence[Experiment], memory: int, most: int) -> int:
     from splitrange.compute import Compute
-    from splitrange_orchestrator.estimates import estimate
+    from splitrange_orchestrator.memory import machine_memory
 
     if any(Compute.choose(it.settings.train.device, "float32").device.type == "cuda" for it in experiments):
         return max(1, min(most, len(gpus_to_share(experiments))))  # processes take turns on a GPU
-    if (most := min(most, usable_cores())) == 1:
-        return 1
-    # Only these decide the memory, and each estimate takes a few steps of the model.
-    unlike = {
-        (it.spec, it.counts.per_round, it.settings.train.batch_size, it.settings.attack.generator_width): it
-        for it in experiments
-    }
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return max(1, min(most, int(memory / _MEMORY_MARGIN / max(estimate(it).memory_bytes for it in unlike.values()))))
+    return max(1, min(most, usable_cores(), int(machine_memory() / _MEMORY_MARGIN / memory)))

@@ -46,7 +46,10 @@ async def _run(
         nursery = None if site else await stack.enter_async_context(open_nursery(journal.folder.logs, *shared_code))
         # Only now, so that this process and the nursery import torch side by side.
         from splitrange_orchestrator.match import Match
+        from splitrange_orchestrator.memory import estimate_memory, require_room
 
+        if nursery and (warning := require_room(estimate_memory(experiment))):
+            view.show_note(warning)
         match = Match(experiment, schedule, journal, view)
         if nursery:
             shares = share_cores(experiment, schedule, usable_cores())

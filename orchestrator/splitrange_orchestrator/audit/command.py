@@ -17,7 +17,7 @@ from splitrange_orchestrator.inventory import describe_images
 from splitrange_orchestrator.request import read_request
 from splitrange_orchestrator.run_folder import OutFolder, new_run_id, problems_with
 from splitrange_orchestrator.signals import run_until_signal
-from splitrange_orchestrator.slots import Slots, gpus_to_share, usual_jobs
+from splitrange_orchestrator.slots import Slots, gpus_to_share, most_memory, usual_jobs
 from splitrange_orchestrator.units import counted, duration
 from splitrange_orchestrator.view import Terminal, say, say_verdict
 
@@ -36,7 +36,8 @@ def run_audit(source: str, assignments: Sequence[str], out: Path | None) -> bool
     from splitrange_orchestrator.audit.search import Search  # imports torch, which mistakes do not wait for
     from splitrange_orchestrator.audit.trials import Trials
 
-    trials, jobs = Trials(experiment, reading.settings), options.jobs or usual_jobs([experiment], _MOST_JOBS)
+    trials, memory = Trials(experiment, reading.settings), most_memory([experiment])
+    jobs = options.jobs or usual_jobs([experiment], memory, _MOST_JOBS)
     out = out or Path("runs", new_run_id(f"audit-{experiment.name}"))
     folder = OutFolder(out, "runs")
     limits = Limits(

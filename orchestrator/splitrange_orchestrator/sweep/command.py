@@ -9,7 +9,7 @@ from splitrange.errors import Interrupted, RunError
 from splitrange_orchestrator.comparison.writing import show_comparison, write_comparison, write_scores
 from splitrange_orchestrator.experiment import Experiment
 from splitrange_orchestrator.signals import run_until_signal
-from splitrange_orchestrator.slots import Slots, gpus_to_share, usual_jobs
+from splitrange_orchestrator.slots import Slots, gpus_to_share, most_memory, usual_jobs
 from splitrange_orchestrator.sweep.earlier import continued, describe_outdated, keep_tables, outdated
 from splitrange_orchestrator.sweep.folder import TABLE, Plan, PlannedRow, SweepFolder
 from splitrange_orchestrator.sweep.grid import Grid
@@ -40,10 +40,15 @@ def run_sweep(grid: Grid, out: Path, jobs: int | None, shard_text: str, *, is_dr
         for cell in own:
             run = folder.run_of(cell.fingerprint)
             say(console, f"{run.result.status if run else 'new':12} {cell.name}")
+    if waiting:
+        checked = list(experiments.values())
+        memory = most_memory(checked)
+        jobs = min(jobs, len(own)) if jobs else usual_jobs(checked, memory, len(own))
+    if is_dry:
         return
     if superseded:
         say(console, keep_tables(folder))
-    failures = _run(waiting, len(own), experiments, jobs, folder, plan, console) if waiting else {}
+    failures = _run(waiting, len(own), experiments, jobs, folder, plan, console) if waiting and jobs else {}
     with folder.writing_tables(plan) as comparison:
         write_comparison(comparison, out, TABLE)
     show_comparison(comparison, console)
@@ -57,7 +62,7 @@ def _run(
     waiting: Sequence[Cell],
     total: int,
     experiments: dict[str, Experiment],
-    jobs: int | None,
+    jobs: int,
     folder: SweepFolder,
     plan: Plan,
     console: Console,
@@ -67,7 +72,6 @@ def _run(
             write_scores(comparison, folder.path / TABLE)
 
     checked = list(experiments.values())
-    jobs = min(jobs, total) if jobs else usual_jobs(checked, total)
     slots, progress = Slots(jobs, gpus_to_share(checked)), Progress(waiting, total, experiments, jobs, console)
     say(console, f"Running {counted(jobs, 'run')} at a time, in {folder.path / 'runs'}.")
     write_table()
