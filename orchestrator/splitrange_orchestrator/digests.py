@@ -17,7 +17,7 @@ from splitrange.settings.data_settings import DataSettings
 from splitrange.settings.loading import flatten, with_values
 from splitrange.settings.plugin_keys import plugins_in, with_files_moved
 from splitrange.settings.schema import Settings
-from splitrange.settings.section import is_plugin
+from splitrange.settings.section import HUB, is_plugin
 from splitrange_orchestrator.request import PATH_KEYS
 
 # No score depends on these.
@@ -59,7 +59,10 @@ class Fingerprints:
         names += [("model.name", settings.model.name)] * is_plugin(settings.model.name)
         code = {key: _digest(self._of_code(name) for its, name in names if its == key) for key, _ in names}
         weights = {"model.weights": settings.model.weights, "attack.weights": settings.attack.weights_file}
-        return code | {key: self._of_file(Path(file)) for key, file in weights.items() if file}
+        return code | {key: self._of_weights(place) for key, place in weights.items() if place}
+
+    def _of_weights(self, place: str) -> str:
+        return _digest([place, self._of_code(place)]) if place.startswith(HUB) else self._of_file(Path(place))
 
 
 def lasting_fingerprint(settings: Settings) -> str:
