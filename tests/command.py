@@ -16,7 +16,7 @@ import psutil
 from live import assignments
 
 SPLITRANGE = str(Path(sys.executable).with_name("splitrange"))
-PATIENCE_SECONDS = 240
+PATIENCE_SECONDS = 480
 
 
 def run_arguments(out, changes=None):

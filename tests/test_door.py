@@ -57,13 +57,21 @@ def test_a_module_in_hand_is_built_again_without_its_weights(name):
     model = getattr(own_models, name)(10).eval()
     values = with_objects_saved({"model": {"name": model}})
     again, images = own.as_given(values["model.name"], 10).eval(), torch.randn(2, 3, 16, 16)
-    assert ("model.weights" in values) == ("vit" in name)  # of the others it is plain that they are new
     for ours, theirs in zip(again.parameters(), model.parameters(), strict=True):
         assert ours.requires_grad == theirs.requires_grad
         assert ours.dim() == 1 or not torch.equal(ours, theirs)
     again.load_state_dict(model.state_dict())
     images = images[:, :1] if isinstance(model, torch.nn.Sequential) else images
     torch.testing.assert_close(again(images), model(images))
+
+
+def test_only_a_module_that_is_plainly_new_loses_its_weights():
+    torch.manual_seed(0)
+    model = own_models.plain(10).eval()
+    assert "model.weights" not in with_objects_saved({"model.name": model})
+    model(torch.randn(4, 1, 16, 16)).sum().backward()
+    torch.optim.SGD(model[-1].parameters(), 0.1).step()  # the head alone, with batch norm frozen
+    assert "model.weights" in with_objects_saved({"model.name": model})
 
 
 def test_a_class_that_exists_only_in_the_notebook_is_refused_with_the_mend():

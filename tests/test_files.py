@@ -174,6 +174,8 @@ def test_labels_follow_names_in_any_case_and_script_and_litter_is_no_data(tmp_pa
         ("{split}/{site}/{label}/0", "usual", ("east", "west")),
         ("archive/{split}/{label}/{site}", "usual", ()),
         ("{label}/{split}/{site}", "usual", ()),
+        ("{split}ing Set/{label}/{site}", "usual", ()),
+        ("seg_{split}/seg_{split}/{label}/{site}", "usual", ()),
         ("{split}/{label}/{site}/0", "class/site", ("east", "west")),
         ("{split}/{label}/{label}{site}{split}/0", "class/group/image", ()),
     ],
@@ -206,6 +208,13 @@ def test_masks_beside_their_images_are_left_out(tmp_path, image, mask):
     assert data.notes[0].startswith("Masks left out: 6")
 
 
+def test_twin_folders_get_a_note_and_are_refused_if_one_holds_masks(tmp_path):
+    put(tmp_path, *(f"{label}/{view}/{label}{n}.png" for label in "ab" for view in ("ct", "lung") for n in range(2)))
+    assert "a/ct and a/lung hold the same file names" in load(tmp_path).notes[0]
+    with pytest.raises(InputError, match="as images and their masks do"):
+        load(put(tmp_path, "a/lung/a0.png", pixels=255 * (GREY[0] > 99).astype(np.uint8)))
+
+
 @pytest.mark.parametrize(
     ("files", "cause"),
     [
@@ -214,7 +223,6 @@ def test_masks_beside_their_images_are_left_out(tmp_path, image, mask):
         ("a/1.png b/1.png", "none can be held out"),
         ("a/1.png b/c/1.png", "different depths"),
         ("a/p1/1.png a/p2/1.png b/p3/1.png b/p4/1.png", "class/group for a folder a patient"),
-        ("a/ct/a1.png a/lung/a1.png b/ct/b1.png b/lung/b1.png", "a/ct and a/lung hold the same file names"),
         ("train/a/1.png train/b/1.png test/1.png", "test/1.png is in no class's folder"),
         ("train/a/1.png train/b/1.png test/c/1.png", "'c' has test images only"),
     ],

@@ -50,6 +50,7 @@ def require_clean(data):
         lambda text: "\n".join(text.splitlines()[row] for row in (0, 3, 2, 1, 1)),
         lambda text: text.replace("path,label,client,split,group", "File Name,class,Hospital,subset,patient_id"),
         lambda text: text.replace("path,label", "image_id,has_nodule").replace(".png", ""),
+        lambda text: text.replace("split", "is_valid").replace("train", "False").replace("test", "True"),
         lambda text: text.replace("path", "id").replace(".png", "").replace("x/", ""),
         lambda text: text.replace("label", "class,class_id").replace(",10,", ",ten,10,").replace(",2,", ",two,2,"),
     ],
@@ -119,6 +120,14 @@ def test_an_id_is_sought_in_the_lists_own_subfolder_and_never_guessed(tmp_path):
 def test_a_bad_csv_is_refused_with_its_line(listed, old, new, cause):
     with pytest.raises(InputError, match=cause):
         listed(CLEAN.replace(old, new).replace(",2,s,test", ",2,n,test" if "target" in new else ",2,s,test"))
+
+
+def test_a_patient_that_the_paths_name_is_never_on_both_sides(tmp_path):
+    put(tmp_path, *(files := [f"patient{n // 4:03}/view{n}.png" for n in range(40)]))
+    (tmp_path / "a.csv").write_text("path,label\n" + "".join(f"{it},{n % 2}\n" for n, it in enumerate(files)))
+    data = load(tmp_path / "a.csv")
+    train, test = ({file[:10] for file in named(data, it)} for it in (data.train, data.test))
+    assert (len(train), len(test), train & test) == (8, 2, set())
 
 
 def test_a_class_may_have_a_missing_values_name_if_it_is_listed(listed):

@@ -17,6 +17,7 @@ from command import read_result, run_arguments, splitrange
 from splitrange.models.cuts import list_cuts
 from splitrange.models.halves import build_halves, build_model, cut_in_two
 from splitrange.models.weights import initial_halves
+from splitrange_orchestrator.inventory import describe_images
 from splitrange_orchestrator.referee import Referee
 from test_own_models import CPU, OWN, prepared, problem
 
@@ -190,6 +191,20 @@ def test_a_hugging_face_model_brings_its_size_statistics_classes_and_weights(tmp
     torch.testing.assert_close(torch.nn.Sequential(*halves).eval()(images), model(images).logits)
     keys = {"data__source": two_classes, "data__size": "auto", "attack__weights": f"hf:{tmp_path}/a"}
     assert not prepared(f"hf:{tmp_path}/checkpoint-500", **keys).lacks_public_weights
+
+
+def test_a_processor_that_does_not_standardise_and_labels_that_differ_are_not_passed_over(tmp_path):
+    published("resnet", tmp_path)
+    transformers.ViTImageProcessor(do_normalize=False).save_pretrained(tmp_path)
+    experiment = prepared(f"hf:{tmp_path}")
+    assert (experiment.settings.data.mean, experiment.settings.data.deviation) == ((0,) * 3, (1,) * 3)
+    np.savez(data := tmp_path / "a.npz", x=np.random.default_rng(0).random((500, 8, 8)), y=["cats", "dogs"] * 250)
+    assert "Dog for cats, Cat for dogs" in [*describe_images(prepared(f"hf:{tmp_path}", data__source=data))][-1]
+
+
+def test_a_second_copy_in_a_checkpoint_is_named(tmp_path):
+    torch.save({it: own_models.plain(10).state_dict() for it in ("best_model", "model")}, file := tmp_path / "a.pt")
+    assert "under model.*, and not best_model.*" in prepared("plain", model__weights=file).facts.notes[0]
 
 
 def test_a_hugging_face_model_runs_and_is_saved_for_its_own_library(services, tmp_path, two_classes):

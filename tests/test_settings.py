@@ -162,7 +162,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, text):
     ("content", "cause"),
     [
         (b"rounds = \n", "line 1"),
-        ("rounds = 3".encode("utf-16"), "not UTF-8"),
+        (b"rounds = 3 # \x81\x8d", "not text in UTF-8"),
         (b"#" * 2**21, "over 1 MiB"),
         (b"", "sets nothing"),
     ],
@@ -184,7 +184,7 @@ def test_a_path_in_a_file_starts_from_that_files_folder(tmp_path, stripes):
 def test_the_papers_preset_has_the_papers_counts(tmp_path):
     np.savez(
         tmp_path / "blank.npz",
-        **{f"x_{split}": np.zeros((count, 8, 8), np.uint8) for split, count in (("train", 50_000), ("test", 10))},
+        **{f"x_{split}": np.full((n, 8, 8), n % 256, np.uint8) for split, n in (("train", 50_000), ("test", 10))},
         **{f"y_{split}": np.arange(count) % 10 for split, count in (("train", 50_000), ("test", 10))},
     )
     counts = prepare("emgan-cifar10", [f"data.source={tmp_path / 'blank.npz'}"]).counts

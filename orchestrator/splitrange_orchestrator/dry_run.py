@@ -3,26 +3,28 @@
 import math
 
 import numpy as np
+import torch
 from rich.console import Console
 from rich.filesize import decimal
 from rich.table import Table
 from rich.text import Text
 
+from splitrange.compute import Compute
 from splitrange.data.partition import share_out
 from splitrange.models.cuts import list_cuts
 from splitrange.models.halves import build_model
 from splitrange_orchestrator.estimates import estimate
 from splitrange_orchestrator.experiment import Experiment, chosen_images
-from splitrange_orchestrator.memory import estimate_memory, require_room
+from splitrange_orchestrator.memory import Memory, estimate_memory, machine_memory, require_room
 from splitrange_orchestrator.units import dimensions, duration
 
 _MOST_CLASS_COLUMNS = 12
+_LARGEST_TRIED = 64
 _UNWRAPPED = 10_000
 
 
 def show_dry_run(experiment: Experiment, console: Console) -> None:
-    spec, settings, cost = experiment.spec, experiment.settings, estimate(experiment)
-    memory = estimate_memory(experiment)
+    spec, settings, memory = experiment.spec, experiment.settings, estimate_memory(experiment)
     standardising = [it if isinstance(it, str) else list(it) for it in (settings.data.mean, settings.data.deviation)]
     lines = [
         f"Images are {dimensions((spec.channels, spec.size, spec.size))}; mean {standardising[0]}, deviation "
@@ -32,9 +34,8 @@ def show_dry_run(experiment: Experiment, console: Console) -> None:
         "",
         _counts(experiment),
         "",
-        *([_cuts(experiment, cost.activation_value_bytes), ""] if experiment.is_split else []),
-        f"Roughly {duration(cost.seconds)}, {decimal(memory.total)} of memory and {decimal(cost.traffic_bytes)} "
-        f"of traffic.{'' if settings.inversion.attack == 'none' else ' The inversion attack adds to the time.'}",
+        *([_cuts(experiment), ""] if experiment.is_split else []),
+        _cost(experiment, memory),
     ]
     if not console.is_terminal:
         console.width = _UNWRAPPED
@@ -59,10 +60,24 @@ def _counts(experiment: Experiment) -> Table:
     return table
 
 
-def _cuts(experiment: Experiment, value_bytes: int) -> Table:
-    spec = experiment.spec
+def _cost(experiment: Experiment, memory: Memory) -> str:
+    if not memory.is_on_gpu and memory.total > machine_memory():  # even a few steps might not fit
+        return f"Roughly {decimal(memory.total)} of memory."
+    cost, is_probed = estimate(experiment), experiment.settings.inversion.attack != "none"
+    return (
+        f"Roughly {duration(cost.seconds)}, {decimal(memory.total)} of memory and {decimal(cost.traffic_bytes)} "
+        f"of traffic.{' The inversion attack adds to the time.' * is_probed}"
+    )
+
+
+def _cuts(experiment: Experiment) -> Table:
+    spec, train = experiment.spec, experiment.settings.train
+    value_bytes = Compute.choose(train.device, train.precision).value_bytes
+    # Shapes without values, where those would take long.
+    with torch.device("meta" if spec.is_built_in and spec.size > _LARGEST_TRIED else "cpu"):
+        cuts = list_cuts(build_model(spec), spec)[0]
     table = _table("model.cut", "or count", "activation", "bytes a sample", "client's work", "")
-    for cut in list_cuts(build_model(spec), spec)[0]:
+    for cut in cuts:
         table.add_row(
             Text(cut.written),
             str(cut.layers) * cut.is_counted,

@@ -26,7 +26,6 @@ class Estimate(NamedTuple):
 
     seconds: float
     traffic_bytes: int
-    activation_value_bytes: int
 
 
 def estimate(experiment: Experiment) -> Estimate:
@@ -60,11 +59,12 @@ def estimate(experiment: Experiment) -> Estimate:
     floor = settings.attack.offline_steps * (client / 3 + server + step) * has_images
     seconds = (training + averaging + scoring + floor * experiment.is_split) / max(1, _CORE_SHARE_IN_USE * cores)
 
-    value_bytes = 2 if compute.precision == "bfloat16" else 4
-    exchanged = (1 + settings.sends_replies) * value_bytes * math.prod(activation_shape(spec)) * experiment.is_split
+    exchanged = (
+        (1 + settings.sends_replies) * compute.value_bytes * math.prod(activation_shape(spec)) * experiment.is_split
+    )
     update_bytes = encrypted * _BYTES_A_VALUE[encryption.scheme] + 4 * (client_values - encrypted)
     traffic = turns * (counts.steps * batch * exchanged + 4 * client_values + update_bytes)
-    return Estimate(_START_SECONDS + seconds, round(traffic), value_bytes)
+    return Estimate(_START_SECONDS + seconds, round(traffic))
 
 
 def _seconds(forward: Callable[[], Tensor], compute: Compute) -> float:

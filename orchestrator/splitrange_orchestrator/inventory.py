@@ -1,5 +1,6 @@
 """What was read from `data.source`, so that a misreading shows before any score does."""
 
+import os
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -19,7 +20,13 @@ def describe_images(experiment: Experiment) -> Iterator[str]:
     )
     if data.train.sites is not None:
         yield f"Training images by site: {_counts(data.sites, data.train.sites)}."
+        if all(any(map(str.isdigit, name)) for name in data.sites) and os.path.isdir(experiment.settings.data.source):
+            yield "If those are patients, set data.layout = group/class, so that none is in both sets."
     yield from (*data.notes, *experiment.facts.notes)
+    own = experiment.facts.classes
+    if len(own) == len(data.classes) and not experiment.settings.data.classes and own[0] != "LABEL_0":
+        pairs = ", ".join(plain_text(f"{its} for {ours}") for its, ours in zip(own[:3], data.classes, strict=False))
+        yield f"The model's labels are not these classes, and are taken in order: {pairs}. data.classes sets another."
 
 
 def _counts(names: Sequence[str], places: Indices) -> str:

@@ -4,10 +4,12 @@ import asyncio
 from contextlib import aclosing
 from functools import partial
 
+import numpy as np
 import torch
 from grpc import StatusCode
 
 from splitrange.errors import LostError, RunError
+from splitrange.scoring.scores import beats_guessing
 from splitrange.settings.loading import with_values
 from splitrange_orchestrator.attendance import Attendance
 from splitrange_orchestrator.briefing import brief
@@ -39,6 +41,10 @@ from splitrange_services.transport.statuses import RefusedError
 # How long a run that did not complete waits for services and scrapes.
 _HURRIED_SECONDS = 3
 _MOST_TRIES = 3
+_POOR_START = (
+    "The model starts no better than a guess. If it should know these classes, check data.classes, data.size, "
+    "data.mean and data.deviation. If it is new, set train.lr, as it is taken for trained and learns slowly."
+)
 
 
 class Match:
@@ -148,6 +154,9 @@ class Match:
             await referee.examine(len(self._journal.rounds))  # the next round's drift is from this one
             self._scoreboard.post_round(self._journal.rounds[-1])
         self._view.show_start(start.target, self._journal.rounds)
+        counts = np.bincount(self._truth.data.test.labels).tolist()
+        if self._experiment.facts.is_trained and not beats_guessing(start.target.balanced_accuracy, counts):
+            self._view.show_note(_POOR_START)
         for number in range(len(self._journal.rounds) + 1, self._settings.rounds + 1):
             plan = self._schedule.plan(number)
             record = await play_round(plan, attendance, federation, referee, self._view.show_batch)

@@ -16,7 +16,8 @@ from splitrange.catalogue import ATTACK, DECODER
 from splitrange.compute import Compute
 from splitrange.errors import InputError
 from splitrange.extraction.generator import Generator
-from splitrange.models.halves import activation_shape, build_halves
+from splitrange.models.halves import activation_shape, build_halves, outline
+from splitrange.models.spec import ModelSpec
 from splitrange.plugins import needs_of
 from splitrange_orchestrator.cores import usable_cores
 from splitrange_orchestrator.experiment import Experiment
@@ -27,6 +28,7 @@ _LIBRARIES, _OWN_MODEL, _A_PARTY, _A_WORKER = 9.5e8, 3e8, 3.6e7, 2.5e7
 _PASS = 2.2
 # The peak is rarely further below the estimate than this.
 _SURELY = 0.75
+_LARGEST_TRIED = 64
 _GROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _BATCHES = "lower train.batch_size, data.size or clients.per_round"
 _WEIGHTS = "choose a smaller model or model.width, or lower clients.per_round"
@@ -74,13 +76,27 @@ def estimate_memory(experiment: Experiment) -> Memory:
     settings, spec = experiment.settings, experiment.spec
     compute = Compute.choose(settings.train.device, settings.train.precision)
     with compute.seeded(0):
-        halves = [compute.place(half) for half in build_halves(spec)]
-        client = _size(halves[0], compute, lambda count: [torch.randn(count, spec.channels, spec.size, spec.size)])
-        server = _size(halves[1], compute, lambda count: [torch.randn(count, *activation_shape(spec)).requires_grad_()])
+        client, server = _halves(spec, compute)
         parts: dict[str, float] = {}
         for cure, size in (*_training(experiment, client, server), *_attacks(experiment, client, server, compute)):
             parts[cure] = parts.get(cure, 0) + size
     return Memory(parts, compute.device.type == "cuda")
+
+
+def _halves(spec: ModelSpec, compute: Compute) -> list[_Size]:
+    if spec.is_built_in and spec.size > _LARGEST_TRIED:  # their maps grow with the image
+        smaller = _halves(spec.model_copy(update={"size": _LARGEST_TRIED}), compute)
+        growth = (spec.size / _LARGEST_TRIED) ** 2
+        return [_Size(_bytes(half), round(it.kept * growth)) for half, it in zip(outline(spec), smaller, strict=True)]
+    client, server = map(compute.place, build_halves(spec))
+    return [
+        _size(client, compute, lambda count: [torch.randn(count, spec.channels, spec.size, spec.size)]),
+        _size(server, compute, lambda count: [torch.randn(count, *activation_shape(spec)).requires_grad_()]),
+    ]
+
+
+def _bytes(module: nn.Module) -> int:
+    return sum(it.nbytes for it in module.state_dict().values())
 
 
 def _training(experiment: Experiment, client: _Size, server: _Size) -> Iterator[tuple[str, float]]:
@@ -140,4 +156,4 @@ def _size(module: nn.Module, compute: Compute, inputs: Callable[[int], list[Tens
             module(*map(compute.move, inputs(count)))
         return sum(storages.values())
 
-    return _Size(sum(it.nbytes for it in module.state_dict().values()), max(0, kept_of(3) - kept_of(2)))
+    return _Size(_bytes(module), max(0, kept_of(3) - kept_of(2)))

@@ -32,6 +32,10 @@ class Compute:
             precision = "bfloat16" if _has_native_bfloat16(chosen) else "float32"
         return cls(chosen, precision)
 
+    @property
+    def value_bytes(self) -> int:
+        return 2 if self.precision == "bfloat16" else 4
+
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bfloat16")
 

@@ -10,8 +10,8 @@ _NAMES = {
     "label": "label labels class classes classname classid classlabel labelname labelid category categoryid target y "
     "diagnosis dx species breed findinglabels",
     "client": "client clientid site siteid hospital hospitalid centre center centreid centerid institution",
-    "split": "split subset set dataset phase",
-    "group": "group groupid patient patientid subject subjectid caseid lesionid",
+    "split": "split subset set dataset phase isvalid isval istest",
+    "group": "group groupid patient patientid patientno patientnumber subject subjectid caseid lesionid",
 }
 ROLES = tuple(_NAMES)
 

@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from splitrange.data.listing import MAX_IMAGES, SPLITS, Entry, Listing, folded, tidy
-from splitrange.data.masks import Folder, find_masks, stem_of
+from splitrange.data.listing import MAX_IMAGES, Entry, Listing, folded, split_named, tidy
+from splitrange.data.masks import Folder, find_masks, looks_like_mask, stem_of
 from splitrange.data.pictures import SUFFIXES
 
 _NOT_DATA = {"thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r", "__macosx", "@eadir", "$recycle.bin", "lost+found"}
@@ -27,8 +27,6 @@ def list_folder(root: Path, layout: Sequence[str], within: Sequence[Folder] = ((
     images = {folder: kept for folder, files in images.items() if (kept := [it for it in files if it not in masks])}
     named = _without_splits(images)
     levels = layout or _usual_levels({names: images[folder][0] for folder, (_, names) in named.items()})
-    if not layout and "site" in levels:
-        _refuse_twin_folders(images)
     entries = []
     for folder, (split, names) in named.items():
         if len(names) < len(levels):
@@ -38,6 +36,7 @@ def list_folder(root: Path, layout: Sequence[str], within: Sequence[Folder] = ((
             Entry(it, role["class"], role.get("site", ""), split, role.get("group", "")) for it in images[folder]
         ]
     notes = [f"Files left out, as no images of a class: {len(others):,}, such as {tidy(others[0])}."] if others else []
+    notes += _twin_folders(root, images) if not layout and "site" in levels else []
     notes += [f"Masks left out: {len(masks):,}, such as {tidy(min(masks))}."] if masks else []
     return Listing(root, root, entries, notes)
 
@@ -64,29 +63,32 @@ def _without_splits(images: dict[Folder, list[str]]) -> dict[Folder, tuple[str, 
     named = {}
     for folder in images:
         names = [tidy(name) for name in folder]
-        places = [place for place, name in enumerate(names[:-1]) if name.lower() in SPLITS]
-        named[folder] = SPLITS[names.pop(places[0]).lower()] if places else "", tuple(names)
-    if stray := [folder for folder, (split, _) in named.items() if not split and folder[-1].lower() in SPLITS]:
-        is_only_splits = all(folder[-1].lower() in SPLITS for folder in named)
+        splits = {place: split for place, name in enumerate(names[:-1]) if (split := split_named(name))}
+        # An archive often unpacks into a second folder of its own name.
+        first = next(iter(splits.values()), "")
+        named[folder] = first, tuple(name for place, name in enumerate(names) if splits.get(place) != first)
+    if stray := [folder for folder, (split, _) in named.items() if not split and split_named(folder[-1])]:
+        is_only_splits = all(split_named(folder[-1]) for folder in named)
         if is_only_splits and len({folder[:-1] for folder in named}) > 1:  # CLASS/train and CLASS/test
-            return {folder: (SPLITS[folder[-1].lower()], names[:-1]) for folder, (_, names) in named.items()}
+            return {folder: (split_named(folder[-1]) or "", names[:-1]) for folder, (_, names) in named.items()}
         if is_only_splits or any(split for split, _ in named.values()):
             raise ValueError(f"{images[stray[0]][0]} is in no class's folder; move it into one, or take it out")
     return named
 
 
-def _refuse_twin_folders(images: dict[Folder, list[str]]) -> None:
-    """Folders with the same file names, which no other has, hold two views of each sample, and not two classes."""
+def _twin_folders(root: Path, images: dict[Folder, list[str]]) -> list[str]:
+    """Folders with the same file names, which no other has, may hold two views of each sample. Gives a note."""
     by_names = defaultdict[frozenset[str], list[Folder]](list)
     for folder, files in images.items():
         by_names[frozenset(map(stem_of, files))].append(folder)
-    are_twins = all(len(it) > 1 and len({folder[:-1] for folder in it}) == 1 for it in by_names.values())
-    if are_twins and sum(map(len, by_names)) == len(frozenset().union(*by_names)):
-        first, second, *_ = ("/".join(it) for it in next(iter(by_names.values())))
-        raise ValueError(
-            f"{first} and {second} hold the same file names, as images and their masks would; "
-            "move one kind out, or if they are classes, set data.layout = site/class"
-        )
+    twins = {names: folders[:2] for names, folders in by_names.items() if folders[1:]}
+    if len(twins) < 2 or sum(map(len, twins)) > len(frozenset().union(*twins)):
+        return []
+    pair = next(iter(twins.values()))
+    said = f"{' and '.join('/'.join(it) for it in pair)} hold the same file names"
+    if len({looks_like_mask(root / images[it][0]) for it in pair}) > 1:
+        raise ValueError(f"{said}, as images and their masks do; move the masks out, or set data.layout")
+    return [f"{said}. If they are two views of the same samples, move one out, or it will be in both sets."]
 
 
 def _usual_levels(examples: dict[Folder, str]) -> list[str]:

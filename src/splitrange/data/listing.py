@@ -1,14 +1,15 @@
 """Image files with their labels, before any is opened."""
 
+import re
 import unicodedata
 from pathlib import Path
 from typing import NamedTuple
 
 MAX_IMAGES = 2_000_000
 TRAIN, TEST, VALIDATION = "train", "test", "val"
-SPLITS = {
+_SPLITS = {
     **dict.fromkeys(["train", "training"], TRAIN),
-    **dict.fromkeys(["test", "testing"], TEST),
+    **dict.fromkeys(["test", "testing", "holdout"], TEST),
     **dict.fromkeys(["val", "valid", "validation", "dev"], VALIDATION),
 }
 
@@ -28,6 +29,12 @@ class Listing(NamedTuple):
     root: Path
     entries: list[Entry]
     notes: list[str]
+
+
+def split_named(name: str) -> str | None:
+    """Also of `Training Set` and `seg_test`."""
+    words = [it for it in re.split(r"[ _-]+", name.lower()) if it not in ("set", "data", "dataset", "images", "seg")]
+    return _SPLITS.get("".join(words))
 
 
 def tidy(name: str) -> str:

@@ -2,11 +2,15 @@
 
 import os
 import re
+from contextlib import suppress
+from pathlib import Path
+
+from PIL import Image
 
 Folder = tuple[str, ...]
 
 _IMAGES = re.compile(r"(images?|imgs?|scans?|photos?|originals?|raw|jpegimages)", re.IGNORECASE)
-_MASK = r"(masks?|segs?|segmentations?|annotations?|labels?|gt|ground[ _-]?truths?)"
+_MASK = r"(masks?|segs?|segmentations?|annotations?|labels?|superpixels|gt|ground[ _-]?truths?)"
 _MASKS = re.compile(rf"(.*[ _-])?{_MASK}", re.IGNORECASE)
 _MASK_OF = re.compile(rf"(.+?)[ _.-]{_MASK}([ _-]?\d+)?", re.IGNORECASE)
 
@@ -22,6 +26,13 @@ def find_masks(images: dict[Folder, list[str]]) -> set[str]:
             stems = set(map(stem_of, files))
             masks.update(it for it in files if (named := _MASK_OF.fullmatch(stem_of(it))) and named[1] in stems)
     return masks
+
+
+def looks_like_mask(file: Path) -> bool:
+    """It has only a few shades."""
+    with suppress(OSError, Image.DecompressionBombError), Image.open(file) as picture:
+        return picture.convert("L").getcolors(16) is not None
+    return False
 
 
 def stem_of(file: str) -> str:

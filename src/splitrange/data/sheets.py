@@ -60,7 +60,8 @@ def _from_workbook(path: Path) -> Sheet:
     found = {}
     with CalamineWorkbook.from_path(path) as workbook:
         for name in workbook.sheet_names:
-            cells = workbook.get_sheet_by_name(name).to_python(skip_empty_area=False, nrows=MAX_IMAGES + 1)
+            sheet = workbook.get_sheet_by_name(name, load_merged_cells=False)
+            cells = sheet.to_python(skip_empty_area=False, nrows=MAX_IMAGES + 1)
             rows = [[_as_shown(cell) for cell in row] for row in cells]
             if any(fitness := [_fitness(row) for row in rows[:_MOST_TITLE_LINES]]):
                 start = fitness.index(max(fitness))

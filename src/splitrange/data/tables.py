@@ -1,12 +1,13 @@
 """Listing the images that a CSV file or a workbook names."""
 
+import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from splitrange.data.classes import are_numbers, is_missing, whole
 from splitrange.data.columns import ROLES, columns_for
-from splitrange.data.listing import SPLITS, TRAIN, Entry, Listing
+from splitrange.data.listing import TRAIN, VALIDATION, Entry, Listing, split_named
 from splitrange.data.locating import Locator
 from splitrange.data.sheets import Sheet, read_sheet
 
@@ -36,7 +37,13 @@ def list_table(path: Path, classes: Collection[str] = ()) -> Listing:
             if "client" in roles and not entry.site and entry.split in ("", TRAIN):
                 raise ValueError(f"{file} has no client ({row['client']!r}), and others have; fill it in")
     _require_one_kind_of_label(list(entries.values()))
-    return Listing(path, path.parent, list(entries.values()), list(_notes(sheet.header, roles, one_hot, classes)))
+    listed, notes = _with_patients(list(entries.values())), list(_notes(sheet.header, roles, one_hot, classes))
+    if "group" not in roles and listed[0].group:
+        notes.append(f"Took the patient from each path, such as {listed[0].group}.")
+    labels = {it.label for it in listed}
+    if joined := sorted(it for it in labels if "|" in it and labels.intersection(it.split("|"))):
+        notes.append(f"A label such as {joined[0]} is a class of its own: an image can have only one.")
+    return Listing(path, path.parent, listed, notes)
 
 
 @contextmanager
@@ -60,7 +67,7 @@ def _roles(sheet: Sheet) -> dict[str, int]:
     found["split"] = [
         it
         for it in found["split"]
-        if sheet.header[it].lower() == "split" or {cell.lower() for cell in _column(sheet, it)} <= {*SPLITS, ""}
+        if sheet.header[it].lower() == "split" or all(_split_in(cell) for cell in set(_column(sheet, it)) - {""})
     ]
     found["client"] = [it for it in found["client"] if not all(map(_is_blank, _column(sheet, it)))]
     if len(labels := found["label"]) > 1:
@@ -90,7 +97,11 @@ def _class_columns(sheet: Sheet, roles: dict[str, int]) -> list[int]:
 def _marked_class(header: list[str], cells: list[str], columns: list[int]) -> str:
     marked = [header[it] for it in columns if whole(cells[it]).lower() in _ON]
     if len(marked) != 1:
-        raise ValueError(f"it marks {' and '.join(marked) or 'no class'}; an image must be of exactly one class")
+        names = ", ".join(header[it] for it in columns[:_MOST_NAMED])
+        raise ValueError(
+            f"it marks {' and '.join(marked) or 'no class'}. No column is named label, so each of {names} was taken "
+            "for a class, and an image must be of exactly one; if one of them is the label, rename it to label"
+        )
     return marked[0]
 
 
@@ -103,9 +114,22 @@ def _entry(row: dict[str, str], classes: Collection[str]) -> Entry:
             "If that is a class, list it in data.classes"
         )
     site, split, group = ("" if _is_blank(row[it]) else whole(row[it]) for it in ("client", "split", "group"))
-    if split and split.lower() not in SPLITS:
+    if split and not _split_in(split):
         raise ValueError(f"its split is {split!r}; write train, test or val")
-    return Entry(row["path"], whole(row["label"]), site, SPLITS.get(split.lower(), ""), group)
+    return Entry(row["path"], whole(row["label"]), site, _split_in(split) or "", group)
+
+
+def _split_in(cell: str) -> str | None:
+    """fastai's `is_valid` is true or false."""
+    return {"true": VALIDATION, "false": TRAIN}.get(cell.lower()) or split_named(cell)
+
+
+def _with_patients(entries: list[Entry]) -> list[Entry]:
+    """From paths such as `patient00003/study1/view1.jpg`, if the list says nothing of groups or splits."""
+    found = [re.search(r"(?i)\b(patient|subject|sub)[ _-]?[0-9]+", it.file) for it in entries]
+    if not all(found) or any(it.group or it.split for it in entries):
+        return entries
+    return [it._replace(group=patient[0]) for it, patient in zip(entries, found, strict=True) if patient]
 
 
 def _is_blank(cell: str) -> bool:

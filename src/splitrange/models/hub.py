@@ -7,6 +7,7 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
+from PIL import Image
 from torch import Tensor, nn
 
 from splitrange.errors import InputError, MissingPluginError
@@ -24,8 +25,8 @@ class HubModel:
         model = _library().AutoModelForImageClassification.from_pretrained(
             self.name, config=self._config(num_classes), ignore_mismatched_sizes=True, trust_remote_code=False
         )
-        if (processor := self._processor()) and getattr(processor, "do_normalize", False):
-            model.pretrained_cfg = {"mean": tuple(processor.image_mean), "std": tuple(processor.image_std)}
+        if processor := self._processor():
+            model.pretrained_cfg = _statistics(processor)
         return model  # type: ignore[no-any-return]
 
     def untrained(self, num_classes: int) -> nn.Module:
@@ -73,6 +74,15 @@ class HubModel:
         except (OSError, ValueError) as error:
             reason = str(error).strip().partition("\n")[0]
             raise InputError(f"{HUB}{self.name} is no model that transformers can read: {reason}") from error
+
+
+def _statistics(processor: Any) -> dict[str, tuple[float, ...]]:
+    """From what it makes of black and of white, as processors have many ways to say it."""
+    images = [Image.new("RGB", (32, 32), shade) for shade in ("black", "white")]
+    black, white = processor(images, return_tensors="pt")["pixel_values"].double().flatten(2).median(2).values
+    found = {"mean": black / (black - white), "std": 1 / (white - black)}
+    rounded = {key: tuple(round(it, 5) + 0.0 for it in values.tolist()) for key, values in found.items()}
+    return rounded if all(0 <= it <= 1 for values in rounded.values() for it in values) else {}
 
 
 def hub_model(name: str) -> HubModel | None:

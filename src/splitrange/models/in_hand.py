@@ -56,12 +56,16 @@ def as_source(model: nn.Module) -> tuple[str, dict[str, Tensor]]:
 
 
 def is_new(model: nn.Module) -> bool:
-    """No batch norm has seen a batch; or if there is none, the weights fill torch's first bounds and no more."""
-    if counts := [it for name, it in model.named_buffers() if name.endswith("num_batches_tracked")]:
-        variances = (it for name, it in model.named_buffers() if name.endswith("running_var"))
-        return not any(counts) and all((it == 1).all() for it in variances)
-    weights = [it.weight for it in model.modules() if isinstance(it, nn.Linear | nn.Conv2d)]
-    return bool(weights) and all(0.5 < it.abs().max() * math.sqrt(it[0].numel()) <= 1 for it in weights)
+    """Whether every weight is as torch first draws it. In doubt it is not, as a new model's weights are dropped."""
+    for layer in model.modules():
+        own = dict(layer.named_parameters(recurse=False))
+        if isinstance(layer, nn.Linear | nn.Conv2d) and "weight" in own:
+            # One step takes some weight past the bound, to which the first draw comes very near.
+            if not 0.5 < own["weight"].abs().max() * math.sqrt(own["weight"][0].numel()) <= 1:
+                return False
+        elif any(((it != 0) & (it != 1)).any() for it in (*own.values(), *layer.buffers(recurse=False))):
+            return False
+    return True
 
 
 def restore(it: Any, state: Any) -> None:

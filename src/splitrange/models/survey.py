@@ -4,6 +4,7 @@ import copy
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import TypeIs
 
 import torch
@@ -17,6 +18,7 @@ from splitrange.models.halves import cut_in_two
 from splitrange.models.hub import hub_model
 from splitrange.models.outputs import give_logits, read_output
 from splitrange.models.spec import ModelSpec, Output
+from splitrange.models.weight_files import models_in, read_tensors
 from splitrange.settings.model_facts import ModelFacts
 from splitrange.settings.schema import Settings
 
@@ -61,7 +63,7 @@ def survey(settings: Settings, channels: int, size: int, classes: int) -> ModelF
         channels=spec.channels,
         outputs=spec.outputs,
         classes=tuple(published.classes()) if (published := hub_model(name)) else (),
-        notes=tuple(_notes(spec)),
+        notes=(*_notes(spec), *_other_copies(settings.model.weights, model)),
         channels_last=_runs_channels_last(model, images),
         statistics=(stated["mean"], stated["std"]) if len(stated.get("mean", ())) == spec.channels else None,
         inversion_obstacle=_inversion_obstacle(client, images, spec),
@@ -123,6 +125,13 @@ def _notes(spec: ModelSpec) -> Iterator[str]:
         yield f"The model ends in a {kinds[0]}. Its probabilities are turned back into logits for the loss."
     if any(it.is_single for it in spec.outputs):
         yield "The model has one output. A high one is taken for the second class."
+
+
+def _other_copies(weights: str | None, model: nn.Module) -> Iterator[str]:
+    with suppress(InputError, ValueError):  # reading it for the run reports those
+        taken, *others = models_in(read_tensors(Path(weights), ""), model.state_dict()) if weights else [""]
+        if others:
+            yield f"Took the weights under {taken}*, and not {others[0]}*. For those, save them by themselves."
 
 
 def _chosen(settings: Settings, model: nn.Module, cuts: Sequence[Cut], by_name: dict[str, Cut]) -> Cut:

@@ -72,6 +72,14 @@ def _tensors_in(content: object, prefix: str = "", depth: int = 0) -> Iterator[t
 
 def part_for(tensors: State, wanted: Collection[str]) -> State:
     """Those of the model, under its own names. Raises `ValueError` if there are two models."""
+    prefix = models_in(tensors, wanted)[0]
+    state = {name.removeprefix(prefix): it for name, it in tensors.items() if name.startswith(prefix)}
+    others = _other_objects(state, wanted)
+    return {name: it for name, it in state.items() if name.partition(".")[0] not in others}
+
+
+def models_in(tensors: State, wanted: Collection[str]) -> list[str]:
+    """The prefix of each copy of the model, and first that of the one to take."""
     starts = ((name, at.end()) for name in tensors for at in re.finditer(r"^|\.", name))
     fits = Counter(name[:at] for name, at in starts if name[at:] in wanted)
     best = [prefix for prefix, count in fits.items() if count == max(fits.values())] or [""]
@@ -80,9 +88,7 @@ def part_for(tensors: State, wanted: Collection[str]) -> State:
     plain = usual[:1] or [it for it in best if "ema" not in re.split(r"[._]", it.lower())] or best
     if plain[1:]:
         raise ValueError(f"it holds two models, {plain[0]}* and {plain[1]}*; save the right one's state_dict() alone")
-    state = {name.removeprefix(plain[0]): it for name, it in tensors.items() if name.startswith(plain[0])}
-    others = _other_objects(state, wanted)
-    return {name: it for name, it in state.items() if name.partition(".")[0] not in others}
+    return sorted(best, key=lambda it: it != plain[0])
 
 
 def _other_objects(state: State, wanted: Collection[str]) -> set[str]:
