@@ -17,9 +17,9 @@ from measured_run import measured_run, start_run
 from splitrange.data.batches import Standardiser
 from splitrange.models.halves import build_model
 from splitrange.scoring.likeness import likeness, matched
-from splitrange_orchestrator.cores import usable_cores
-from splitrange_orchestrator.experiment import prepare
-from splitrange_orchestrator.ground_truth import GroundTruth
+from splitrange_orchestrator.experiment.ground_truth import GroundTruth
+from splitrange_orchestrator.experiment.prepare import prepare
+from splitrange_orchestrator.launch.cores import usable_cores
 
 ITERATIONS = (50, 100, 200, 400, 800, 1600, 3200)
 

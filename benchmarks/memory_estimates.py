@@ -3,8 +3,8 @@
 import argparse
 
 from measured_run import measured_run
-from splitrange_orchestrator.experiment import prepare
-from splitrange_orchestrator.memory import estimate_memory
+from splitrange_orchestrator.experiment.prepare import prepare
+from splitrange_orchestrator.launch.memory import estimate_memory
 
 SHORT = "rounds=2 train.steps_per_round=6 train.lr_drops=[] attack.offline_steps=4 data.test_samples=300"
 RUNS = {

@@ -8,7 +8,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from splitrange.compute import Compute
 from splitrange.extraction.generator import Generator
 from splitrange.models.halves import activation_shape, build_halves
-from splitrange_orchestrator.experiment import prepare
+from splitrange_orchestrator.experiment.prepare import prepare
 
 SIDE = 4096
 

@@ -12,7 +12,7 @@ import psutil
 from PIL import Image
 
 from measured_run import read_run, start_run, swept
-from splitrange.data.sources import load_source
+from splitrange.data.sources.load import load_source
 from splitrange.settings.data_settings import DataSettings
 
 SAMPLE = load_source(DataSettings(), 0)

@@ -11,7 +11,7 @@ from measured_run import measured_run
 from operations import peak_rate, step_operations
 from splitrange.catalogue import installed_backends
 from splitrange.compute import Compute
-from splitrange_services.environment import TUNING
+from splitrange_services.runtime.tuning import TUNING
 
 
 def plain_step(variables):

@@ -24,10 +24,10 @@ CALLERS = {
 }
 
 SERVICE_CLASSES = {
-    Role.SPLIT_SERVER: "splitrange_services.split_server:SplitServer",
-    Role.AGGREGATOR: "splitrange_services.aggregator:Aggregator",
-    Role.KEY_SERVICE: "splitrange_services.key_service:KeyService",
-    Role.CLIENT: "splitrange_services.client:Client",
+    Role.SPLIT_SERVER: "splitrange_services.split_server.service:SplitServer",
+    Role.AGGREGATOR: "splitrange_services.aggregator.service:Aggregator",
+    Role.KEY_SERVICE: "splitrange_services.key_service.service:KeyService",
+    Role.CLIENT: "splitrange_services.client.service:Client",
 }
 
 

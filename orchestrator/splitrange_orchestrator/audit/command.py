@@ -8,18 +8,18 @@ from pathlib import Path
 from splitrange.errors import InputError, Interrupted
 from splitrange.settings.schema import Settings
 from splitrange.settings.writing import to_toml
-from splitrange_orchestrator.audit.findings import Audit, Limits
 from splitrange_orchestrator.audit.judging import judge
+from splitrange_orchestrator.audit.records import Audit, Limits
 from splitrange_orchestrator.audit.runner import Runner
 from splitrange_orchestrator.audit.verdict import describe_candidate, not_tested, verdict
-from splitrange_orchestrator.experiment import experiment_of, read_and_check
-from splitrange_orchestrator.inventory import describe_images
-from splitrange_orchestrator.request import read_request
-from splitrange_orchestrator.run_folder import OutFolder, new_run_id, problems_with
+from splitrange_orchestrator.console import Terminal, say, say_verdict
+from splitrange_orchestrator.experiment.data_summary import describe_images
+from splitrange_orchestrator.experiment.prepare import experiment_of, read_and_check
+from splitrange_orchestrator.experiment.request import read_request
+from splitrange_orchestrator.launch.slots import Slots, gpus_to_share, most_memory, usual_jobs
+from splitrange_orchestrator.results.folder import OutFolder, new_run_id, problems_with
 from splitrange_orchestrator.signals import run_until_signal
-from splitrange_orchestrator.slots import Slots, gpus_to_share, most_memory, usual_jobs
 from splitrange_orchestrator.units import counted, duration
-from splitrange_orchestrator.view import Terminal, say, say_verdict
 
 _MOST_JOBS = 4
 
@@ -76,7 +76,7 @@ def run_audit(source: str, assignments: Sequence[str], out: Path | None) -> bool
         folder.write("audit.json", f"{audit.model_dump_json(indent=2)}\n".encode())
     assert audit.recommended is not None
     folder.write("recommended.toml", _recommendation(audit, trials.recommended(audit.recommended)).encode())
-    from splitrange_orchestrator.report.audit_page import write_audit_report  # matplotlib is slow to import
+    from splitrange_orchestrator.audit.page import write_audit_report  # matplotlib is slow to import
 
     say_verdict(console, write_audit_report(out, experiment.name, settings))
     say(console, f"\nReport: {folder.report}\nSettings: {out / 'recommended.toml'}")

@@ -3,10 +3,16 @@
 from collections.abc import Iterator
 
 from splitrange.scoring.scores import beats_guessing
-from splitrange_orchestrator.audit.findings import OUTCOMES, Audit, Candidate, Judgement, Outcome, Reconstruction, Theft
+from splitrange_orchestrator.audit.records import OUTCOMES, Audit, Candidate, Judgement, Outcome, Reconstruction, Theft
 from splitrange_orchestrator.audit.runner import OUT_OF_TIME
-from splitrange_orchestrator.theft_outcome import COLLAPSED, UNKNOWN_WEIGHTS, halfway, is_clearly_under, share_of
 from splitrange_orchestrator.units import counted, decibels, percent, points
+from splitrange_orchestrator.verdicts.theft_outcome import (
+    COLLAPSED,
+    UNKNOWN_WEIGHTS,
+    halfway,
+    is_clearly_under,
+    share_of,
+)
 
 NOT_SEEN_TO_WORK = "the attack was not seen to work even with no defence; give it more rounds"
 

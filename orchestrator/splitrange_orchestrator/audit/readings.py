@@ -1,9 +1,9 @@
 """What an audit takes from the result of each of its runs."""
 
-from splitrange_orchestrator.audit.findings import Reconstruction, Theft
-from splitrange_orchestrator.leak_outcome import EARLY, Exposure, LeakLimits, attack_doubts, worst_attacker
-from splitrange_orchestrator.records import Result
-from splitrange_orchestrator.theft_outcome import has_collapsed
+from splitrange_orchestrator.audit.records import Reconstruction, Theft
+from splitrange_orchestrator.results.records import Result
+from splitrange_orchestrator.verdicts.leak_outcome import EARLY, Exposure, LeakLimits, attack_doubts, worst_attacker
+from splitrange_orchestrator.verdicts.theft_outcome import has_collapsed
 
 # These learn from replies alone. A defence that sends them next to none leaves them nothing, and breaks nothing.
 _REPLY_READERS, _NEXT_TO_NO_REPLIES = ("gm-me", "linear-head"), 0.99

@@ -8,11 +8,11 @@ from pathlib import Path
 from splitrange.errors import InputError, RunError
 from splitrange.settings.loading import flatten
 from splitrange.settings.schema import Settings
-from splitrange_orchestrator.apart import run_apart
-from splitrange_orchestrator.records import Result
-from splitrange_orchestrator.request import Request
-from splitrange_orchestrator.slots import Slots
-from splitrange_orchestrator.stored_run import read_result
+from splitrange_orchestrator.experiment.request import Request
+from splitrange_orchestrator.launch.slots import Slots
+from splitrange_orchestrator.results.records import Result
+from splitrange_orchestrator.results.stored_run import read_result
+from splitrange_orchestrator.runner.worker import run_apart
 from splitrange_orchestrator.units import duration
 
 OUT_OF_TIME = "the time ran out"

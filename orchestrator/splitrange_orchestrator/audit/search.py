@@ -5,14 +5,14 @@ import time
 
 from splitrange.errors import RunError
 from splitrange.settings.schema import Settings
-from splitrange_orchestrator.audit.findings import Audit, Candidate, CutFinding, Theft
 from splitrange_orchestrator.audit.judging import NOT_SEEN_TO_WORK, judge_cuts, judge_one_seed, simplicity
 from splitrange_orchestrator.audit.readings import note_theft, reconstruction_of
+from splitrange_orchestrator.audit.records import Audit, Candidate, CutFinding, Theft
 from splitrange_orchestrator.audit.runner import OUT_OF_TIME, Runner, UnfinishedError
 from splitrange_orchestrator.audit.trials import Trials, run_name
 from splitrange_orchestrator.concurrency import all_of
-from splitrange_orchestrator.records import Result
-from splitrange_orchestrator.theft_outcome import TRAIN_ME, halfway
+from splitrange_orchestrator.results.records import Result
+from splitrange_orchestrator.verdicts.theft_outcome import TRAIN_ME, halfway
 
 _PROMISING = 2
 # Of the time that is left after training, the share within which a cut's decoder may start.

@@ -13,8 +13,8 @@ from splitrange.models.halves import build_model
 from splitrange.settings.loading import Values, flatten, validate
 from splitrange.settings.schema import Settings
 from splitrange.settings.section import is_plugin
-from splitrange_orchestrator.audit.findings import Candidate, CutFinding, Theft
-from splitrange_orchestrator.experiment import Experiment, chosen_images
+from splitrange_orchestrator.audit.records import Candidate, CutFinding, Theft
+from splitrange_orchestrator.experiment.prepare import Experiment, chosen_images
 
 _MOST_CUTS = 10
 

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from splitrange.settings.schema import Settings
-from splitrange_orchestrator.audit.findings import Audit, Candidate
+from splitrange_orchestrator.audit.records import Audit, Candidate
 from splitrange_orchestrator.audit.runner import OUT_OF_TIME
-from splitrange_orchestrator.leak_outcome import LeakLimits
-from splitrange_orchestrator.leak_verdict import PIXELS_ONLY
 from splitrange_orchestrator.units import counted, duration
-from splitrange_orchestrator.verdict import describe_untested_classes
+from splitrange_orchestrator.verdicts.leak_outcome import LeakLimits
+from splitrange_orchestrator.verdicts.leak_text import PIXELS_ONLY
+from splitrange_orchestrator.verdicts.text import describe_untested_classes
 
 _NOTHING = {
     "fails": "Nothing that was tried meets the limits.",

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 
 from splitrange.scoring.scores import beats_guessing
 from splitrange_orchestrator.comparison.rows import Comparison
-from splitrange_orchestrator.records import Result
-from splitrange_orchestrator.theft_outcome import has_collapsed
+from splitrange_orchestrator.results.records import Result
 from splitrange_orchestrator.units import counted
+from splitrange_orchestrator.verdicts.theft_outcome import has_collapsed
 
 _MOST_NAMED = 5
 

@@ -28,7 +28,7 @@ from splitrange_orchestrator.comparison.measures import (
 )
 from splitrange_orchestrator.comparison.rows import Comparison, Row
 from splitrange_orchestrator.report.drawing import ATTACKER, FIDELITY, HONEST, MUTED, style
-from splitrange_orchestrator.stored_run import StoredRun
+from splitrange_orchestrator.results.stored_run import StoredRun
 
 _WIDTH = 6.5
 _COLOURS = (HONEST, ATTACKER, "#009e73", "#cc79a7", FIDELITY, "#56b4e9", "#000000")

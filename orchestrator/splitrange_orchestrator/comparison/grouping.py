@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from splitrange.settings.writing import as_typed
 from splitrange_orchestrator.comparison.rows import Row
-from splitrange_orchestrator.digests import counts_for_result
-from splitrange_orchestrator.stored_run import StoredRun
+from splitrange_orchestrator.experiment.fingerprints import counts_for_result
+from splitrange_orchestrator.results.stored_run import StoredRun
 
 # These follow from other keys when they are `auto`, so they name a row only if nothing else does.
 _DERIVED = (

@@ -7,7 +7,7 @@ from functools import reduce
 from typing import NamedTuple, Self
 
 from splitrange_orchestrator.comparison.rows import Row
-from splitrange_orchestrator.records import Result
+from splitrange_orchestrator.results.records import Result
 
 CONFIDENCE = 0.95
 

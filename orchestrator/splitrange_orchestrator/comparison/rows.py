@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from splitrange_orchestrator.stored_run import StoredRun
+from splitrange_orchestrator.results.stored_run import StoredRun
 
 FIRST, PREVIOUS = "first", "previous"
 

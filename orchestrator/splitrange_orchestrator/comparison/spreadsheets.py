@@ -8,7 +8,7 @@ from pathlib import Path
 
 from splitrange_orchestrator.comparison.measures import COSTS, SCORES, Summary, measured, summary
 from splitrange_orchestrator.comparison.rows import Comparison
-from splitrange_orchestrator.predictions import as_text
+from splitrange_orchestrator.results.predictions import as_text
 
 
 def scores_csv(comparison: Comparison) -> bytes:

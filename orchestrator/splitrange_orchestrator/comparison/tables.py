@@ -26,9 +26,9 @@ from splitrange_orchestrator.comparison.measures import (
     summary,
 )
 from splitrange_orchestrator.comparison.rows import PREVIOUS, Comparison, Row
-from splitrange_orchestrator.leak_outcome import judge_leak
-from splitrange_orchestrator.records import Result
-from splitrange_orchestrator.theft_verdict import WORTH_RELABELLING
+from splitrange_orchestrator.results.records import Result
+from splitrange_orchestrator.verdicts.leak_outcome import judge_leak
+from splitrange_orchestrator.verdicts.theft_text import WORTH_RELABELLING
 
 Column = tuple[str, Callable[[Row], str]]
 

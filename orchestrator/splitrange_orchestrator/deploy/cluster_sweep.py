@@ -19,7 +19,7 @@ from splitrange_orchestrator.deploy.manifests import (
     network_policy,
     replacements,
 )
-from splitrange_orchestrator.request import PATH_KEYS
+from splitrange_orchestrator.experiment.request import PATH_KEYS
 from splitrange_orchestrator.sweep.grid import Grid
 from splitrange_orchestrator.sweep.plan import check_for_elsewhere
 

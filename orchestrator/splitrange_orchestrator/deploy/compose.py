@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import starmap
 from pathlib import Path, PurePosixPath
 
-from splitrange.data import sheets
+from splitrange.data.images import sheets
 from splitrange.errors import InputError
 from splitrange_orchestrator.deploy import monitoring
 from splitrange_orchestrator.deploy.deployment import (
@@ -24,7 +24,7 @@ from splitrange_orchestrator.deploy.deployment import (
     Deployment,
 )
 from splitrange_orchestrator.deploy.files import Document, Files, to_yaml
-from splitrange_orchestrator.sites import SiteOptions
+from splitrange_orchestrator.launch.endpoints import SiteOptions
 from splitrange_services.parties import role_of
 from splitrange_services.security.certificates import AUTHORITY_VOLUME
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from splitrange_orchestrator.deploy.files import Document
-from splitrange_orchestrator.scoreboard import RunState
+from splitrange_orchestrator.runner.metrics import RunState
 
 DATA_SOURCE = {"type": "prometheus", "uid": "splitrange"}
 

@@ -10,20 +10,20 @@ from typing import Self
 import tomli_w
 
 from splitrange.catalogue import ATTACK, DECODER
-from splitrange.data.auxiliary import SHAPES
-from splitrange.data.downloads import DOWNLOADS
-from splitrange.data.sources import NAMED_SOURCES
-from splitrange.plugins import needs_of
-from splitrange.settings.counts import all_clients
+from splitrange.data.sources.auxiliary import SHAPES
+from splitrange.data.sources.downloads import DOWNLOADS
+from splitrange.data.sources.load import NAMED_SOURCES
+from splitrange.preflight.counts import all_clients
 from splitrange.settings.loading import flatten, with_values
 from splitrange.settings.plugin_keys import with_files_moved
+from splitrange.settings.plugins import needs_of
 from splitrange.settings.schema import Settings
 from splitrange.settings.section import HUB, is_plugin
 from splitrange.settings.writing import to_toml
-from splitrange_orchestrator.experiment import read_and_check
-from splitrange_orchestrator.request import PATH_KEYS, read_request
-from splitrange_orchestrator.schedule import servers_of
-from splitrange_orchestrator.sites import SiteOptions
+from splitrange_orchestrator.experiment.prepare import read_and_check
+from splitrange_orchestrator.experiment.request import PATH_KEYS, read_request
+from splitrange_orchestrator.experiment.schedule import servers_of
+from splitrange_orchestrator.launch.endpoints import SiteOptions
 from splitrange_services.parties import client_names, role_of
 
 IMAGE = f"splitrange:{version('splitrange')}"

@@ -29,7 +29,7 @@ from splitrange_orchestrator.deploy.manifests import (
     replacements,
     tcp,
 )
-from splitrange_orchestrator.sites import SiteOptions
+from splitrange_orchestrator.launch.endpoints import SiteOptions
 from splitrange_services.parties import CALLERS, Role, role_of
 from splitrange_services.security.certificates import FILES, issue_credentials
 

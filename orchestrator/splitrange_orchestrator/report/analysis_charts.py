@@ -6,7 +6,6 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from splitrange.scoring.findings import Analyses, Transfer
-from splitrange_orchestrator.records import RoundRecord
 from splitrange_orchestrator.report.drawing import (
     ATTACKER,
     FIDELITY,
@@ -18,6 +17,7 @@ from splitrange_orchestrator.report.drawing import (
     new_axes,
     svg,
 )
+from splitrange_orchestrator.results.records import RoundRecord
 
 
 def drift_chart(rounds: Sequence[RoundRecord]) -> str:

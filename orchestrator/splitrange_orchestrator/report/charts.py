@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from matplotlib.ticker import MaxNLocator
 
-from splitrange_orchestrator.records import Result, RoundRecord
 from splitrange_orchestrator.report.drawing import (
     ATTACKER,
     FIDELITY,
@@ -17,6 +16,7 @@ from splitrange_orchestrator.report.drawing import (
     new_axes,
     svg,
 )
+from splitrange_orchestrator.results.records import Result, RoundRecord
 
 _MOST_NAMED_CLIENTS = 12
 

@@ -9,13 +9,13 @@ from splitrange.errors import InputError
 from splitrange.settings.schema import Settings
 from splitrange_orchestrator.report.analysis_charts import drift_chart, mixtures_chart, spread_chart, transfer_chart
 from splitrange_orchestrator.report.charts import loss_chart, replies_chart, scores_chart
-from splitrange_orchestrator.report.gallery import GENERATED, read_rows, rescue_from
-from splitrange_orchestrator.run_folder import name_in, write_whole
-from splitrange_orchestrator.stored_run import StoredRun, read_settings
-from splitrange_orchestrator.tally import tally_traffic
-from splitrange_orchestrator.theft_outcome import theft_in
+from splitrange_orchestrator.results.folder import name_in, write_whole
+from splitrange_orchestrator.results.gallery import GENERATED, read_rows, rescue_from
+from splitrange_orchestrator.results.stored_run import StoredRun, read_settings
+from splitrange_orchestrator.results.tally import tally_traffic
 from splitrange_orchestrator.units import counted, decibels, dimensions, duration, percent
-from splitrange_orchestrator.verdict import describe_plan, details, verdict
+from splitrange_orchestrator.verdicts.text import describe_plan, details, verdict
+from splitrange_orchestrator.verdicts.theft_outcome import theft_in
 
 
 def write_report(folder: Path, name: str | None = None, settings: Settings | None = None) -> list[str]:

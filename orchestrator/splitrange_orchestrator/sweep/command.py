@@ -6,10 +6,11 @@ from pathlib import Path
 from rich.console import Console
 
 from splitrange.errors import Interrupted, RunError
-from splitrange_orchestrator.comparison.writing import show_comparison, write_comparison, write_scores
-from splitrange_orchestrator.experiment import Experiment
+from splitrange_orchestrator.comparison.export import show_comparison, write_comparison, write_scores
+from splitrange_orchestrator.console import Terminal, say
+from splitrange_orchestrator.experiment.prepare import Experiment
+from splitrange_orchestrator.launch.slots import Slots, gpus_to_share, most_memory, usual_jobs
 from splitrange_orchestrator.signals import run_until_signal
-from splitrange_orchestrator.slots import Slots, gpus_to_share, most_memory, usual_jobs
 from splitrange_orchestrator.sweep.earlier import continued, describe_outdated, keep_tables, outdated
 from splitrange_orchestrator.sweep.folder import TABLE, Plan, PlannedRow, SweepFolder
 from splitrange_orchestrator.sweep.grid import Grid
@@ -17,7 +18,6 @@ from splitrange_orchestrator.sweep.plan import Cell, cells_of_shard, check_cells
 from splitrange_orchestrator.sweep.progress import Progress
 from splitrange_orchestrator.sweep.runner import Runner
 from splitrange_orchestrator.units import counted
-from splitrange_orchestrator.view import Terminal, say
 
 _NAMED_FAILURES = 5
 

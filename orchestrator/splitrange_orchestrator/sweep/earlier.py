@@ -10,8 +10,8 @@ from splitrange.errors import InputError
 from splitrange.settings.loading import Values, flatten, with_values
 from splitrange.settings.schema import Settings
 from splitrange.settings.writing import as_typed
-from splitrange_orchestrator.digests import Fingerprints, counts_for_result
-from splitrange_orchestrator.stored_run import StoredRun
+from splitrange_orchestrator.experiment.fingerprints import Fingerprints, counts_for_result
+from splitrange_orchestrator.results.stored_run import StoredRun
 from splitrange_orchestrator.sweep.folder import PLAN, Plan, SweepFolder
 from splitrange_orchestrator.sweep.plan import Cell
 from splitrange_orchestrator.units import counted

@@ -11,8 +11,8 @@ from pydantic import BaseModel, ValidationError
 
 from splitrange.errors import InputError
 from splitrange_orchestrator.comparison.rows import Comparison, Row
-from splitrange_orchestrator.run_folder import problems_with, slug, write_whole
-from splitrange_orchestrator.stored_run import StoredRun, is_run
+from splitrange_orchestrator.results.folder import problems_with, slug, write_whole
+from splitrange_orchestrator.results.stored_run import StoredRun, is_run
 
 PLAN, TABLE = "sweep.json", "sweep.csv"
 _LOCKS = "locks"

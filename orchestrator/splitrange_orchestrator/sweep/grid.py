@@ -17,8 +17,8 @@ from splitrange.settings.loading import Values, flatten, read_assignments, read_
 from splitrange.settings.section import Section
 from splitrange.settings.writing import as_typed
 from splitrange_orchestrator.comparison.rows import FIRST, reference_problems
+from splitrange_orchestrator.experiment.request import anchored, read_request
 from splitrange_orchestrator.presets import PRESETS
-from splitrange_orchestrator.request import anchored, read_request
 from splitrange_orchestrator.studies import STUDIES, read_study
 
 MAX_RUNS = 10_000

@@ -7,13 +7,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 
-from splitrange.data.sources import load_source
+from splitrange.data.sources.load import load_source
 from splitrange.errors import InputError
 from splitrange.settings.loading import validate
 from splitrange.settings.schema import Settings
-from splitrange_orchestrator.digests import Fingerprints
-from splitrange_orchestrator.experiment import Experiment, prepare_request, read_and_check
-from splitrange_orchestrator.request import Request
+from splitrange_orchestrator.experiment.fingerprints import Fingerprints
+from splitrange_orchestrator.experiment.prepare import Experiment, prepare_request, read_and_check
+from splitrange_orchestrator.experiment.request import Request
 from splitrange_orchestrator.sweep.grid import Grid, Variant
 
 _NAMED_VARIANTS = 3

@@ -10,10 +10,10 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
-from splitrange_orchestrator.experiment import Experiment
+from splitrange_orchestrator.console import say
+from splitrange_orchestrator.experiment.prepare import Experiment
 from splitrange_orchestrator.sweep.plan import Cell
 from splitrange_orchestrator.units import duration
-from splitrange_orchestrator.view import say
 
 _QUIET_SECONDS = 60
 _BAR_WIDTH = 40

@@ -5,9 +5,9 @@ import shutil
 from collections.abc import Callable, Sequence
 
 from splitrange.errors import InputError, RunError
-from splitrange_orchestrator.apart import run_apart
-from splitrange_orchestrator.digests import Fingerprints
-from splitrange_orchestrator.slots import Slots
+from splitrange_orchestrator.experiment.fingerprints import Fingerprints
+from splitrange_orchestrator.launch.slots import Slots
+from splitrange_orchestrator.runner.worker import run_apart
 from splitrange_orchestrator.sweep.folder import SweepFolder
 from splitrange_orchestrator.sweep.plan import Cell
 from splitrange_orchestrator.sweep.progress import Progress

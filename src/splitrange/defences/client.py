@@ -6,9 +6,9 @@ from torch import Tensor, nn
 
 from splitrange.catalogue import CLIENT_DEFENCE, Needs
 from splitrange.encryption.encoding import Encoding, Update
-from splitrange.inversion.evidence import Evidence
+from splitrange.evidence import Evidence
 from splitrange.models.spec import ModelSpec
-from splitrange.plugins import build
+from splitrange.settings.plugins import build
 from splitrange.settings.schema import ClientDefenceSettings, TrainSettings
 
 

@@ -3,7 +3,7 @@
 from torch import nn
 
 from splitrange.defences.client import ClientDefence, Step
-from splitrange.inversion.evidence import Evidence
+from splitrange.evidence import Evidence
 
 
 class L1(ClientDefence):

@@ -6,8 +6,8 @@ from torch.nn.functional import cross_entropy
 
 from splitrange.catalogue import CLIENT_DEFENCES
 from splitrange.defences.client import ClientDefence, Step
+from splitrange.optimisers import class_weights, optimiser_for
 from splitrange.settings.schema import TrainSettings
-from splitrange.training.optimiser import class_weights, optimiser_for
 
 # Heads that start small are soon shaped by the data alone, so that the clients pull their halves the same way.
 _START_SCALE = 0.1

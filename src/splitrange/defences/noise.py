@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 from splitrange.defences.client import ClientDefence, Step
-from splitrange.inversion.evidence import Evidence
+from splitrange.evidence import Evidence
 
 
 class GradientNoise(ClientDefence):

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from splitrange.defences.client import ClientDefence, Step
 from splitrange.encryption.masks import largest
-from splitrange.inversion.evidence import Evidence
+from splitrange.evidence import Evidence
 
 
 class Outpost(ClientDefence):

@@ -9,7 +9,7 @@ from torch import nn
 
 from splitrange.defences.client import ClientDefence
 from splitrange.encryption.encoding import Encoding, Update
-from splitrange.inversion.evidence import Evidence
+from splitrange.evidence import Evidence
 from splitrange.settings.defence_options import ClientDefenceOptions
 
 

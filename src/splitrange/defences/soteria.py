@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from splitrange.defences.client import ClientDefence, Step
-from splitrange.inversion.evidence import Evidence
+from splitrange.evidence import Evidence
 
 _FEATURE_OFFSET = 0.1
 # Random directions for an estimate, over the whole batch. Scores are sums over it, so their errors average out.

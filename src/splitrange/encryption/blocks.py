@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from splitrange.encryption.cipher import SLOTS, Cipher, Integers
-from splitrange.encryption.pairs import join, part
+from splitrange.encryption.packing import join, part
 from splitrange.errors import ChecksumError
 
 BLOCK_VALUES = SLOTS - 1

@@ -7,8 +7,8 @@ import numpy as np
 
 from splitrange.encryption.cipher import Cipher, Integers
 from splitrange.encryption.encoding import Encoding
-from splitrange.encryption.envelope import Envelope
-from splitrange.encryption.stowage import Stowage
+from splitrange.encryption.slot_layout import Stowage
+from splitrange.encryption.upload_layout import Envelope
 from splitrange.errors import OutOfTurnError, ProtocolError
 
 

@@ -6,8 +6,8 @@ from torch import Tensor
 from splitrange.data.batches import Batch
 from splitrange.extraction.attack import AttackerKnowledge
 from splitrange.extraction.offline import Memory, OfflineAttack
+from splitrange.optimisers import Adam
 from splitrange.settings.attack_options import BaselineOptions
-from splitrange.training.optimiser import Adam
 
 
 class CraftMe(OfflineAttack):

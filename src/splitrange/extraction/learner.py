@@ -9,7 +9,7 @@ from torch.nn.functional import cross_entropy
 
 from splitrange.data.batches import Batch
 from splitrange.extraction.attack import AttackerKnowledge
-from splitrange.training.optimiser import optimiser_for
+from splitrange.optimisers import optimiser_for
 
 
 class SurrogateLearner:

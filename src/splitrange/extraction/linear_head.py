@@ -6,8 +6,8 @@ from torch import Tensor, nn
 from splitrange.data.batches import Batch
 from splitrange.extraction.attack import AttackerKnowledge, ExtractionAttack
 from splitrange.models.halves import activation_shape
+from splitrange.optimisers import class_weights
 from splitrange.settings.section import Section
-from splitrange.training.optimiser import class_weights
 
 
 class LinearHead(ExtractionAttack):

@@ -11,7 +11,7 @@ from torch.nn.functional import cosine_similarity, cross_entropy, hardsigmoid
 from torch.overrides import TorchFunctionMode
 
 from splitrange.extraction.attack import AttackerKnowledge
-from splitrange.training.optimiser import Adam
+from splitrange.optimisers import Adam
 
 _LARGEST_NORM = 5
 # Replies to rows that the server is sure of are tiny, and their direction still counts.

@@ -6,9 +6,9 @@ from torch import Tensor
 
 from splitrange.extraction.attack import AttackerKnowledge
 from splitrange.extraction.generator import Generator
+from splitrange.optimisers import Adam
 from splitrange.seeds import derive_seed, random_stream
 from splitrange.settings.attack_options import EmganOptions
-from splitrange.training.optimiser import Adam
 
 _PREVIEW_BATCH = 64
 

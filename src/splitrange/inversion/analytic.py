@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
+from splitrange.evidence import Evidence
 from splitrange.inversion.attack import USUAL_CONTRAST, InversionAttack, Reconstruction
-from splitrange.inversion.evidence import Evidence
 from splitrange.inversion.labels import recover_labels
 
 _SWEEPS = 20

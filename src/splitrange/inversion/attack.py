@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from splitrange.compute import Compute
 from splitrange.data.batches import Standardiser
-from splitrange.inversion.evidence import Evidence
+from splitrange.evidence import Evidence
 from splitrange.models.spec import ModelSpec
 from splitrange.settings.schema import InversionSettings
 

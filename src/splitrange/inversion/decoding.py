@@ -16,9 +16,9 @@ from splitrange.data.batches import Augmentation, BatchStream, Standardiser
 from splitrange.data.dataset import Images, PixelStatistics
 from splitrange.inversion.decoder import Decoder
 from splitrange.inversion.rounding import StraightThroughRounding
+from splitrange.optimisers import Adam
 from splitrange.ridge import ridge_coefficients
 from splitrange.settings.attack_options import DecoderOptions
-from splitrange.training.optimiser import Adam
 
 UNLABELLED = -1
 _SEARCHED_PIXELS = 2**19

@@ -8,14 +8,14 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, one_hot
 
+from splitrange.evidence import Evidence
 from splitrange.inversion.attack import InversionAttack, Reconstruction
-from splitrange.inversion.evidence import Evidence
 from splitrange.inversion.labels import recover_labels, shows_labels
 from splitrange.inversion.objectives import AdaptiveObjective, NaiveObjective
 from splitrange.inversion.replica import Replica
 from splitrange.models.halves import activation_shape
+from splitrange.optimisers import Adam
 from splitrange.seeds import derive_seed
-from splitrange.training.optimiser import Adam
 
 _NAIVE_LR, _NAIVE_DROPS = 0.1, (3 / 8, 5 / 8, 7 / 8)
 _ADAPTIVE_LR, _REPLY_LR = 0.3, 0.01

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from splitrange.inversion.evidence import Evidence
+from splitrange.evidence import Evidence
 
 
 def shows_labels(evidence: Evidence) -> bool:

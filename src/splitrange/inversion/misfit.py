@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from splitrange.inversion.evidence import Evidence, Reading
+from splitrange.evidence import Evidence, Reading
 
 _TINY = 1e-12
 # The mean of √(1 + z²) for a standard normal z: what noise alone leaves of a misfit, in deviations.

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from splitrange.evidence import Evidence
 from splitrange.inversion.attack import USUAL_CONTRAST
-from splitrange.inversion.evidence import Evidence
 from splitrange.inversion.misfit import BoundedMisfit, CosineMisfit, statistics_misfit
 from splitrange.inversion.replica import Candidate
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from splitrange.defences.client import ClientDefence
 from splitrange.encryption.encoding import Encoding, Mask, Update
-from splitrange.inversion.evidence import Evidence, Reading
+from splitrange.evidence import Evidence, Reading
 from splitrange.settings.schema import EncryptionSettings
 
 # The largest entry left in the clear over their root mean square, as measured on `convnet`, for when noise hides it.

@@ -15,10 +15,10 @@ import torch
 from pydantic import BaseModel
 from torch import Tensor, nn
 
-from splitrange.convolutions import Subsampling
+from splitrange.compute.convolutions import Subsampling
 from splitrange.data.dataset import Images
 from splitrange.errors import RunError
-from splitrange.plugins import MODULE_PREFIX
+from splitrange.settings.plugins import MODULE_PREFIX
 
 Node = Any
 

@@ -14,7 +14,7 @@ from splitrange.models import own
 from splitrange.models.outputs import give_logits
 from splitrange.models.spec import ModelSpec
 from splitrange.models.tracing import Trace, keep_plain_layout
-from splitrange.plugins import MODEL_NAME
+from splitrange.settings.plugins import MODEL_NAME
 
 State = dict[str, Tensor]
 

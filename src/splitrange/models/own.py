@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from splitrange.compute import Compute
 from splitrange.errors import InputError
 from splitrange.models.hub import hub_model
-from splitrange.plugins import load_callable, place_in_plugin
+from splitrange.settings.plugins import load_callable, place_in_plugin
 
 Builder = Callable[..., object]
 

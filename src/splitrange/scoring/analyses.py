@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cosine_similarity, cross_entropy, one_hot
 
 from splitrange.data.batches import Batch
-from splitrange.scoring.examiner import Examiner
+from splitrange.scoring.evaluator import Examiner
 from splitrange.scoring.findings import Analyses, Drift, Mixture, Spread
 
 _FIXED_QUERY, _REAL_IMAGES, _REAL_PIXELS = 64, 512, 2**22

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from splitrange.scoring.examiner import Examiner
+from splitrange.scoring.evaluator import Examiner
 from splitrange.scoring.findings import Transfer
 from splitrange.settings.schema import TransferSettings
 

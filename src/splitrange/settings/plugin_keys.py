@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from splitrange.catalogue import KINDS, Kind
 from splitrange.errors import InputError
-from splitrange.plugins import file_of, options_of
+from splitrange.settings.plugins import file_of, options_of
 from splitrange.settings.schema import Settings
 from splitrange.settings.section import Section, is_plugin, names_in
 

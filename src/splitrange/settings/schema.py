@@ -30,7 +30,6 @@ from splitrange.catalogue import (
     SCHEMES,
     Kind,
 )
-from splitrange.plugins import needs_of, options_of
 from splitrange.settings.attack_options import (
     BaselineOptions,
     DecoderOptions,
@@ -40,6 +39,7 @@ from splitrange.settings.attack_options import (
 from splitrange.settings.audit_settings import AuditSettings
 from splitrange.settings.data_settings import DataSettings
 from splitrange.settings.defence_options import ClientDefenceOptions, ReplyDefenceOptions
+from splitrange.settings.plugins import needs_of, options_of
 from splitrange.settings.section import (
     A_CLASS,
     AUTO,

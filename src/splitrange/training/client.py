@@ -15,10 +15,10 @@ from splitrange.encryption.encoding import Encoding, Update
 from splitrange.errors import DivergedError
 from splitrange.models.halves import State
 from splitrange.models.spec import ModelSpec
+from splitrange.optimisers import class_weights, optimiser_for
 from splitrange.seeds import derive_seed
 from splitrange.settings.schema import TrainSettings
 from splitrange.training.behaviour import Behaviour, Turn
-from splitrange.training.optimiser import class_weights, optimiser_for
 
 
 class ClientTrainer:

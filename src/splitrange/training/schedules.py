@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from splitrange.models.halves import State, saved_buffers
-from splitrange.training.optimiser import Optimiser, optimiser_for
+from splitrange.optimisers import Optimiser, optimiser_for
 from splitrange.training.server import ServerRecipe, ServerTrainer
 
 # How far ahead of its turn a batch is answered. Each such batch holds a whole gradient of the server half.

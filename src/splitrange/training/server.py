@@ -13,9 +13,9 @@ from splitrange.compute import Compute
 from splitrange.defences.reply import ReplyDefence, SeenBatch
 from splitrange.errors import DivergedError
 from splitrange.models.halves import State, saved_buffers
+from splitrange.optimisers import class_weights
 from splitrange.seeds import derive_seed
 from splitrange.settings.schema import ServerSettings, TrainSettings
-from splitrange.training.optimiser import class_weights
 
 
 class Answer(NamedTuple):

@@ -1,0 +1,1 @@
+"""Scoring the models and the attacks against the ground truth."""

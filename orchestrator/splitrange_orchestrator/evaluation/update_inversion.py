@@ -1,0 +1,171 @@
+"""The probe rounds: victims upload, the aggregator attacks each update and their average, and the referee compares."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from statistics import median
+
+import numpy as np
+import torch
+
+from splitrange.data.dataset import Pixels
+from splitrange.scoring.likeness import matched
+from splitrange.seeds import random_stream
+from splitrange.settings.schema import Settings
+from splitrange_orchestrator.evaluation.leak_scores import (
+    Comparison,
+    floor_of,
+    inversion_result,
+    leak_of,
+    mismatch_turns,
+)
+from splitrange_orchestrator.experiment.ground_truth import GroundTruth
+from splitrange_orchestrator.experiment.schedule import Round, Schedule
+from splitrange_orchestrator.experiment.victims import Victim
+from splitrange_orchestrator.federation.calls import Federation
+from splitrange_orchestrator.federation.round import train_and_average
+from splitrange_orchestrator.results.records import InversionResult, Leak
+from splitrange_orchestrator.verdicts.leak_outcome import AVERAGE, worst_attacker
+from splitrange_protos.v1.aggregator_pb2 import InversionRequest
+from splitrange_protos.v1.round_pb2 import Cost, Probe
+from splitrange_services.transport.tensors import Form
+
+# Updates are attacked side by side, which is quicker, as far as these bounds on memory allow.
+_MOST_VALUES_AT_ONCE, _MOST_PIXELS_AT_ONCE = 2**23, 32 * 32 * 32
+
+# The victims whose images are in one update or average.
+Roster = Sequence[Victim]
+
+
+@dataclass
+class _Haul:
+    """One attacker's reconstructions, an array for each update or average, in the order of the `originals`."""
+
+    originals: list[Pixels] = field(default_factory=list)
+    images: list[Pixels] = field(default_factory=list)
+    labels_right: int = 0
+
+    def add(self, roster: Roster, images: Pixels, labels: list[int]) -> None:
+        self.originals.append(np.concatenate([victim.images.pixels for victim in roster]))
+        self.images.append(matched(self.originals[-1], images))
+        true = Counter(label for victim in roster for label in victim.images.labels.tolist())
+        self.labels_right += (Counter(labels) & true).total()
+
+
+class Probes:
+    """`gallery` has the originals and each attacker's images, once `run` has returned."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        truth: GroundTruth,
+        schedule: Schedule,
+        federation: Federation,
+        on_progress: Callable[[float], None],
+    ) -> None:
+        assert truth.victims is not None
+        self._settings = settings
+        self._truth = truth
+        self._victims = truth.victims
+        self._schedule = schedule
+        self._federation = federation
+        self._on_progress = on_progress
+        has_control = settings.defends_updates and settings.inversion.control
+        self._hauls = {name: _Haul() for name in ["naive", "adaptive"] + ["undefended"] * has_control}
+        averaged = sum(len(victim.places) for roster in self._victims.averages for victim in roster)
+        self._images_to_attack = len(self._hauls) * settings.inversion.images + averaged
+        self._hauls |= {AVERAGE: _Haul()} if averaged else {}
+        self._uploads: list[Cost] = []
+        self._attempt = 0
+        self.gallery: dict[str, Pixels] = {}
+
+    async def run(self) -> InversionResult:
+        encryption = self._settings.encryption
+        # Without noise on the clear part, no mask changes an average.
+        if not self._settings.rounds and encryption.is_partial and (encryption.mask == "shared" or encryption.noise):
+            # Before any average the shared mask hides everything, which would flatter it.
+            await train_and_average(replace(self._schedule.plan(1), attempt=0, thrown_away=True), self._federation)
+        for group in self._groups([[victim] for victim in self._victims.each]):
+            self._uploads += [await self._probe(roster, Probe(defended=True)) for roster in group]
+            await self._attack(group, "naive", is_last=False)
+            await self._attack(group, "adaptive")
+            if "undefended" in self._hauls:
+                for roster in group:
+                    await self._probe(roster, Probe(defended=False))
+                await self._attack(group, "undefended")
+        for group in self._groups(self._victims.averages):
+            for roster in group:
+                await self._probe(roster, Probe(defended=True, averaged=True))
+            await self._attack(group, AVERAGE)
+        self._on_progress(1)
+        self.gallery = {name: np.concatenate(haul.images) for name, haul in self._hauls.items()}
+        # The averages are of the same images first, and of more if those do not fill them.
+        self.gallery["original"] = np.concatenate(self._hauls.get(AVERAGE, self._hauls["naive"]).originals)
+        return self._scored()
+
+    def _groups(self, rosters: Sequence[Roster]) -> Iterator[Sequence[Roster]]:
+        pixels = max(map(len, rosters), default=1) * self._settings.inversion.batch_size * self._truth.spec.size**2
+        size = max(1, min(_MOST_VALUES_AT_ONCE // self._truth.update_values, _MOST_PIXELS_AT_ONCE // pixels))
+        return (rosters[start : start + size] for start in range(0, len(rosters), size))
+
+    async def _probe(self, roster: Roster, probe: Probe) -> Cost:
+        settings, inversion = self._settings, self._settings.inversion
+        probe.batch_size, probe.frozen_batch_norm = inversion.batch_size, inversion.frozen_batch_norm
+        self._attempt += 1
+        images = {self._schedule.honest[victim.shard]: victim.places.tolist() for victim in roster}
+        plan = Round.of_probe(settings, self._attempt, probe, images)
+        return (await train_and_average(plan, self._federation)).uploads[0]
+
+    async def _attack(self, group: Sequence[Roster], attacker: str, *, is_last: bool = True) -> None:
+        spec, leading = self._truth.spec, (len(group), len(group[0]) * self._settings.inversion.batch_size)
+        done = sum(len(images) for haul in self._hauls.values() for images in haul.images)
+
+        def on_progress(share: float) -> None:
+            self._on_progress((done + share * math.prod(leading)) / self._images_to_attack)
+
+        forms = {
+            "images": Form((*leading, spec.channels, spec.size, spec.size), (torch.uint8,)),
+            "labels": Form(leading, (torch.int64,)),
+        }
+        round_id = self._federation.round_id(self._settings.rounds + 1, self._attempt)
+        request = InversionRequest(id=round_id, adaptive=attacker != "naive", is_last=is_last)
+        found = await self._federation.invert(request, forms, on_progress)
+        for roster, images, labels in zip(group, found["images"].movedim(2, -1), found["labels"], strict=True):
+            self._hauls[attacker].add(roster, images.numpy(), labels.tolist())
+
+    def _scored(self) -> InversionResult:
+        leaks = {name: self._leak(haul) for name, haul in self._hauls.items()}
+        undefended, originals = leaks.pop("undefended", None), np.concatenate(self._hauls["naive"].originals)
+        if not self._settings.defends_updates:
+            undefended = leaks[worst_attacker({name: leaks[name] for name in ("naive", "adaptive")})]
+        return inversion_result(
+            self._settings.inversion,
+            leaks,
+            of="average" if worst_attacker(leaks) == AVERAGE else "update",
+            floor=floor_of(originals, self._guesses(originals)),
+            undefended=undefended,
+            contributors=max(map(len, self._victims.averages), default=None),
+            untested=self._victims.why_no_averages,
+            upload_bytes=round(median(cost.sent_bytes for cost in self._uploads)),
+            clear_bytes=4 * self._truth.update_values,
+            defence_seconds=median(cost.defence_seconds for cost in self._uploads),
+            upload_seconds=median(cost.cpu_seconds for cost in self._uploads),
+        )
+
+    def _leak(self, haul: _Haul) -> Leak:
+        originals, random = np.concatenate(haul.originals), random_stream(self._settings.seed, "mismatches")
+        others = self._victims.others
+
+        def mismatch(images: Pixels) -> Comparison:
+            strangers = others.take(random.integers(len(others), size=len(images))).pixels
+            return Comparison(strangers, matched(strangers, images), self._guesses(strangers))
+
+        return leak_of(
+            Comparison(originals, np.concatenate(haul.images), self._guesses(originals)),
+            map(mismatch, haul.images * mismatch_turns(len(originals))),
+            labels=None if self._truth.spec.is_split else haul.labels_right / len(originals),
+        )
+
+    def _guesses(self, originals: Pixels) -> Pixels:
+        return np.broadcast_to(self._victims.average_image, originals.shape)

@@ -1,0 +1,205 @@
+"""From what the user typed to an experiment that is known to be runnable. Nothing starts before this succeeds."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, NamedTuple
+
+from splitrange.catalogue import ATTACK, DECODER, MODELS
+from splitrange.data.dataset import Dataset, Images
+from splitrange.data.images.classes import in_order
+from splitrange.data.images.listing import folded
+from splitrange.data.partition import subset, training_subset
+from splitrange.data.sources.auxiliary import load_auxiliary
+from splitrange.data.sources.load import is_at_hand, load_source
+from splitrange.errors import InputError, MissingPluginError
+from splitrange.models.spec import ModelSpec
+from splitrange.preflight.checks import Conflict, check_machine, check_settings
+from splitrange.preflight.counts import Counts, count_out
+from splitrange.preflight.data_checks import check_data
+from splitrange.preflight.model_checks import check_model, check_spec
+from splitrange.preflight.model_info import ModelFacts, built_in_facts
+from splitrange.preflight.resolve import settled, spec_of, with_partition
+from splitrange.seeds import random_stream
+from splitrange.settings.data_settings import MIN_SIZE, DataSettings
+from splitrange.settings.loading import validate, with_values
+from splitrange.settings.plugins import blaming_plugins, hub_folder, needs_of
+from splitrange.settings.schema import Settings
+from splitrange.settings.section import HUB
+from splitrange_orchestrator.experiment.request import TEST_PROXY, Request, read_request
+
+if TYPE_CHECKING:
+    from splitrange.models.halves import State
+
+Loader = Callable[[DataSettings, int], Dataset]
+
+_READING_KEYS = ("data.source", "data.imagenet", "data.layout", "data.classes", "data.size", "data.bits")
+
+
+class PublicWeights(NamedTuple):
+    file: str
+    state: State
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """`settings` has every `auto` settled but the hardware's. `source` is the data as loaded, before any subset.
+
+    `proxy` is `None` if the decoder learns from the test images, or does not run.
+    """
+
+    name: str
+    settings: Settings
+    counts: Counts
+    source: Dataset
+    spec: ModelSpec
+    facts: ModelFacts
+    auxiliary: Images | None
+    proxy: Images | None
+    public_weights: State
+
+    @property
+    def has_attack(self) -> bool:
+        return self.settings.attack.name != "none"
+
+    @property
+    def is_split(self) -> bool:
+        return self.settings.mode == "split"
+
+    @property
+    def lacks_public_weights(self) -> bool:
+        """Whether a real thief may have a start that ours has not."""
+        return self.facts.is_trained and not self.public_weights and self.settings.attack.weights != "unavailable"
+
+    @property
+    def backend(self) -> str | None:
+        return self.settings.encryption.backend if self.settings.encryption.fraction else None
+
+
+@dataclass
+class Reading:
+    """What could be read and checked. `unknown` are the keys with a problem, which now have their defaults."""
+
+    settings: Settings
+    messages: list[str]
+    unknown: set[str]
+    conflicts: list[Conflict] = field(default_factory=list)
+    data: Dataset | None = None
+    facts: ModelFacts | None = None
+    spec: ModelSpec | None = None
+    public_weights: PublicWeights | None = None
+
+    @contextmanager
+    def collecting(self, *, runs_here: bool = True) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            if runs_here or not isinstance(error, MissingPluginError):
+                self.messages += error.problems
+
+
+def chosen_images(experiment: Experiment) -> Dataset:
+    settings, source = experiment.settings, experiment.source
+    test = subset(source.test, experiment.counts.test_samples, random_stream(settings.seed, "test"))
+    return replace(source, train=training_subset(source.train, settings), test=test)
+
+
+def prepare(source: str, assignments: Sequence[str], more_problems: Sequence[str] = ()) -> Experiment:
+    """Raises one `InputError` that lists every problem, the caller's `more_problems` among them."""
+    return prepare_request(read_request(source, assignments), more_problems)
+
+
+def prepare_request(request: Request, more_problems: Sequence[str] = (), load: Loader = load_source) -> Experiment:
+    return experiment_of(request.name, read_and_check(request, more_problems, runs_here=True, load=load))
+
+
+def experiment_of(name: str, reading: Reading) -> Experiment:
+    data, facts, spec = reading.data, reading.facts, reading.spec
+    assert data is not None
+    assert facts is not None
+    assert spec is not None
+    counts = count_out(reading.settings, data)
+    public = reading.public_weights
+    settings = settled(reading.settings, counts, facts, spec, public.file if public else None)
+    auxiliary = proxy = None
+    if needs_of(ATTACK, settings.attack.name).auxiliary_images:
+        auxiliary = load_auxiliary(settings.attack.auxiliary, data, settings.data, settings.seed, "attack.auxiliary")
+    if settings.inversion.attack == DECODER and settings.inversion.proxy != TEST_PROXY:
+        proxy = load_auxiliary(settings.inversion.proxy, data, settings.data, settings.seed, "inversion.proxy")
+    train, test = (replace(images, channels=spec.channels) for images in (data.train, data.test))
+    source = replace(data, train=train, test=test)
+    return Experiment(name, settings, counts, source, spec, facts, auxiliary, proxy, public.state if public else {})
+
+
+def read_and_check(
+    request: Request, more_problems: Sequence[str], *, runs_here: bool, load: Loader = load_source
+) -> Reading:
+    """For a run elsewhere, this machine's hardware and libraries do not count, and files are checked if here."""
+    settings, invalid = validate(request.values, plugins_may_be_missing=not runs_here)
+    problems = [*request.problems, *invalid]
+    reading = Reading(settings, [it.message for it in problems], {it.key for it in problems})
+    if settings.model.name.startswith(HUB) and settings.data.size is None:
+        from splitrange.models.hub import HubModel
+
+        with suppress(InputError):  # the check of the model reports it
+            size = HubModel(settings.model.name.removeprefix(HUB)).size()
+            reading.settings = settings = with_values(settings, {"data.size": size})
+    # Decoding a user's files can take minutes, which would be lost under a default that stands in for a bad value.
+    needed = _READING_KEYS if os.path.exists(settings.data.source) else ["data.source"]
+    if reading.unknown.isdisjoint(needed) and (runs_here or is_at_hand(settings.data)):
+        with reading.collecting():
+            reading.data = load(settings.data, settings.seed)
+            reading.settings = settings = with_partition(settings, reading.data)
+    reading.conflicts += [*check_settings(settings), *(check_machine(settings) if runs_here else [])]
+    if reading.data:
+        reading.conflicts += check_data(settings, reading.data)
+    if reading.unknown.isdisjoint(["model.name", "mode"]):
+        with reading.collecting(runs_here=runs_here):
+            _check_model(reading, runs_here=runs_here)
+    # A conflict with a default that stands in for a bad value is nothing that the user wrote.
+    conflicts = [conflict.message for conflict in reading.conflicts if reading.unknown.isdisjoint(conflict.keys)]
+    if messages := [*reading.messages, *conflicts, *more_problems]:
+        raise InputError(*messages)
+    return reading
+
+
+def _check_model(reading: Reading, *, runs_here: bool) -> None:
+    """Imports torch only for a model or weights of the user's."""
+    settings, data = reading.settings, reading.data
+    size = count_out(settings, data).size if data else 0
+    if settings.model.name in MODELS:
+        reading.facts = built_in_facts(settings)
+    elif data and size >= MIN_SIZE:
+        from splitrange.preflight.own_model import survey
+
+        reading.facts = facts = survey(settings, data.train.shape[-1], size, len(data.classes))
+        if not settings.data.classes and sorted(map(folded, facts.classes)) == sorted(map(folded, data.classes)):
+            reading.data = data = in_order(data, facts.classes)
+            reading.settings = settings = with_values(settings, {"data.classes": facts.classes})
+    else:
+        return
+    reading.conflicts += check_model(settings, reading.facts)
+    if not data or size < MIN_SIZE:
+        return
+    reading.spec = spec = spec_of(settings, reading.facts, data, size)
+    reading.conflicts += check_spec(settings, spec, data.train.shape[-1])
+    own, public = (
+        it if it and (os.path.isfile(it) or it.startswith(HUB)) else None
+        for it in (settings.model.weights, settings.attack.weights_file)
+    )
+    if settings.attack.weights == "auto" and spec.name.startswith(HUB) and not hub_folder(spec.name):
+        public = spec.name
+    # A built-in model's layers are not named as any published one's are.
+    is_sought = settings.attack.weights == "auto" and reading.facts.is_trained and not spec.is_built_in
+    if (own or public or is_sought) and reading.unknown.isdisjoint(["model.width", "data.channels"]):
+        from splitrange.defences.activation import starting_halves
+        from splitrange.models.public import find_public_weights
+        from splitrange.models.weights import public_weights
+
+        with blaming_plugins():
+            target = starting_halves(spec, own, settings.defence.for_clients())
+        if spec.is_split and (public or is_sought) and (found := find_public_weights(target, public)):
+            reading.public_weights = PublicWeights(str(found[0]), found[1])
+        elif spec.is_split and public:
+            reading.public_weights = PublicWeights(public, public_weights(spec, public, target))

@@ -1,0 +1,1 @@
+"""Driving the services through a round, and coping with those that fail."""

@@ -1,0 +1,119 @@
+"""The part of the ground truth that each party is told."""
+
+from typing import NamedTuple
+
+import torch
+
+from splitrange.catalogue import DECODER
+from splitrange.compute import Compute
+from splitrange.data.batches import Augmentation
+from splitrange.data.dataset import Images
+from splitrange.data.resize import resize
+from splitrange.defences.activation import starting_halves
+from splitrange.models.halves import snapshot
+from splitrange.seeds import derive_seed
+from splitrange.settings.section import Section
+from splitrange_orchestrator.experiment.ground_truth import GroundTruth
+from splitrange_orchestrator.experiment.prepare import Experiment
+from splitrange_orchestrator.experiment.schedule import Schedule
+from splitrange_services.parties import Role
+from splitrange_services.setups import (
+    PUBLIC,
+    AggregatorSetup,
+    AttackSetup,
+    ClientSetup,
+    CuriositySetup,
+    KeyServiceSetup,
+    SplitServerSetup,
+)
+from splitrange_services.transport.tensors import Cargo
+
+_MOST_RESIDENT_CLIENTS = 16
+
+
+class Briefing(NamedTuple):
+    setup: Section
+    tensors: Cargo
+
+
+def _can_clients_stay_resident(experiment: Experiment, truth: GroundTruth) -> bool:
+    """If they are few, and all in memory together anyway, in each round."""
+    return truth.spec.is_split and experiment.counts.clients <= min(experiment.counts.per_round, _MOST_RESIDENT_CLIENTS)
+
+
+def brief(
+    experiment: Experiment, truth: GroundTruth, schedule: Schedule, addresses: dict[str, str]
+) -> dict[str, Briefing]:
+    settings, spec, encryption = experiment.settings, truth.spec, experiment.settings.encryption
+    with Compute.choose("cpu", "float32").seeded(derive_seed(settings.seed, "target")):
+        halves = starting_halves(spec, settings.model.weights, truth.defence)
+
+    def client(shard: Images, seed: int, attack: AttackSetup | None = None, more: Cargo | None = None) -> Briefing:
+        setup = ClientSetup(
+            spec=spec,
+            train=truth.train,
+            statistics=truth.statistics,
+            augmentation=Augmentation.of(settings.data),
+            samples=len(shard),
+            attack=attack,
+            defence=truth.defence,
+            encryption=encryption,
+            split_server=addresses.get(Role.SPLIT_SERVER),
+            aggregator=addresses[Role.AGGREGATOR],
+            resident=_can_clients_stay_resident(experiment, truth),
+            seed=seed,
+        )
+        return Briefing(setup, {"pixels": shard, "labels": torch.from_numpy(shard.labels), **(more or {})})
+
+    curiosity, tensors = None, snapshot(halves.client)
+    is_decoding = settings.inversion.attack == DECODER
+    if truth.victims:
+        if not is_decoding:
+            tensors["average_image"] = torch.from_numpy(truth.victims.average_image).permute(2, 0, 1)
+        curiosity = CuriositySetup(
+            inversion=settings.inversion,
+            defence=truth.defence,
+            statistics=truth.statistics,
+            device=settings.train.device,
+            seed=derive_seed(settings.seed, "decoder" if is_decoding else "aggregator"),
+        )
+    minimum, key_service = settings.clients.minimum, addresses.get(Role.KEY_SERVICE)
+    aggregator = AggregatorSetup(
+        spec=spec,
+        defence=truth.defence,
+        minimum=minimum,
+        keeps_first_average=is_decoding,
+        encryption=encryption,
+        key_service=key_service,
+        curiosity=None if is_decoding else curiosity,
+    )
+    briefings: dict[str, Briefing] = {Role.AGGREGATOR: Briefing(aggregator, tensors)}
+    if spec.is_split:
+        split_server = SplitServerSetup(
+            spec=spec,
+            train=truth.train,
+            server=settings.server,
+            defence=settings.defence.for_split_server(),
+            sends_replies=settings.sends_replies,
+            seed=derive_seed(settings.seed, "split server"),
+            curiosity=curiosity if is_decoding else None,
+        )
+        briefings[Role.SPLIT_SERVER] = Briefing(split_server, snapshot(halves.server))
+    if key_service:
+        setup = KeyServiceSetup(values=truth.update_values, minimum=minimum, encryption=encryption)
+        briefings[Role.KEY_SERVICE] = Briefing(setup, {})
+    # Seeds follow the shard and not the id, so honest batches are the same with and without an attacker.
+    for index, (name, shard) in enumerate(zip(schedule.honest, truth.shards.honest, strict=True)):
+        briefings[name] = client(shard, derive_seed(settings.seed, "honest", index))
+    if schedule.attacker:
+        steps, auxiliary = len(schedule.attacked_rounds) * experiment.counts.steps, experiment.auxiliary
+        public = {name: it for name in halves.server.state_dict() if (it := truth.public_weights.get(name)) is not None}
+        attack = AttackSetup(
+            options=settings.attack, steps=steps, auxiliary_images=len(auxiliary or ()), public_weights=tuple(public)
+        )
+        more = {PUBLIC + name: it for name, it in public.items()} | (
+            {"auxiliary": resize(auxiliary, spec.size)} if auxiliary else {}
+        )
+        seed = derive_seed(settings.seed, "attacker")
+        briefings[schedule.attacker] = client(truth.shards.attacker, seed, attack, more)
+    return briefings

@@ -1,0 +1,1 @@
+"""Where the services are, and starting them on this machine."""

@@ -1,0 +1,62 @@
+"""Going back to a checkpoint: in a run that has lost a party, or to take up one that did not complete."""
+
+import shutil
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+
+from splitrange.errors import InputError
+from splitrange.settings.schema import Settings
+from splitrange_orchestrator.experiment.fingerprints import lasting_fingerprint
+from splitrange_orchestrator.experiment.prepare import Experiment
+from splitrange_orchestrator.experiment.schedule import Schedule
+from splitrange_orchestrator.results.checkpoints import Checkpoint, Checkpoints
+from splitrange_orchestrator.results.folder import RunFolder
+from splitrange_orchestrator.results.records import Result, Setback
+from splitrange_orchestrator.results.writer import Journal
+
+
+def take_up(
+    folder: RunFolder, earlier: Result, experiment: Experiment, schedule: Schedule, say: Callable[[str], None]
+) -> Journal:
+    """A journal that stands where the newest sound checkpoint does, or at the start if there is none."""
+    checkpoint = _newest(folder, experiment.settings, say)
+    result = Result(
+        run=earlier.run,
+        resumed=earlier.resumed + 1,
+        setbacks=earlier.setbacks,
+        lost_uploads=_lost_uploads(earlier, checkpoint, schedule),
+    )
+    return Journal(result, folder, checkpoint, earlier.timing.total_seconds if earlier.timing else 0)
+
+
+def go_back(journal: Journal, cause: str, settings: Settings, schedule: Schedule, say: Callable[[str], None]) -> None:
+    earlier, checkpoint = journal.result, _newest(journal.folder, settings, say)
+    setbacks = [*earlier.setbacks, Setback(rounds=earlier.rounds, back_to=_rounds_in(checkpoint), cause=cause)]
+    journal.go_back(checkpoint, setbacks=setbacks, lost_uploads=_lost_uploads(earlier, checkpoint, schedule))
+
+
+def _newest(folder: RunFolder, settings: Settings, say: Callable[[str], None]) -> Checkpoint | None:
+    checkpoint, damaged = Checkpoints(folder.path).newest()
+    if checkpoint and checkpoint.manifest.fingerprint != lasting_fingerprint(settings):
+        raise InputError(
+            f"the settings, data or plug-in code have changed since {checkpoint.folder} was "
+            f"written; put them back, or delete {checkpoint.folder.parent} to start again from round 0"
+        )
+    for it in damaged:
+        say(f"{it} is damaged, and is not used.")
+        with suppress(OSError):
+            shutil.rmtree(it)
+    kept = _rounds_in(checkpoint)
+    say(f"Going on from round {kept}." if checkpoint else "There is no checkpoint, so the run starts again.")
+    return checkpoint
+
+
+def _rounds_in(checkpoint: Checkpoint | None) -> int:
+    return len(checkpoint.manifest.rounds) if checkpoint else 0
+
+
+def _lost_uploads(earlier: Result, checkpoint: Checkpoint | None, schedule: Schedule) -> dict[str, int]:
+    """What a client has sent stays sent. It may also have uploaded in the round that was cut short."""
+    lost = range(_rounds_in(checkpoint) + 1, min(earlier.rounds + 1, schedule.training_rounds) + 1)
+    return Counter(earlier.lost_uploads) + Counter(name for number in lost for name in schedule.plan(number).roster)

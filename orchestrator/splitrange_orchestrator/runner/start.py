@@ -1,0 +1,136 @@
+"""What `splitrange run` and `splitrange resume` do, once their arguments are read."""
+
+import asyncio
+import shlex
+import time
+from contextlib import ExitStack, closing
+from functools import partial
+from pathlib import Path
+
+from rich.console import Console
+
+from splitrange.errors import InputError, Interrupted, RunError
+from splitrange.settings.plugins import blaming_plugins
+from splitrange_orchestrator.console import Terminal, open_view, say, say_verdict
+from splitrange_orchestrator.experiment.data_summary import describe_images
+from splitrange_orchestrator.experiment.prepare import Experiment, prepare_request
+from splitrange_orchestrator.experiment.request import Request, read_request
+from splitrange_orchestrator.experiment.schedule import Schedule
+from splitrange_orchestrator.launch.endpoints import Site, read_site
+from splitrange_orchestrator.launch.relaunch import earlier_run, mark_of
+from splitrange_orchestrator.results.checkpoints import Checkpoints
+from splitrange_orchestrator.results.folder import RunFolder, name_in, new_run_id, problems_with
+from splitrange_orchestrator.results.records import Result
+from splitrange_orchestrator.results.stored_run import is_run, read_result
+from splitrange_orchestrator.results.writer import Journal
+from splitrange_orchestrator.runner.resumption import take_up
+from splitrange_orchestrator.runner.supervisor import supervise
+from splitrange_orchestrator.verdicts.text import describe_plan, verdict
+from splitrange_services.parties import split_address
+
+_ANY_PORT = "127.0.0.1:0"
+
+
+def run_experiment(
+    request: Request,
+    out: Path | None,
+    services: Path | None = None,
+    metrics_address: str = _ANY_PORT,
+    launch: str | None = None,
+) -> Path:
+    split_address(metrics_address)
+    if launch and not services:
+        raise InputError("--launch needs --services; a local run goes on by `splitrange resume`")
+    if services and launch and (begun := earlier_run(read_site(services, [], launch), out)):
+        if (earlier := read_result(begun)).status == "failed":  # it would only fail again, and its services are gone
+            raise RunError(f"{earlier.error}")
+        return resume_experiment(begun, services, metrics_address, request, launch)
+    experiment = prepare_request(request, problems_with(out))
+    schedule = Schedule(experiment)
+    site = read_site(services, schedule.parties, launch) if services else None
+    run = new_run_id(experiment.name)
+    with closing(RunFolder(out or Path("runs", run))) as folder:
+        try:
+            if site and launch:
+                (folder.logs / mark_of(site)).touch()
+            folder.write_settings(experiment.settings)
+            journal = Journal(Result(run=run), folder)
+        except OSError:
+            folder.discard()
+            raise
+        try:
+            _play(experiment, schedule, site, metrics_address, journal)
+        except InputError:
+            if journal.result.data is None:  # it was refused before any service had started
+                folder.discard()
+            raise
+    return folder.path
+
+
+def resume_experiment(
+    out: Path,
+    services: Path | None = None,
+    metrics_address: str = _ANY_PORT,
+    request: Request | None = None,
+    launch: str | None = None,
+) -> Path:
+    """A sweep gives its own `request`, in which the data and the code may have moved."""
+    split_address(metrics_address)
+    if not is_run(out):
+        raise InputError(f"{out} is no run's folder, as it has no result.json; a sweep goes on by its own command")
+    with closing(RunFolder(out, exists=True)) as folder:
+        if (earlier := read_result(out)).status == "completed":
+            from splitrange_orchestrator.report.page import write_report  # matplotlib is slow to import
+
+            Checkpoints(out).clear()
+            if not folder.report.exists():
+                write_report(out)
+            say(Terminal(), f"The run is already complete.\nReport: {folder.report}")
+            return out
+        request = request or read_request(str(out / "settings.toml"), [])._replace(name=name_in(earlier.run))
+        experiment = prepare_request(request)
+        schedule = Schedule(experiment)
+        site = read_site(services, schedule.parties, launch) if services else None
+        journal = take_up(folder, earlier, experiment, schedule, partial(say, Terminal()))
+        _play(experiment, schedule, site, metrics_address, journal)
+    return out
+
+
+def dry_run(request: Request, out: Path | None) -> None:
+    experiment, console = prepare_request(request, problems_with(out)), Terminal()
+    _introduce(experiment, console)
+    from splitrange_orchestrator.runner.dry_run import show_dry_run  # imports torch, which mistakes do not wait for
+
+    with blaming_plugins():
+        show_dry_run(experiment, console)
+
+
+def _play(
+    experiment: Experiment, schedule: Schedule, site: Site | None, metrics_address: str, journal: Journal
+) -> None:
+    console, folder, run = Terminal(), journal.folder, journal.result.run
+    began = time.time()
+    with journal.recording_failure(), ExitStack() as stack:
+        _introduce(experiment, console)
+        say(console, f"Run folder: {folder.path}\n")
+        view = stack.enter_context(open_view(experiment, console))
+        try:
+            asyncio.run(supervise(experiment, schedule, site, metrics_address, journal, view))
+        except Interrupted as error:
+            raise Interrupted(error.number, f" To go on: splitrange resume {shlex.quote(str(folder.path))}") from error
+        Checkpoints(folder.path).clear()
+        view.show_stage("writing the report")
+        from splitrange_orchestrator.report.page import write_report  # matplotlib is slow to import
+
+        write_report(folder.path, experiment.name, experiment.settings)
+        view.show_stage("done")
+    say_verdict(console, verdict(experiment.settings, journal.result, journal.rounds))
+    say(console, f"\nReport: {folder.report}")
+    if site and site.options.dashboard:
+        window = f"from={began * 1000:.0f}&to={time.time() * 1000:.0f}"
+        say(console, f"Dashboard: {site.options.dashboard_of(run)}&{window}")
+
+
+def _introduce(experiment: Experiment, console: Console) -> None:
+    for line in (describe_plan(experiment.settings), *describe_images(experiment)):
+        say(console, line)

@@ -1,0 +1,1 @@
+"""From scores to outcomes, and from outcomes to sentences. Runs and audits share these rules."""

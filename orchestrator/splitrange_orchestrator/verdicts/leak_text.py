@@ -1,0 +1,139 @@
+"""What a run showed of the images that updates and activations give away, in a few sentences."""
+
+from collections.abc import Iterator
+
+from splitrange.settings.schema import InversionSettings, Settings
+from splitrange_orchestrator.results.records import InversionResult, Result
+from splitrange_orchestrator.units import counted, decibels, percent
+from splitrange_orchestrator.verdicts.leak_outcome import AVERAGE, EARLY, Exposure, has_leaked, judge_leak, mostly_works
+
+# Past this, the bound on an observer's odds is over 20,000 to 1.
+_EMPTY_EPSILON = 10
+PIXELS_ONLY = "Likeness is measured in pixels. An image that scores low can still show who or what is in it."
+
+
+def describe_leak(settings: Settings, inversion: InversionResult, accuracy: str = "") -> Iterator[str]:
+    """`accuracy` is a trained model's, without which a defence that held could have been one that ruined it."""
+    (outcome, reason), is_decoded = judge_leak(inversion), inversion.label_floor is not None
+    leak, source = inversion.attackers[inversion.strongest], _source(inversion)
+    exposure = Exposure.of(leak)
+    guess = leak.psnr - exposure.psnr_gain if leak.psnr_gains else (inversion.label_floor or inversion.floor).psnr
+    figures = f"{decibels(leak.psnr)}, against {decibels(guess)} for a "
+    figures += "guess from the label alone" if is_decoded else "blind guess"
+    party = "split server" if is_decoded else "aggregator"
+    if outcome == "leaked":
+        got = f"rebuilt {exposure.count}" if exposure.leaked else "got nearer to the images than a guess"
+        yield f"From {source}, the {party} {got}: {figures}."
+    elif outcome == "held":
+        model = f", of a model with {accuracy}" if accuracy else ""
+        seen = "the activations" if is_decoded else "the updates or their average"
+        got = "no more than chance gives" if any(it.leaked for it in inversion.attackers.values()) else "no image"
+        is_short = not is_decoded and settings.inversion.iterations < InversionSettings().iterations
+        search = f"In a shortened search of {settings.inversion.iterations:,} steps, the" if is_short else "The"
+        yield f"{search} {party} got {got} from {seen}{model}: {figures}."
+        yield PIXELS_ONLY
+    else:
+        yield f"Inconclusive about the images: the attack got too little to count, but {reason}."
+        yield f"It has {figures}."
+    if exposure.leaked and outcome != "leaked":
+        yield f"It came clearly nearer than that guess for {exposure.count}."
+    if outcome == "leaked" and inversion.undefended and not mostly_works(inversion.undefended):
+        yield "The attack mostly fails even without a defence, so that is no sign of a small leak."
+    yield from (_of_activations if is_decoded else _of_updates)(settings, inversion, is_leaked=outcome == "leaked")
+
+
+def _source(inversion: InversionResult) -> str:
+    if inversion.strongest == AVERAGE:
+        return f"the decrypted average of {counted(inversion.contributors or 0, 'update')}"
+    if inversion.label_floor:
+        return "the activations" + " after round 1" * (inversion.strongest == EARLY)
+    return "single updates"
+
+
+def _of_updates(settings: Settings, inversion: InversionResult, *, is_leaked: bool) -> Iterator[str]:
+    single, average = (inversion.attackers.get(name) for name in ("adaptive", AVERAGE))
+    assert single is not None
+    parts = [f"One client's update gave {decibels(max(single.psnr, inversion.naive_psnr))}"]
+    if settings.defends_updates and inversion.undefended:
+        parts[0] += f" ({decibels(inversion.undefended.psnr)} with no defence)"
+    if average:
+        parts.append(f"the average of {inversion.contributors} gave {decibels(average.psnr)}")
+    yield f"{', and '.join(parts)}. Each update was one step on {counted(inversion.batch_size, 'image')}."
+    if settings.encryption.fraction < 1 and has_leaked({it: inversion.attackers[it] for it in ("naive", "adaptive")}):
+        yield "To hide single updates, set encryption.fraction=1."
+    if average and Exposure.of(average).breach():
+        yield (
+            "No encryption hides the average. In our measurements it took hundreds of images in each (clients a round "
+            "× inversion.batch_size) to stop this, or noise (defence.client=dp)."
+        )
+    if not is_leaked:
+        yield "A longer or stronger attack can get more."
+    if settings.mode == "split":
+        yield "The split server, which sees activations and labels, was not tested: set inversion.attack=decoder."
+
+
+def _of_activations(settings: Settings, inversion: InversionResult, *, is_leaked: bool) -> Iterator[str]:
+    if early := inversion.attackers.get(EARLY):
+        final = max(inversion.attackers["adaptive"].psnr, inversion.naive_psnr)
+        yield f"The model gave {decibels(early.psnr)} after round 1, and {decibels(final)} after the last."
+    elif not settings.rounds:
+        yield "No round was trained. In training the server sees every round, and early ones can leak more."
+    yield "Encryption does not cover the activations, and the split server also sees every label."
+    if is_leaked:
+        yield "To lessen it, try more layers on the clients (model.cut): `splitrange audit` tests what that costs."
+
+
+def leak_details(settings: Settings, inversion: InversionResult) -> Iterator[str]:
+    naive, adaptive = inversion.attackers["naive"], inversion.attackers["adaptive"]
+    if inversion.label_floor:
+        proxy = "the test set" if settings.inversion.proxy == "test" else settings.inversion.proxy
+        yield (
+            f"The decoder alone has an MSE of {naive.mse:.4f}, and a blind guess {inversion.floor.mse:.4f}. "
+            f"It learned from {counted(inversion.proxy_images or 0, 'image')} of {proxy}, and gained "
+            f"{decibels(inversion.still_gaining or 0)} in the second half of its steps."
+        )
+        return
+    yield (
+        f"From one update the naive attacker has {decibels(naive.psnr)}, and the adaptive one, which knows any "
+        f"defence, {decibels(adaptive.psnr)}."
+    )
+    if labels := max(leak.labels or 0 for leak in inversion.attackers.values()):
+        yield f"The aggregator had {percent(labels)} of the labels right."
+
+
+def describe_exposure(settings: Settings, result: Result) -> Iterator[str]:
+    """What encryption leaves for the aggregator to see."""
+    encryption, inversion = settings.encryption, result.inversion
+    is_probed = inversion is not None and inversion.label_floor is None
+    if not encryption.fraction:
+        yield "Updates were not encrypted: the aggregator saw every one."
+    elif not encryption.is_partial:
+        if not is_probed:
+            model = ", and does not prevent theft" if settings.mode == "split" else ""
+            yield f"Encryption hid each client's update, but not their average{model}."
+    else:
+        rest = f"{100 * (1 - encryption.fraction):g}% of each update went in the clear"
+        rest += ", with noise that gives no formal guarantee" if encryption.noise else ""
+        if not is_probed:
+            yield f"{rest}. That can leak whole images, and was not measured: set inversion.attack=ig."
+        else:
+            yield f"{rest}, under the {encryption.mask} mask."
+        if encryption.mask == "own" and settings.rounds:
+            yield "Training used the shared mask, as own masks cannot be added up. Its single updates were not probed."
+
+
+def describe_privacy(settings: Settings, result: Result) -> Iterator[str]:
+    if "dp" not in settings.defence.client:
+        return
+    if settings.mode == "split":
+        yield "There is no ε: dp covers the updates, but the split server sees the activations and labels."
+    elif (privacy := result.privacy) is None:
+        yield "There is no ε to give, as no round was trained."
+    else:
+        yield (
+            f"Training has ε = {privacy.epsilon:.3g} at δ = {privacy.delta:g}, for all of one client's data against "
+            f"anyone who sees its {counted(privacy.uploads, 'update')}. That takes the data's mean and deviation as "
+            "public, and leaves out the losses that clients report and any probe round."
+        )
+        if privacy.epsilon > _EMPTY_EPSILON:
+            yield "An ε so large promises next to nothing."

@@ -1,0 +1,1 @@
+"""The aggregator, which averages the clients' updates."""

@@ -1,0 +1,1 @@
+"""A client: an honest one or the attacker."""

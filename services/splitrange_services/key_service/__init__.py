@@ -1,0 +1,1 @@
+"""The key service, which alone can decrypt."""

@@ -1,0 +1,1 @@
+"""The split server, which holds the server half."""

@@ -1,0 +1,35 @@
+"""One attacker's work on several observed updates."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+
+from splitrange.catalogue import INVERSION_ATTACK
+from splitrange.inversion.attack import AggregatorKnowledge, InversionAttack, Reconstruction
+from splitrange.inversion.observation import Observation, read_adaptively, read_naively
+from splitrange.settings.plugins import build
+from splitrange.settings.schema import InversionSettings
+
+
+def study(
+    observations: Sequence[Observation],
+    options: InversionSettings,
+    knowledge: AggregatorKnowledge,
+    adaptive: bool,
+    seed: int,
+    on_progress: Callable[[float], None],
+) -> Reconstruction:
+    """Where an update tells nothing, the best guess is the average image. An average is attacked as one large batch."""
+    options = options.model_copy(update={"batch_size": options.batch_size * (observations[0].averaged or 1)})
+    evidence = [(read_adaptively if adaptive else read_naively)(it, knowledge.half) for it in observations]
+    images = knowledge.average_image.repeat(len(evidence), options.batch_size, 1, 1, 1)
+    labels = torch.full(images.shape[:2], -1)
+    if telling := [index for index, it in enumerate(evidence) if it.tells_something]:
+        attack: InversionAttack = build(
+            INVERSION_ATTACK, options.attack, options, knowledge, adaptive=adaptive, seed=seed
+        )
+        found = attack.reconstruct([evidence[index] for index in telling], on_progress)
+        # A plug-in with options of its own is not told the size, and may answer with fewer.
+        places = torch.arange(options.batch_size) % found.images.shape[1]
+        images[telling], labels[telling] = found.images[:, places], found.labels.cpu()[:, places]
+    return Reconstruction(images, labels)

@@ -1,0 +1,1 @@
+"""Checking settings against each other, the data and the model, and resolving `auto`, before anything starts."""

@@ -1,0 +1,73 @@
+"""Checks of settings against the model and its cut."""
+
+from collections.abc import Iterator
+
+from splitrange.catalogue import ATTACK, CLIENT_DEFENCE, DECODER
+from splitrange.models.spec import ModelSpec
+from splitrange.preflight.checks import Conflict
+from splitrange.preflight.model_info import ModelFacts
+from splitrange.settings.plugins import needs_of
+from splitrange.settings.schema import Settings
+
+_KEYS = ("mode", "model.name", "model.cut")
+# No built-in model shrinks a larger image to one pixel before its last batch norm.
+_ONE_PIXEL_MAPS_UP_TO = 16
+
+
+def check_model(settings: Settings, facts: ModelFacts) -> Iterator[Conflict]:
+    model, attack, inversion = settings.model, settings.attack, settings.inversion
+    if (
+        settings.mode == "split"
+        and needs_of(ATTACK, attack.name).linear_server_half
+        and not facts.has_linear_server_half
+    ):
+        fix = f"set model.cut = {facts.linear_server_cut}" if facts.linear_server_cut else "choose another attack"
+        yield Conflict(_KEYS, f"attack.name = {attack.name} needs a server half that is one linear layer; {fix}")
+    for name in settings.defence.client:
+        if needs_of(CLIENT_DEFENCE, name).linear_client_layer and not facts.has_linear_client_layer:
+            deeper = f"model.cut = {facts.linear_client_cut}, or " if facts.linear_client_cut else ""
+            yield Conflict(
+                _KEYS,
+                f"defence.client = {name} needs a linear layer on the client, and {model.name} cut at "
+                f"{facts.cut} has none; set {deeper}mode = federated",
+            )
+    if inversion.attack == "analytic" and not (facts.starts_linear and inversion.batch_size == 1):
+        yield Conflict(
+            _KEYS,
+            "inversion.attack = analytic needs a first layer that is linear, and one image an update; "
+            "set model.name = mlp and inversion.batch_size = 1, or choose ig",
+        )
+    elif inversion.attack in ("ig", "analytic") and facts.inversion_obstacle:
+        yield Conflict(
+            _KEYS,
+            f"inversion.attack = {inversion.attack} cannot attack this model, as {facts.inversion_obstacle}; "
+            "choose decoder, or a plug-in",
+        )
+
+
+def check_spec(settings: Settings, spec: ModelSpec, own_channels: int) -> Iterator[Conflict]:
+    if spec.channels not in (1, 3, own_channels):
+        yield Conflict(
+            (), f"data.channels comes to {spec.channels}, but the images have {own_channels}; they can become 1 or 3"
+        )
+    for key, values in (("mean", settings.data.mean), ("deviation", settings.data.deviation)):
+        if not isinstance(values, str) and len(values) not in (1, spec.channels):
+            yield Conflict(
+                ("data.channels", "model.name"),
+                f"data.{key} = {list(values)}, but data.channels comes to {spec.channels}; give one, or one each",
+            )
+    inversion = settings.inversion
+    trains_on_one = inversion.attack not in ("none", DECODER) and inversion.batch_size == 1
+    if (
+        trains_on_one
+        and not inversion.frozen_batch_norm
+        and (spec.size <= _ONE_PIXEL_MAPS_UP_TO or not spec.is_built_in)
+    ):
+        from splitrange.models.halves import trains_on_one_image  # imports torch, which only this check needs
+
+        if not trains_on_one_image(spec):
+            yield Conflict(
+                (*_KEYS, "data.size", "inversion.batch_size"),
+                f"inversion.batch_size = 1 leaves the batch norm of {spec.name} one value a channel at "
+                f"{spec.size} pixels; raise it, or data.size, or set inversion.frozen_batch_norm = true",
+            )
