@@ -37,8 +37,8 @@ def free_port():
 
 
 def starter(programs, data, folder, work):
-    told = {"WORK": json.dumps([CLIENTS, *work, data, f"{folder}/rounds.jsonl"]), "FLWR_HOME": str(folder)}
-    variables = os.environ | OFFLINE | told | {"PATH": f"{programs}{os.pathsep}{os.environ['PATH']}"}
+    for_flower = {"WORK": json.dumps([CLIENTS, *work, data, f"{folder}/rounds.jsonl"]), "FLWR_HOME": str(folder)}
+    variables = os.environ | OFFLINE | for_flower | {"PATH": f"{programs}{os.pathsep}{os.environ['PATH']}"}
     log = (folder / "log").open("a")
     return lambda *words: psutil.Popen(list(map(str, words)), env=variables, stdout=log, stderr=log)
 

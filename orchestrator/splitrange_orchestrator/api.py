@@ -17,7 +17,7 @@ from splitrange_orchestrator.experiment.python_objects import with_objects_saved
 from splitrange_orchestrator.experiment.request import read_request
 from splitrange_orchestrator.results.records import Result, RoundRecord
 from splitrange_orchestrator.results.stored_run import StoredRun
-from splitrange_orchestrator.runner.worker import run_apart
+from splitrange_orchestrator.runner.worker import run_in_subprocess
 
 __all__ = ["CompletedRun", "InputError", "RunError", "run", "run_async"]
 
@@ -70,7 +70,7 @@ async def run_async(
         prepare_request(request)  # which lists them with all the others
     # So that a plug-in named as `module:Class` is found wherever the caller would find it.
     variables = {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
-    folder = await run_apart(
+    folder = await run_in_subprocess(
         request,
         None if out is None else Path(os.path.expanduser(out)),  # noqa: ASYNC240, PTH111
         variables,

@@ -36,18 +36,18 @@ async def each_of[Result](
             done, pending = await asyncio.wait(pending, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
             if not done:
                 done, pending = pending, set()
-                await call_off(done)
+                await cancel_all(done)
             for task in sorted(done, key=names.__getitem__):
                 if isinstance(error := late(names[task]) if task.cancelled() else task.exception(), RunError):
                     await on_fault(names[task], error)
                 else:
                     results[names[task]] = task.result()
     finally:
-        await call_off(names)
+        await cancel_all(names)
     return {name: results[name] for name in calls if name in results}
 
 
-async def call_off(tasks: Collection[asyncio.Task[Any]]) -> None:
+async def cancel_all(tasks: Collection[asyncio.Task[Any]]) -> None:
     for task in tasks:
         task.cancel()
     await asyncio.gather(*tasks, return_exceptions=True)

@@ -18,7 +18,7 @@ from splitrange.settings.section import Section
 PUBLIC = "public."
 
 
-class CuriositySetup(Section):
+class ServerAttackSetup(Section):
     """The attacker knows the defence, but none of its random draws."""
 
     inversion: InversionSettings
@@ -35,11 +35,11 @@ class SplitServerSetup(Section):
     defence: ReplyDefenceSettings
     sends_replies: bool
     seed: int
-    curiosity: CuriositySetup | None = None
+    server_attack: ServerAttackSetup | None = None
 
 
 class AggregatorSetup(Section):
-    """`key_service` is `None` if updates go in the clear, and `curiosity` if no inversion attack is to run."""
+    """`key_service` is `None` if updates go in the clear, and `server_attack` if no inversion attack is to run."""
 
     spec: ModelSpec
     defence: ClientDefenceSettings
@@ -47,7 +47,7 @@ class AggregatorSetup(Section):
     encryption: EncryptionSettings
     key_service: str | None
     keeps_first_average: bool
-    curiosity: CuriositySetup | None
+    server_attack: ServerAttackSetup | None
 
 
 class KeyServiceSetup(Section):

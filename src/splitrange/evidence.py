@@ -8,7 +8,7 @@ from torch import Tensor
 
 
 @dataclass
-class Reading:
+class GradientEvidence:
     """Of one tensor, in its shape.
 
     Where `known`, the truth is `value` but for Gaussian noise of variance `noise`. Elsewhere `value` is 0, and the
@@ -43,7 +43,7 @@ class Evidence:
     Both are the mean over the batches of that many `contributors`, each with a batch norm of its own.
     """
 
-    gradients: dict[str, Reading]
+    gradients: dict[str, GradientEvidence]
     statistics: dict[str, Tensor]
     contributors: int = 1
 

@@ -9,7 +9,7 @@ import pytest
 from command import SPLITRANGE, outcome, read_result, read_rounds, run_arguments, splitrange
 from fault_script import play, settings_for
 from splitrange.errors import InputError
-from splitrange_orchestrator.results.contributor_log import Entry, Ledger
+from splitrange_orchestrator.results.contributor_log import ContributorLog, Entry
 from tools import program
 
 FEDERATED = {"mode": "federated", "model.name": "mlp", "model.width": 8}
@@ -74,14 +74,14 @@ def test_a_service_that_always_dies_ends_the_run_with_its_name(tmp_path):
 
 def test_the_ledger_forgets_only_a_line_that_was_cut_short(tmp_path):
     first, second = (Entry(round=number, rejoined={}, absent={}, contributors=["client-0"]) for number in (1, 2))
-    Ledger(tmp_path, "a").add(first)
+    ContributorLog(tmp_path, "a").add(first)
     (file,) = tmp_path.iterdir()
     file.write_bytes(file.read_bytes() + b'{"round": 2, "rej')
-    Ledger(tmp_path, "a").add(second)
-    assert (Ledger(tmp_path, "a").entries, Ledger(tmp_path, "b").entries) == ({1: first, 2: second}, {})
+    ContributorLog(tmp_path, "a").add(second)
+    assert (ContributorLog(tmp_path, "a").entries, ContributorLog(tmp_path, "b").entries) == ({1: first, 2: second}, {})
     file.write_bytes(b"x" + file.read_bytes())
     with pytest.raises(InputError, match="is damaged"):
-        Ledger(tmp_path, "a")
+        ContributorLog(tmp_path, "a")
 
 
 @pytest.mark.tools

@@ -73,7 +73,7 @@ async def test_other_kinds_of_run_can_be_resumed_after_any_round(services, chang
             for number in (1, 2, 3):
                 _, model = await run.play(number)
                 if is_resumed:
-                    await start_again(run.federation, run.briefings)
+                    await start_again(run.federation, run.setups)
             return model
 
     torch.testing.assert_close(await last_model(True), await last_model(False), rtol=0, atol=0)

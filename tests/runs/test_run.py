@@ -123,7 +123,7 @@ def test_another_seed_gives_another_run(services, reference, tmp_path):
 @pytest.mark.slow
 def test_services_started_one_by_one_give_the_same_run(reference, tmp_path):
     assert splitrange("certificates", "--out", tmp_path / "keys").status == 0
-    logs = [log for log in (reference[0] / "logs").glob("*.log") if log.stem != "nursery"]
+    logs = [log for log in (reference[0] / "logs").glob("*.log") if log.stem != "forkserver"]
     with ExitStack() as stack:
         services = {}
         for log in logs:

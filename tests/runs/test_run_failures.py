@@ -80,7 +80,8 @@ def test_training_that_diverges_fails_with_that_cause_and_no_scores(services, tm
 
 
 @pytest.mark.parametrize(
-    ("number", "moment"), [(signal.SIGINT, "logs/nursery.log"), (signal.SIGINT, "rounds.jsonl"), (15, "rounds.jsonl")]
+    ("number", "moment"),
+    [(signal.SIGINT, "logs/forkserver.log"), (signal.SIGINT, "rounds.jsonl"), (15, "rounds.jsonl")],
 )
 def test_a_signal_stops_the_services_and_marks_the_run(tmp_path, number, moment):
     (keys := tmp_path / "temporary").mkdir()

@@ -5,7 +5,7 @@ import pytest
 from splitrange_orchestrator.experiment.ground_truth import GroundTruth
 from splitrange_orchestrator.experiment.prepare import prepare
 from splitrange_orchestrator.experiment.schedule import Schedule
-from splitrange_orchestrator.federation.setups import brief
+from splitrange_orchestrator.federation.setups import build_setups
 from splitrange_orchestrator.launch.cores import share_cores
 
 
@@ -68,8 +68,10 @@ def test_honest_clients_have_the_same_images_and_seeds_with_and_without_the_atta
     def honest_briefings(attack):
         experiment = prepare("demo", ["attack.samples=50", f"attack.name={attack}"])
         schedule = Schedule(experiment)
-        briefings = brief(experiment, GroundTruth.of(experiment), schedule, dict.fromkeys(schedule.parties, "host:1"))
-        return [briefings[name] for name in schedule.honest]
+        setups = build_setups(
+            experiment, GroundTruth.of(experiment), schedule, dict.fromkeys(schedule.parties, "host:1")
+        )
+        return [setups[name] for name in schedule.honest]
 
     for attacked, alone in zip(honest_briefings("emgan"), honest_briefings("none"), strict=True):
         assert attacked.setup == alone.setup

@@ -12,7 +12,7 @@ from splitrange.catalogue import SCHEMES, installed_backends
 from splitrange.encryption.blocks import BLOCK_VALUES, clear_blocks, decrypt_blocks, encrypt_blocks
 from splitrange.encryption.cipher import PLAIN_MODULUS, SLOTS, open_cipher, require_128_bit_security
 from splitrange.encryption.encoding import Encoding
-from splitrange.encryption.slot_layout import Stowage
+from splitrange.encryption.slot_layout import SlotLayout
 from splitrange.encryption.sums import EncryptedSum, RunningSum
 from splitrange.errors import DivergedError, ProtocolError
 from splitrange.models.halves import snapshot
@@ -92,7 +92,7 @@ def test_a_clear_sum_is_the_encrypted_one_to_the_bit(encryption):
     model, random = model_of(SLOTS + 7), np.random.default_rng(0)
     encoding = Encoding(model)
     updates = [encoding.update(snapshot(model), trained_copy(model, random)) for _ in range(3)]
-    clear = RunningSum(encoding, Stowage(encoding, np.zeros(encoding.values, bool)), None, 3)
+    clear = RunningSum(encoding, SlotLayout(encoding, np.zeros(encoding.values, bool)), None, 3)
     for update in updates:
         clear.add(list(clear_blocks(update)))
     np.testing.assert_array_equal(

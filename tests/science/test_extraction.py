@@ -13,12 +13,12 @@ from splitrange.compute import Compute
 from splitrange.data.batches import Augmentation, BatchStream
 from splitrange.data.dataset import Images, PixelStatistics
 from splitrange.extraction.attack import AttackerKnowledge
-from splitrange.models.halves import activation_shape, build_halves, outline
+from splitrange.models.halves import activation_shape, build_halves, meta_halves
 from splitrange.models.spec import ModelSpec
 from splitrange.settings.plugins import build
 from splitrange.settings.schema import AttackSettings, TrainSettings
 from splitrange.training.behaviour import Turn
-from splitrange_services.transport.tensors import forms_of
+from splitrange_services.transport.tensors import specs_of
 
 CPU = Compute.choose("cpu", "float32")
 MLP = ModelSpec(name="mlp", width=12, cut=1, channels=1, size=8, classes=4)
@@ -109,7 +109,7 @@ def test_soft_labels_favour_the_targets_second_choice():
     duel = Duel("softtrain-me", 8, samples=60, offline_steps=1).play()
     hits = []
     for _ in range(4):
-        images, soft = duel.attack.next_lesson()
+        images, soft = duel.attack.next_training_batch()
         ranks = duel.server(duel.client(images)).argsort(1, descending=True)
         torch.testing.assert_close(soft.gather(1, ranks[:, :1]), torch.full((32, 1), 0.9))
         torch.testing.assert_close(soft.sum(1), torch.ones(32))
@@ -133,7 +133,7 @@ async def test_linear_head_is_one_step_behind_a_live_server(services):
         for number in (1, 2):
             _, before = await run.play(number)
         await run.play(3)
-        forms = forms_of(outline(run.truth.spec).server.state_dict())
+        forms = specs_of(meta_halves(run.truth.spec).server.state_dict())
         stolen = await run.federation.fetch_model(run.schedule.attacker, 3, forms)
     centred = [{name: state[name] - state[name].mean(0) for name in stolen} for state in (stolen, before)]
     torch.testing.assert_close(*centred, atol=1e-4, rtol=1e-3)

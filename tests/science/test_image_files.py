@@ -261,7 +261,7 @@ def test_images_are_decoded_once_and_again_when_one_changes(tmp_path, monkeypatc
     first = load(put(tmp_path, "a/1.png", "a/2.png", "b/1.png"))
     assert isinstance(first.train.store.base, np.memmap)
     with monkeypatch.context() as patch:
-        patch.setattr("splitrange.data.images.cache.read_picture", None)
+        patch.setattr("splitrange.data.images.cache.read_image", None)
         assert load(tmp_path, size=16).sha256() == first.sha256()
     assert (load(put(tmp_path, "b/1.png", pixels=GREY[1])).train.pixels[-1, ..., 0] == GREY[1]).all()
     (kept,) = (cache / "images").iterdir()

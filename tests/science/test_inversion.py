@@ -14,7 +14,7 @@ from splitrange.compute import Compute
 from splitrange.data.batches import Standardiser
 from splitrange.data.dataset import PixelStatistics
 from splitrange.defences.privacy import epsilon
-from splitrange.evidence import Evidence, Reading
+from splitrange.evidence import Evidence, GradientEvidence
 from splitrange.inversion.attack import AggregatorKnowledge
 from splitrange.inversion.inverting_gradients import InvertingGradients
 from splitrange.inversion.labels import recover_labels
@@ -39,7 +39,7 @@ def gradients(model, images, labels, **options):
 
 def evidence_of(model, images, labels):
     pairs = zip(dict(model.named_parameters()), gradients(model, images, labels), strict=True)
-    return Evidence({name: Reading.at_face_value(gradient) for name, gradient in pairs}, {})
+    return Evidence({name: GradientEvidence.at_face_value(gradient) for name, gradient in pairs}, {})
 
 
 @pytest.mark.parametrize(("batch", "frozen"), [(1, False), (3, False), (2, True)])
@@ -86,17 +86,17 @@ def test_labels_are_read_off_an_untrained_classifier(labels, bias_is_hidden):
 @pytest.mark.parametrize("scale", [1e-3, 1, 50])
 def test_the_true_gradient_fits_at_any_scale_and_a_broken_bound_does_not(scale):
     true = torch.tensor([5, -7, 1, -2, 0.1, 9])
-    reading = Reading.at_face_value(true)
+    reading = GradientEvidence.at_face_value(true)
     for places, bounds in [([0, 1], {"at_least": 2}), ([4], {"at_most": 0.5}), ([5], {})]:
         reading.forget(torch.zeros(6, dtype=torch.bool).index_fill(0, torch.tensor(places), True), **bounds)
 
-    def settled(candidate):
+    def resolved(candidate):
         misfit = BoundedMisfit([Evidence({"weight": reading}, {})])
         return [misfit(scale * torch.tensor([candidate])).item() for _ in range(60)][-1]
 
-    assert settled(true.tolist()) < 1e-4
-    assert settled([-3, 30, 1, -2, -0.4, 0]) < 1e-4
-    assert min(settled([1, -7, 1, -2, 0.1, 9]), settled([5, -7, 1, -2, 1, 9]), settled([5, -7, -1, -2, 0, 9])) > 0.01
+    assert resolved(true.tolist()) < 1e-4
+    assert resolved([-3, 30, 1, -2, -0.4, 0]) < 1e-4
+    assert min(resolved([1, -7, 1, -2, 0.1, 9]), resolved([5, -7, 1, -2, 1, 9]), resolved([5, -7, -1, -2, 0, 9])) > 0.01
 
 
 def test_restarts_keep_for_each_update_the_search_with_the_lowest_objective():

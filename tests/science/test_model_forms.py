@@ -60,7 +60,7 @@ async def test_it_trains_under_attack_and_is_saved_under_its_own_names(services,
     async with services.configured(keys | {"encryption.fraction": 0, "server.schedule": "v1"}) as run:
         _, first = await run.play(1)
         _, second = await run.play(2)
-        assert (await Referee(run.federation, run.truth, run.schedule.attacker, "cpu").examine(2)).extraction
+        assert (await Referee(run.federation, run.truth, run.schedule.attacker, "cpu").evaluate(2)).extraction
     model = getattr(own_models, name)(2)
     assert not model.load_state_dict(second, strict=False).unexpected_keys
     assert all(not torch.equal(first[key], second[key]) for key, _ in model.named_parameters() if "aside" not in key)
@@ -204,7 +204,7 @@ def test_a_processor_that_does_not_standardise_and_labels_that_differ_are_not_pa
 
 def test_a_second_copy_in_a_checkpoint_is_named(tmp_path):
     torch.save({it: own_models.plain(10).state_dict() for it in ("best_model", "model")}, file := tmp_path / "a.pt")
-    assert "under model.*, and not best_model.*" in prepared("plain", model__weights=file).facts.notes[0]
+    assert "under model.*, and not best_model.*" in prepared("plain", model__weights=file).model_info.notes[0]
 
 
 def test_a_hugging_face_model_runs_and_is_saved_for_its_own_library(services, tmp_path, two_classes):

@@ -6,7 +6,7 @@ import torchvision
 
 from splitrange.catalogue import MODELS
 from splitrange.compute import Compute
-from splitrange.models.halves import activation_shape, build_halves, build_model, outline
+from splitrange.models.halves import activation_shape, build_halves, build_model, meta_halves
 from splitrange.models.spec import ModelSpec
 
 
@@ -15,7 +15,7 @@ def paper(cut):
 
 
 def test_the_halves_have_the_papers_sizes():
-    assert [sum(p.numel() for p in half.parameters()) for half in outline(paper(6))] == [4_504_320, 5_252_106]
+    assert [sum(p.numel() for p in half.parameters()) for half in meta_halves(paper(6))] == [4_504_320, 5_252_106]
     shapes = [activation_shape(paper(cut)) for cut in (3, 4, 5, 6)]
     assert shapes == [(256, 8, 8), (256, 4, 4), (512, 4, 4), (512, 2, 2)]
 

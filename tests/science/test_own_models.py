@@ -154,7 +154,7 @@ def test_a_surrogate_never_starts_from_the_targets_weights(name, is_trained):
     experiment = prepared(name, model__cut=1)
     target = initial_halves(experiment.spec, None).server
     surrogate = AttackerKnowledge(experiment.spec, TrainSettings(), None, None, 1, CPU, 0).new_server_half()
-    assert experiment.facts.is_trained == is_trained
+    assert experiment.model_info.is_trained == is_trained
     for theirs, ours in zip(target.parameters(), surrogate.parameters(), strict=True):
         assert not torch.isclose(theirs, ours).any()
 
@@ -187,7 +187,7 @@ async def test_one_client_through_the_services_learns_as_plain_torch_does(servic
     keys = alone | {"model.name": f"{OWN}:{name}", "data.crop": 0, "data.flip": "false", "encryption.fraction": 0}
     async with services.configured(keys | changes) as run:
         model, train = getattr(own_models, name)(10), run.experiment.settings.train
-        servers = [it.tensors for role, it in run.briefings.items() if not role.startswith("client")]
+        servers = [it.tensors for role, it in run.setups.items() if not role.startswith("client")]
         model.load_state_dict({name: it for tensors in servers for name, it in tensors.items()})
         _, learned = await run.play(1)
     images, labels = BatchStream(run.truth.shards.honest[0], run.truth.statistics, Augmentation(), CPU, 0).draw(8)
@@ -221,7 +221,7 @@ async def test_one_client_through_the_services_learns_as_plain_torch_does(servic
 async def test_attacks_and_defences_work_on_a_users_model(services, changes):
     async with services.configured(changes | {"encryption.fraction": 0}) as run:
         await run.play(1)
-        found = await Referee(run.federation, run.truth, run.schedule.attacker, "cpu").examine(1)
+        found = await Referee(run.federation, run.truth, run.schedule.attacker, "cpu").evaluate(1)
     assert found.extraction is not None
 
 

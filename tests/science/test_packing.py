@@ -14,7 +14,7 @@ from splitrange.encryption.blocks import BLOCK_VALUES, decrypt_blocks, encrypt_b
 from splitrange.encryption.cipher import SLOTS, open_cipher
 from splitrange.encryption.encoding import Encoding
 from splitrange.encryption.packing import PairForecast, lane_limit, widest_modulus
-from splitrange.encryption.slot_layout import Stowage
+from splitrange.encryption.slot_layout import SlotLayout
 from splitrange.encryption.sums import EncryptedSum
 from splitrange.errors import ChecksumError, LostError
 from splitrange.settings.schema import MAX_CLIENTS, EncryptionSettings
@@ -66,11 +66,15 @@ LAYERS = torch.nn.Sequential(*(torch.nn.Linear(100, width) for width in (90, 3, 
 def test_stowing_loses_nothing_and_pairs_only_what_was_chosen(paired, share):
     encoding = Encoding(LAYERS)
     mask = np.random.default_rng(0).random(encoding.values) < share
-    stowage, numbers, back = Stowage(encoding, mask, paired), np.arange(encoding.values), np.full(encoding.values, -1)
-    stowage.unstow(stowed := stowage.stow(numbers), back)
+    slot_layout, numbers, back = (
+        SlotLayout(encoding, mask, paired),
+        np.arange(encoding.values),
+        np.full(encoding.values, -1),
+    )
+    slot_layout.from_slots(stowed := slot_layout.to_slots(numbers), back)
     np.testing.assert_array_equal(back, np.where(mask, numbers, -1))
     chosen = {number for tensor in paired for number in numbers[encoding.places[tensor]]}
-    assert set(stowed[: 2 * BLOCK_VALUES * stowage.load.paired_blocks]) <= chosen
+    assert set(stowed[: 2 * BLOCK_VALUES * slot_layout.load.paired_blocks]) <= chosen
 
 
 def test_only_large_tensors_whose_last_sums_were_small_are_paired():
@@ -124,11 +128,11 @@ def test_pairs_save_bytes_and_change_no_bit_even_when_they_overflow(services, su
 async def test_a_sum_is_never_opened_again_without_one_of_its_clients(services, surging, monkeypatch, is_lost):
     upload_again = Federation.upload_again
 
-    async def without_one(federation, told, clients, on_fault):
+    async def without_one(federation, message, clients, on_fault):
         if is_lost:
             await on_fault(clients[0], LostError("gone"))
-        await federation._client(clients[0]).DropUpdate(told.id)
-        return await upload_again(federation, told, clients, on_fault)
+        await federation._client(clients[0]).DropUpdate(message.id)
+        return await upload_again(federation, message, clients, on_fault)
 
     monkeypatch.setattr(Federation, "upload_again", without_one)
     async with services.configured(surging | {"clients.count": 4}) as run:

@@ -94,5 +94,5 @@ async def test_the_aggregator_refuses_a_suspect_that_uploads_unasked(services, r
 async def test_with_too_few_trusted_clients_nothing_is_uploaded_or_averaged(services, refusing):
     async with services.configured(refusing("client-0", "client-1")) as run:
         played, _ = await run.play(1)
-        torch.testing.assert_close(await run.half("aggregator", 1), run.briefings["aggregator"].tensors, atol=0, rtol=0)
+        torch.testing.assert_close(await run.half("aggregator", 1), run.setups["aggregator"].tensors, atol=0, rtol=0)
     assert not played.uploads

@@ -11,8 +11,8 @@ from splitrange.compute import Compute
 from splitrange.data.dataset import Images, PixelStatistics
 from splitrange.models.halves import build_halves, snapshot
 from splitrange.models.spec import ModelSpec
-from splitrange.scoring.analyses import DriftWatch, analyse
-from splitrange.scoring.evaluator import Examiner
+from splitrange.scoring.analyses import DriftMonitor, analyse
+from splitrange.scoring.evaluator import Evaluator
 from splitrange.scoring.scores import score, score_relabelled
 from splitrange.scoring.transfer import climb, try_transfer
 from splitrange.settings.schema import TransferSettings
@@ -34,9 +34,9 @@ def examiner_of(surrogate_of):
         server[0].bias -= server(client(inputs)).mean(0)
         labels = server(client(inputs)).argmax(1).numpy()
     test = Images(pixels, labels).take(labels.argsort())
-    examiner = Examiner(SPEC, test, PixelStatistics(mean=[0.5], deviation=[0.25]), "cpu")
-    examiner.examine(snapshot(client), snapshot(server), surrogate_of(snapshot(server)))
-    return examiner
+    evaluator = Evaluator(SPEC, test, PixelStatistics(mean=[0.5], deviation=[0.25]), "cpu")
+    evaluator.evaluate(snapshot(client), snapshot(server), surrogate_of(snapshot(server)))
+    return evaluator
 
 
 @given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 3)), min_size=1, max_size=30))
@@ -57,32 +57,32 @@ def test_on_a_linear_model_fgsm_and_pgd_end_in_the_worst_corner(stride, steps):
 
 def test_transfer_is_scored_on_the_target():
     settings = TransferSettings(images=200, steps=5)
-    examiner = examiner_of(lambda target: target)
-    exact = try_transfer(examiner, examiner.client, settings, seed=0)
+    evaluator = examiner_of(lambda target: target)
+    exact = try_transfer(evaluator, evaluator.client, settings, seed=0)
     assert (exact.images, exact.fgsm, exact.pgd) == (200, exact.white_box_fgsm, exact.white_box_pgd)
     assert exact.pgd > 3 * exact.noise > 0
     # Its own answers are all wrong from the start, and it points the other way.
-    examiner = examiner_of(lambda target: {name: -it for name, it in target.items()})
-    opposite = try_transfer(examiner, examiner.client, settings, seed=0)
+    evaluator = examiner_of(lambda target: {name: -it for name, it in target.items()})
+    opposite = try_transfer(evaluator, evaluator.client, settings, seed=0)
     assert opposite.white_box_pgd == exact.pgd
     assert opposite.pgd < exact.noise
 
 
 def test_the_reply_to_a_fixed_query_drifts_only_if_the_model_does():
-    examiner = examiner_of(lambda target: None)
-    watch = DriftWatch(examiner)
+    evaluator = examiner_of(lambda target: None)
+    watch = DriftMonitor(evaluator)
     assert [watch.look().cosine for _ in range(2)] == [None, pytest.approx(1)]
-    examiner.target.load_state_dict(halves_of(1).server.state_dict())
+    evaluator.target.load_state_dict(halves_of(1).server.state_dict())
     assert watch.look().cosine < 0.5
 
 
 def test_one_image_a_class_has_no_variance_within_a_class_and_mixup_hands_its_confidence_over():
-    examiner = examiner_of(lambda target: None)
-    images, labels = map(torch.cat, zip(*examiner.test_batches(), strict=True))
-    confidences = examiner.target(examiner.client(images)).softmax(1)
-    analyses = analyse(examiner, images[confidences.argmax(0)].expand(6, -1, -1, -1, -1))
+    evaluator = examiner_of(lambda target: None)
+    images, labels = map(torch.cat, zip(*evaluator.test_batches(), strict=True))
+    confidences = evaluator.target(evaluator.client(images)).softmax(1)
+    analyses = analyse(evaluator, images[confidences.argmax(0)].expand(6, -1, -1, -1, -1))
     assert analyses.generated.within_class == pytest.approx(0, abs=1e-6)
-    activations = examiner.client(images)
+    activations = evaluator.client(images)
     within = sum(activations[labels == it].var(0, correction=0).sum() * (labels == it).sum() for it in range(3))
     assert analyses.real.within_class == pytest.approx(
         float(within / 300 / activations.var(0, correction=0).sum()), 1e-4

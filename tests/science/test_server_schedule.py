@@ -12,7 +12,7 @@ from splitrange.models.halves import activation_shape, build_halves, snapshot
 from splitrange.models.spec import ModelSpec
 from splitrange.settings.schema import DefenceSettings, ServerSettings, TrainSettings
 from splitrange.training.schedules import SyncTrainer
-from splitrange.training.server import ServerRecipe
+from splitrange.training.server import ServerConfig
 
 SPEC = ModelSpec(width=2, dropout=0.5, channels=1, size=32, classes=3)
 HALF = build_halves(SPEC).server
@@ -21,8 +21,8 @@ ROSTER = [f"client-{number}" for number in range(5)]
 
 def trainer_for(roster, half=HALF):
     compute = Compute.choose("cpu", "float32")
-    recipe = ServerRecipe(ReplyDefence(DefenceSettings(), SPEC), True, TrainSettings(), ServerSettings(), compute, 0)
-    trainer = SyncTrainer(copy.deepcopy(half), recipe)
+    config = ServerConfig(ReplyDefence(DefenceSettings(), SPEC), True, TrainSettings(), ServerSettings(), compute, 0)
+    trainer = SyncTrainer(copy.deepcopy(half), config)
     trainer.begin_round(roster, lr=0.1)
     return trainer
 
@@ -34,7 +34,7 @@ def batch_of(client):
 
 def step_in(order):
     trainer = trainer_for(ROSTER)
-    replies = {client: trainer.answer(client, *batch_of(client)).gradient for client in order}
+    replies = {client: trainer.forward_backward(client, *batch_of(client)).gradient for client in order}
     trainer.end_step()
     return snapshot(trainer.half) | replies
 
@@ -60,7 +60,7 @@ def test_only_a_few_batches_are_answered_ahead_of_their_turn():
     trainer = trainer_for(roster)
     assert list(filter(trainer.has_room_for, roster)) == roster[:8]
     for client in (roster[1], roster[0], roster[3]):
-        trainer.answer(client, *batch_of(client))
+        trainer.forward_backward(client, *batch_of(client))
     assert list(filter(trainer.has_room_for, roster)) == roster[:10]
 
 

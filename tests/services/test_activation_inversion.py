@@ -8,7 +8,7 @@ import own_models
 from splitrange.inversion.decoder import Decoder
 from splitrange.scoring.likeness import likeness
 from splitrange.settings.loading import validate
-from splitrange_orchestrator.evaluation.activation_inversion import DecoderProbes
+from splitrange_orchestrator.evaluation.activation_inversion import ActivationProbes
 from splitrange_orchestrator.verdicts.leak_outcome import attack_doubts
 from splitrange_orchestrator.verdicts.leak_text import describe_leak
 
@@ -43,7 +43,7 @@ async def decoded(services, changes):
         for number in range(1, run.experiment.settings.rounds + 1):
             await run.play(number)
         half = await run.half("aggregator", 0)
-        probes = DecoderProbes(run.experiment, run.truth, run.schedule, run.federation, half, lambda share: None)
+        probes = ActivationProbes(run.experiment, run.truth, run.schedule, run.federation, half, lambda share: None)
         return await probes.run(), probes.gallery, run
 
 
@@ -66,7 +66,7 @@ async def test_a_shallow_cut_gives_the_images_away_and_the_server_never_had_them
     )
     originals = {image.tobytes() for image in gallery["original"]}
     assert not originals & {image.tobytes() for image in run.truth.data.test.pixels}
-    assert all(it.is_floating_point() for it in run.briefings["split-server"].tensors.values())
+    assert all(it.is_floating_point() for it in run.setups["split-server"].tensors.values())
     train = run.truth.data.train
     is_victim = np.array([image.tobytes() in originals for image in train.pixels])
     guesses = [train.pixels[~is_victim & (train.labels == it)].mean(0).round() for it in train.labels[is_victim]]

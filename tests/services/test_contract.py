@@ -66,7 +66,7 @@ def faulty(tmp_path_factory):
 
 
 async def breaches(name, services):
-    findings = [finding async for finding in Contract(kind_of(name), name).findings(services.site)]
+    findings = [finding async for finding in Contract(kind_of(name), name).findings(services.endpoints)]
     assert findings
     assert not any(finding.note for finding in findings)
     return [finding.breach for finding in findings if finding.breach]

@@ -25,9 +25,9 @@ FEDERATED = PLAIN | {"mode": "federated", "model.name": "resnet20"}
 async def test_rounds_equal_federated_averaging_written_out(services, model_name):
     sampled = {"model.name": model_name, "clients.count": 4, "clients.per_round": 3, "train.steps_per_round": 2}
     async with services.configured(FEDERATED | sampled) as run:
-        assert "split-server" not in run.briefings
+        assert "split-server" not in run.setups
         state, batches = (
-            run.briefings["aggregator"].tensors,
+            run.setups["aggregator"].tensors,
             {name: batches_of(run, name) for name in run.schedule.honest},
         )
         for number in (1, 2):
@@ -76,16 +76,16 @@ async def test_training_with_any_encrypted_fraction_is_training_with_none_to_the
 
 
 async def shared_mask(services, run, number):
-    told = await run.federation.open_round(run.schedule.plan(number))
+    message = await run.federation.open_round(run.schedule.plan(number))
     async with services.channel("client-0", "aggregator") as channel:
-        data = b"".join([chunk.data async for chunk in AggregatorStub(channel).FetchMask(told.id, timeout=60)])
+        data = b"".join([chunk.data async for chunk in AggregatorStub(channel).FetchMask(message.id, timeout=60)])
     return np.unpackbits(np.frombuffer(data, np.uint8), count=run.truth.update_values).astype(bool)
 
 
 async def test_the_shared_mask_hides_all_at_first_and_then_the_largest_of_the_average(services):
     async with services.configured(FEDERATED | {"encryption.fraction": 0.2}) as run:
         assert (await shared_mask(services, run, 1)).all()
-        before, (_, after) = run.briefings["aggregator"].tensors, await run.play(1)
+        before, (_, after) = run.setups["aggregator"].tensors, await run.play(1)
         mask = await shared_mask(services, run, 2)
     sizes = np.concatenate([(after[name] - before[name]).abs().flatten() for name in before])
     always = ("running", "num_batches", "layer11.2.bias")
@@ -101,7 +101,7 @@ async def test_a_thrown_away_round_changes_neither_half_but_moves_the_mask(servi
     async with services.configured({"encryption.fraction": 0.2}) as run:
         await train_and_average(replace(run.schedule.plan(1), thrown_away=True), run.federation)
         for holder in ("aggregator", "split-server"):
-            torch.testing.assert_close(await run.half(holder, 1), run.briefings[holder].tensors, atol=0, rtol=0)
+            torch.testing.assert_close(await run.half(holder, 1), run.setups[holder].tensors, atol=0, rtol=0)
         assert not (await shared_mask(services, run, 2)).all()
 
 

@@ -17,7 +17,7 @@ from live import refusal
 from splitrange.errors import ProtocolError
 from splitrange.models.halves import activation_shape
 from splitrange_orchestrator.federation.calls import Federation
-from splitrange_orchestrator.launch.endpoints import Site
+from splitrange_orchestrator.launch.endpoints import Endpoints
 from splitrange_protos.v1 import client_pb2_grpc
 from splitrange_protos.v1.aggregator_pb2_grpc import AggregatorStub
 from splitrange_protos.v1.client_pb2 import Progress
@@ -35,17 +35,17 @@ MANY = {"clients.count": 10, "attack.name": "none", "defence.reply": "loss-dispa
 
 def refusals(services, party):
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    page = opener.open(f"http://{services.site.metrics_addresses[party]}/metrics", timeout=60).read().decode()
+    page = opener.open(f"http://{services.endpoints.metrics_addresses[party]}/metrics", timeout=60).read().decode()
     samples = [sample for family in text_string_to_metric_families(page) for sample in family.samples]
     return {
         (it.labels["caller"], it.labels["code"]): it.value for it in samples if it.name == "splitrange_rpc_errors_total"
     }
 
 
-def query(run, told, value=1.0, label=0, **fields):
+def query(run, message, value=1.0, label=0, **fields):
     activation = torch.full((8, *activation_shape(run.truth.spec)), value)
     (chunk,) = pack({"activation": activation, "labels": torch.full((8,), label)})
-    return Query(**{"id": told.id, "chunk": chunk} | fields).SerializeToString()
+    return Query(**{"id": message.id, "chunk": chunk} | fields).SerializeToString()
 
 
 QUERIES = {
@@ -59,9 +59,9 @@ QUERIES = {
 }
 
 
-async def server_half_after(run, told, clients):
-    training = await run.federation.train(told, clients, lambda: None)
-    assert len(training.batches) == len(clients) * told.steps
+async def server_half_after(run, message, clients):
+    training = await run.federation.train(message, clients, lambda: None)
+    assert len(training.batches) == len(clients) * message.steps
     return await run.half("split-server", 1)
 
 
@@ -69,15 +69,17 @@ async def server_half_after(run, told, clients):
 async def test_a_bad_query_leaves_the_round_as_if_its_client_had_not_been_drawn(services, kind, schedule):
     async with services.configured(MANY | {"server.schedule": schedule}) as run:
         plan = run.schedule.plan(1)
-        told, others = await run.federation.open_round(plan), plan.roster[1:]
+        message, others = await run.federation.open_round(plan), plan.roster[1:]
         async with services.channel(HOSTILE, "split-server") as channel:
-            call = channel.unary_stream("/splitrange.v1.SplitServer/Exchange")(QUERIES[kind][0](run, told), timeout=60)
-            half, (status, _) = await asyncio.gather(server_half_after(run, told, others), refusal(call))
+            call = channel.unary_stream("/splitrange.v1.SplitServer/Exchange")(
+                QUERIES[kind][0](run, message), timeout=60
+            )
+            half, (status, _) = await asyncio.gather(server_half_after(run, message, others), refusal(call))
         assert status == QUERIES[kind][1]
         assert [caller for caller, _ in refusals(services, "split-server")] == [HOSTILE]
-        await run.federation.configure(run.briefings)
-        told = await run.federation.open_round(replace(plan, roster=others))
-        torch.testing.assert_close(half, await server_half_after(run, told, others), atol=0, rtol=0)
+        await run.federation.configure(run.setups)
+        message = await run.federation.open_round(replace(plan, roster=others))
+        torch.testing.assert_close(half, await server_half_after(run, message, others), atol=0, rtol=0)
 
 
 async def test_a_flood_of_streams_is_refused_past_eight_and_the_others_go_on(services):
@@ -95,28 +97,28 @@ async def test_a_flood_of_streams_is_refused_past_eight_and_the_others_go_on(ser
 
 async def test_uploads_that_are_endless_packed_or_in_anothers_name_are_refused(services):
     async with services.configured() as run:
-        told = await run.federation.open_round(run.schedule.plan(1))
-        start, chunk, *_ = update_parts(run, told)
+        message = await run.federation.open_round(run.schedule.plan(1))
+        start, chunk, *_ = update_parts(run, message)
         async with services.channel(HOSTILE, "aggregator") as channel:
-            packed = AggregatorStub(channel).FetchHalf(told.id, compression=grpc.Compression.Gzip, timeout=60)
+            packed = AggregatorStub(channel).FetchHalf(message.id, compression=grpc.Compression.Gzip, timeout=60)
             assert (await refusal(packed))[0] == "UNIMPLEMENTED"
-        borrowed = update_parts(run, told, contributors=["client-1"])
+        borrowed = update_parts(run, message, contributors=["client-1"])
         assert "names nobody" in (await refusal(upload(services, HOSTILE, borrowed)))[1]
         assert "must be 5 blocks" in (await refusal(upload(services, HOSTILE, [start, *[chunk] * 500])))[1]
         blocks = [b"x" * len(chunk.chunk.blocks[0])] * 5
         end = UpdatePart.End(chunks=1, sha256=hashlib.sha256(b"".join(blocks)).digest())
         damaged = [start, UpdatePart(chunk=UpdatePart.Chunk(blocks=blocks)), UpdatePart(end=end)]
         assert "a ciphertext has the wrong" in (await refusal(upload(services, "client-1", damaged)))[1]
-        await upload(services, "client-2", update_parts(run, told))
-        assert await run.federation.seal(told) == ["client-2"]
-        assert "sum is closed" in (await refusal(upload(services, "client-3", update_parts(run, told))))[1]
+        await upload(services, "client-2", update_parts(run, message))
+        assert await run.federation.seal(message) == ["client-2"]
+        assert "sum is closed" in (await refusal(upload(services, "client-3", update_parts(run, message))))[1]
 
 
 async def test_a_stream_that_falls_silent_is_ended_and_one_that_never_comes_is_not_waited_for(services):
     async with services.configured({"deadline_seconds": 3}) as run, services.channel(HOSTILE, "aggregator") as channel:
-        told = await run.federation.open_round(run.schedule.plan(1))
-        await (silent := AggregatorStub(channel).Upload(timeout=60)).write(update_parts(run, told)[0])
-        assert (await run.federation.train(told, [], lambda: None)).batches == []
+        message = await run.federation.open_round(run.schedule.plan(1))
+        await (silent := AggregatorStub(channel).Upload(timeout=60)).write(update_parts(run, message)[0])
+        assert (await run.federation.train(message, [], lambda: None)).batches == []
         status, details = await refusal(silent)
     assert (status, details.startswith("client-0 did not answer in time")) == ("ABORTED", True)
 
@@ -134,14 +136,17 @@ async def test_the_orchestrator_believes_no_impossible_report(services):
     server, address = listen("127.0.0.1:0", services.credentials[HOSTILE], [])
     client_pb2_grpc.add_ClientControlServicer_to_server(liar := Liar(), server)
     await server.start()
-    federation, told = Federation("run", Site({HOSTILE: address}, services.site.credentials), 60), RoundPlan(steps=2)
+    federation, message = (
+        Federation("run", Endpoints({HOSTILE: address}, services.endpoints.credentials), 60),
+        RoundPlan(steps=2),
+    )
     try:
         for losses in ([1], [1, 1, 1], [1, float("nan")], [1, -1], [1e308, 1e308]):
             liar.story = [Progress(fetched_bytes=1), *(Progress(loss=loss) for loss in losses)]
             with pytest.raises(ProtocolError, match=HOSTILE):
-                await federation.train(told, [HOSTILE], lambda: None)
+                await federation.train(message, [HOSTILE], lambda: None)
         with pytest.raises(ProtocolError, match="impossible time"):
-            await federation.upload(told, [HOSTILE])
+            await federation.upload(message, [HOSTILE])
     finally:
         await federation.aclose()
         await server.stop(None)

@@ -25,10 +25,15 @@ from splitrange_services.transport.tensors import pack
 ROSTER = ["client-0", "client-1", "client-2", "client-3"]
 
 
-def update_parts(run, told, value=0, contributors=(), cipher=None):
-    cipher, values = cipher or open_cipher(run.experiment.settings.encryption, told.public_key), run.truth.update_values
+def update_parts(run, message, value=0, contributors=(), cipher=None):
+    cipher, values = (
+        cipher or open_cipher(run.experiment.settings.encryption, message.public_key),
+        run.truth.update_values,
+    )
     blocks = list(encrypt_blocks(cipher, np.full(values, value)))
-    start = UpdatePart.Start(id=told.id, key_fingerprint=cipher.fingerprint, contributors=contributors, values=values)
+    start = UpdatePart.Start(
+        id=message.id, key_fingerprint=cipher.fingerprint, contributors=contributors, values=values
+    )
     start.mask_fingerprint = fingerprint(np.ones(values, bool))
     return [
         UpdatePart(start=start),
@@ -47,9 +52,9 @@ async def decrypt(services, parts):
         return await read_all(KeyServiceStub(channel).Decrypt(iter(parts), timeout=60))
 
 
-async def close_round(services, told):
+async def close_round(services, message):
     async with services.channel("orchestrator", "aggregator") as channel:
-        return await AggregatorControlStub(channel).CloseRound(told.id, timeout=60)
+        return await AggregatorControlStub(channel).CloseRound(message.id, timeout=60)
 
 
 @pytest.mark.parametrize(
@@ -65,14 +70,14 @@ async def close_round(services, told):
 )
 async def test_a_broken_upload_is_refused_and_leaves_the_average_to_the_others(services, spoil, cause):
     async with services.configured() as run:
-        told = await run.federation.open_round(run.schedule.plan(1))
-        code, details = await refusal(upload(services, "client-0", spoil(update_parts(run, told, 2**30))))
+        message = await run.federation.open_round(run.schedule.plan(1))
+        code, details = await refusal(upload(services, "client-0", spoil(update_parts(run, message, 2**30))))
         assert code == "INVALID_ARGUMENT"
         assert cause in details
         for client, steps in zip(ROSTER[1:], (1, 2, 6), strict=True):
-            await upload(services, client, update_parts(run, told, steps * 2**20))
-        await close_round(services, told)
-        before, after = run.briefings["aggregator"].tensors, await run.half("aggregator", 1)
+            await upload(services, client, update_parts(run, message, steps * 2**20))
+        await close_round(services, message)
+        before, after = run.setups["aggregator"].tensors, await run.half("aggregator", 1)
     change = after["layer1.0.weight"] - before["layer1.0.weight"]
     torch.testing.assert_close(change, torch.full_like(change, 3 / 16))
 
@@ -80,38 +85,39 @@ async def test_a_broken_upload_is_refused_and_leaves_the_average_to_the_others(s
 async def test_an_upload_needs_the_roster_the_round_and_its_key_and_counts_once(services):
     async with services.configured() as run:
         stale = await run.federation.open_round(run.schedule.plan(1))
-        told = await run.federation.open_round(run.schedule.plan(2))
-        assert stale.public_key != told.public_key
+        message = await run.federation.open_round(run.schedule.plan(2))
+        assert stale.public_key != message.public_key
         old_key = open_cipher(run.experiment.settings.encryption, stale.public_key)
-        await upload(services, "client-1", update_parts(run, told))
+        await upload(services, "client-1", update_parts(run, message))
         for client, parts, cause in [
-            ("client-999", update_parts(run, told), "not in this round's roster"),
-            ("client-1", update_parts(run, told), "has had its upload"),
+            ("client-999", update_parts(run, message), "not in this round's roster"),
+            ("client-1", update_parts(run, message), "has had its upload"),
             ("client-0", update_parts(run, stale), "not the open one"),
-            ("client-0", update_parts(run, told, cipher=old_key), "not under this round's key"),
+            ("client-0", update_parts(run, message, cipher=old_key), "not under this round's key"),
         ]:
             assert cause in (await refusal(upload(services, client, parts)))[1]
-        assert "clients.minimum is 3" in (await refusal(close_round(services, told)))[1]
+        assert "clients.minimum is 3" in (await refusal(close_round(services, message)))[1]
 
 
 async def test_an_update_under_another_mask_or_key_is_refused(services):
     async with services.configured({"encryption.fraction": 0.1}) as run:
         await run.play(1)
-        told = await run.federation.open_round(run.schedule.plan(2))
+        message = await run.federation.open_round(run.schedule.plan(2))
         assert (
-            "not under this round's mask" in (await refusal(upload(services, "client-0", update_parts(run, told))))[1]
+            "not under this round's mask"
+            in (await refusal(upload(services, "client-0", update_parts(run, message))))[1]
         )
-        foreign = update_parts(run, told, cipher=open_cipher(run.experiment.settings.encryption))
+        foreign = update_parts(run, message, cipher=open_cipher(run.experiment.settings.encryption))
         assert "not under this round's key" in (await refusal(upload(services, "client-0", foreign)))[1]
 
 
 async def test_a_sum_that_fails_its_checksum_is_never_applied(services):
     async with services.configured() as run:
-        told = await run.federation.open_round(run.schedule.plan(1))
+        message = await run.federation.open_round(run.schedule.plan(1))
         for client in ROSTER:
-            await upload(services, client, update_parts(run, told, 2**39))
-        assert "fails its checksum" in (await refusal(close_round(services, told)))[1]
-        torch.testing.assert_close(await run.half("aggregator", 1), run.briefings["aggregator"].tensors, atol=0, rtol=0)
+            await upload(services, client, update_parts(run, message, 2**39))
+        assert "fails its checksum" in (await refusal(close_round(services, message)))[1]
+        torch.testing.assert_close(await run.half("aggregator", 1), run.setups["aggregator"].tensors, atol=0, rtol=0)
 
 
 @pytest.mark.parametrize(
@@ -125,15 +131,15 @@ async def test_a_sum_that_fails_its_checksum_is_never_applied(services):
 )
 async def test_the_key_service_does_not_open_one_clients_update(services, contributors, cause):
     async with services.configured() as run:
-        told = await run.federation.open_round(run.schedule.plan(1))
-        assert cause in (await refusal(decrypt(services, update_parts(run, told, 5, contributors))))[1]
+        message = await run.federation.open_round(run.schedule.plan(1))
+        assert cause in (await refusal(decrypt(services, update_parts(run, message, 5, contributors))))[1]
 
 
 @pytest.mark.parametrize("minimum", [1, 3])
 async def test_a_key_decrypts_once_whether_or_not_that_succeeds(services, minimum):
     async with services.configured({"clients.minimum": minimum}) as run:
-        told = await run.federation.open_round(run.schedule.plan(1))
-        parts = update_parts(run, told, 5, ROSTER[:minimum])
+        message = await run.federation.open_round(run.schedule.plan(1))
+        parts = update_parts(run, message, 5, ROSTER[:minimum])
         await (decrypt(services, parts) if minimum == 1 else refusal(decrypt(services, parts)))
         assert await refusal(decrypt(services, parts)) == ("FAILED_PRECONDITION", "this round's key has been used")
 
@@ -153,9 +159,9 @@ async def test_a_key_decrypts_once_whether_or_not_that_succeeds(services, minimu
 )
 async def test_a_bad_query_is_refused_with_its_cause(services, client, change, cause):
     async with services.configured() as run, services.channel(client, "split-server") as channel:
-        told = await run.federation.open_round(run.schedule.plan(1))
+        message = await run.federation.open_round(run.schedule.plan(1))
         activation = torch.ones(8, *activation_shape(run.truth.spec))
-        fields = {"id": told.id, "step": 0, "activation": activation, "labels": torch.zeros(8, dtype=torch.int64)}
+        fields = {"id": message.id, "step": 0, "activation": activation, "labels": torch.zeros(8, dtype=torch.int64)}
         fields |= {name: spoil(fields[name]) for name, spoil in change.items()}
         (chunk,) = pack({name: fields[name] for name in ("activation", "labels")})
         call = SplitServerStub(channel).Exchange(timeout=60)
@@ -173,11 +179,13 @@ async def test_a_probe_is_never_decrypted_and_a_cancelled_attack_frees_the_aggre
     async with services.configured(endless) as run, services.channel("orchestrator", "aggregator") as channel:
         await run.play(1)
         probe = Probe(batch_size=1, defended=True, images=[0])
-        told = await run.federation.open_round(Round(2, run.schedule.honest[:1], 1, 0.1, thrown_away=True, probe=probe))
-        await run.federation.train(told, run.schedule.honest[:1], lambda: None)
-        await run.federation.upload(told, run.schedule.honest[:1])
-        assert "a sum of 0 updates stays closed" in (await refusal(close_round(services, told)))[1]
-        attack = AggregatorRefereeStub(channel).Invert(InversionRequest(id=told.id, adaptive=True), timeout=60)
+        message = await run.federation.open_round(
+            Round(2, run.schedule.honest[:1], 1, 0.1, thrown_away=True, probe=probe)
+        )
+        await run.federation.train(message, run.schedule.honest[:1], lambda: None)
+        await run.federation.upload(message, run.schedule.honest[:1])
+        assert "a sum of 0 updates stays closed" in (await refusal(close_round(services, message)))[1]
+        attack = AggregatorRefereeStub(channel).Invert(InversionRequest(id=message.id, adaptive=True), timeout=60)
         assert (await attack.read()).HasField("share_done")
         attack.cancel()
         assert await run.half("aggregator", 2)
@@ -185,8 +193,8 @@ async def test_a_probe_is_never_decrypted_and_a_cancelled_attack_frees_the_aggre
 
 async def test_a_client_uploads_nothing_that_it_has_not_trained(services):
     async with services.configured() as run:
-        told = await run.federation.open_round(run.schedule.plan(1))
-        await run.federation.train(told, ROSTER, lambda: None)
-        await run.federation.upload(told, ROSTER)
+        message = await run.federation.open_round(run.schedule.plan(1))
+        await run.federation.train(message, ROSTER, lambda: None)
+        await run.federation.upload(message, ROSTER)
         with pytest.raises(RunError, match="no update to upload"):
-            await run.federation.upload(told, ROSTER)
+            await run.federation.upload(message, ROSTER)

@@ -19,13 +19,13 @@ CPU = Compute.choose("cpu", "float32")
 
 
 def batches_of(run, name):
-    setup, shard = run.briefings[name].setup, run.truth.shards.honest[run.schedule.honest.index(name)]
+    setup, shard = run.setups[name].setup, run.truth.shards.honest[run.schedule.honest.index(name)]
     return BatchStream(shard, setup.statistics, setup.augmentation, CPU, derive_seed(setup.seed, "batches"))
 
 
 def initial_model(run):
     model = build_model(run.truth.spec)
-    model.load_state_dict(run.briefings["aggregator"].tensors | run.briefings["split-server"].tensors)
+    model.load_state_dict(run.setups["aggregator"].tensors | run.setups["split-server"].tensors)
     return CPU.place(model)
 
 
@@ -92,7 +92,7 @@ async def test_the_papers_18_mb_client_half_crosses_both_ways(services):
         cross_entropy(model(images), labels).backward()
         sgd(model).step()
         _, state = await play(run, 1)
-    assert sum(tensor.nbytes for tensor in run.briefings["aggregator"].tensors.values()) > 18e6
+    assert sum(tensor.nbytes for tensor in run.setups["aggregator"].tensors.values()) > 18e6
     torch.testing.assert_close(state, dict(model.state_dict()), atol=1e-5, rtol=1e-4)
 
 
@@ -155,10 +155,12 @@ async def test_v2_equals_a_step_for_each_batch_in_some_order(services):
 
 async def test_under_v2_a_client_waits_for_no_other(services):
     async with services.configured(PLAIN | {"server.schedule": "v2", "defence.reply": "loss-dispatch"}) as run:
-        told = await run.federation.open_round(run.schedule.plan(1))
+        message = await run.federation.open_round(run.schedule.plan(1))
         for name in run.schedule.clients:
-            await read_all(ClientControlStub(run.federation.channels[name]).Train(told, timeout=60))
-        records = await read_all(SplitServerControlStub(run.federation.channels["split-server"]).FollowRound(told.id))
+            await read_all(ClientControlStub(run.federation.channels[name]).Train(message, timeout=60))
+        records = await read_all(
+            SplitServerControlStub(run.federation.channels["split-server"]).FollowRound(message.id)
+        )
     assert [[batch.client for batch in it.batches] for it in records] == [run.schedule.clients] * 3
 
 

@@ -5,15 +5,15 @@ from hypothesis import strategies as st
 
 from splitrange.errors import DivergedError, ProtocolError
 from splitrange_protos.v1.tensor_pb2 import TensorChunk
-from splitrange_services.transport.tensors import CHUNK_BYTES, Assembler, forms_of, pack, receive_tensors
+from splitrange_services.transport.tensors import CHUNK_BYTES, Assembler, pack, receive_tensors, specs_of
 
 DTYPES = [torch.float32, torch.bfloat16, torch.int64, torch.uint8]
 SHAPES = st.lists(st.integers(0, 5), max_size=4) | st.sampled_from([[CHUNK_BYTES + it] for it in (-1, 0, 1)])
 
 
-def assemble(chunks, forms):
+def assemble(chunks, specs):
     first, *rest = (TensorChunk.FromString(chunk.SerializeToString()) for chunk in chunks)
-    assembler = Assembler(first, forms)
+    assembler = Assembler(first, specs)
     for chunk in rest:
         assert not assembler.is_complete
         assembler.add(chunk)
@@ -29,7 +29,7 @@ def test_tensors_of_any_shape_type_and_layout_cross_unchanged(kinds):
         tensors[f"t{index}"] = tensor.permute(tuple(reversed(range(len(shape))))) if is_permuted else tensor
     chunks = list(pack(tensors))
     assert max(len(chunk.data) for chunk in chunks) <= CHUNK_BYTES
-    torch.testing.assert_close(assemble(chunks, forms_of(tensors)), tensors, atol=0, rtol=0)
+    torch.testing.assert_close(assemble(chunks, specs_of(tensors)), tensors, atol=0, rtol=0)
 
 
 def test_the_bytes_are_row_major_whatever_the_memory_layout():
@@ -42,10 +42,10 @@ def test_the_bytes_are_row_major_whatever_the_memory_layout():
 @pytest.mark.parametrize("value", ["nan", "inf", "-inf"])
 def test_values_that_are_not_finite_are_refused_and_the_largest_finite_ones_are_not(dtype, value):
     tensors = {"x": torch.tensor([torch.finfo(dtype).min, torch.finfo(dtype).max, 0], dtype=dtype)}
-    assemble(pack(tensors), forms_of(tensors))
+    assemble(pack(tensors), specs_of(tensors))
     tensors["x"][2] = float(value)
     with pytest.raises(DivergedError, match="x is not finite"):
-        assemble(pack(tensors), forms_of(tensors))
+        assemble(pack(tensors), specs_of(tensors))
 
 
 @pytest.mark.parametrize(
@@ -69,4 +69,4 @@ async def test_a_chunk_that_is_not_as_expected_is_refused(spoil):
         yield chunk
 
     with pytest.raises(ProtocolError):
-        await receive_tensors(stream(), forms_of(tensors))
+        await receive_tensors(stream(), specs_of(tensors))

@@ -12,10 +12,10 @@ from grpc_health.v1.health_pb2_grpc import HealthStub
 
 import splitrange_protos.v1
 from live import read_all, refusal
-from splitrange.models.halves import outline
+from splitrange.models.halves import meta_halves
 from splitrange_services.security.certificates import issue_credentials
 from splitrange_services.transport.channels import dial
-from splitrange_services.transport.tensors import forms_of
+from splitrange_services.transport.tensors import specs_of
 
 # Written out from the trust table in docs/architecture.md, not derived from the code under test.
 ALLOWED = {
@@ -114,7 +114,7 @@ async def test_health_answers_every_role_and_no_stranger(services, callee):
 
 @pytest.mark.parametrize("callee", ALLOWED)
 async def test_nobody_connects_without_this_runs_certificate(services, callee):
-    address, ours = services.site.addresses[callee], services.credentials["orchestrator"]
+    address, ours = services.endpoints.addresses[callee], services.credentials["orchestrator"]
     foreign = issue_credentials(["orchestrator"])["orchestrator"]
     options = [("grpc.ssl_target_name_override", callee), ("grpc.enable_http_proxy", 0)]
     for channel in (
@@ -129,7 +129,9 @@ async def test_nobody_connects_without_this_runs_certificate(services, callee):
 
 
 async def test_a_client_cannot_pose_as_the_split_server(services):
-    async with dial("split-server", services.site.addresses["client-1"], services.credentials["client-0"]) as channel:
+    async with dial(
+        "split-server", services.endpoints.addresses["client-1"], services.credentials["client-0"]
+    ) as channel:
         assert (await refusal(HealthStub(channel).Check(HealthCheckRequest(), timeout=30)))[0] == "UNAVAILABLE"
 
 
@@ -137,8 +139,8 @@ async def test_a_briefing_holds_nothing_that_its_party_must_not_know(services):
     seed = 987_654_321
     everything = {"defence.reply": "loss-dispatch", "defence.client": "outpost", "inversion.attack": "ig"}
     async with services.configured({"seed": seed, "attack.samples": 10} | everything) as run:
-        client_half, server_half = (set(half.state_dict()) for half in outline(run.truth.spec))
-    for name, (setup, tensors) in run.briefings.items():
+        client_half, server_half = (set(half.state_dict()) for half in meta_halves(run.truth.spec))
+    for name, (setup, tensors) in run.setups.items():
         text = setup.model_dump_json()
         assert str(seed) not in text
         assert "client-" not in text
@@ -147,8 +149,8 @@ async def test_a_briefing_holds_nothing_that_its_party_must_not_know(services):
         assert ('"outpost"' in text) == (name in ("aggregator", *run.schedule.clients))
         expected = {"split-server": server_half, "aggregator": client_half | {"average_image"}, "key-service": set()}
         assert set(tensors) == expected.get(name, {"pixels", "labels"})
-    assert len(run.briefings[run.schedule.attacker].tensors["labels"]) == 10
-    seeds = [briefing.setup.seed for briefing in run.briefings.values() if hasattr(briefing.setup, "seed")]
+    assert len(run.setups[run.schedule.attacker].tensors["labels"]) == 10
+    seeds = [party_setup.setup.seed for party_setup in run.setups.values() if hasattr(party_setup.setup, "seed")]
     assert len(set(seeds)) == len(seeds)
 
 
@@ -162,7 +164,7 @@ async def test_the_surrogate_does_not_start_from_the_targets_weights(services):
         await run.play(1)
         surrogate = await run.half(run.schedule.attacker, 1)
         assert await run.half(run.schedule.honest[0], 1) == {}
-    target = run.briefings["split-server"].tensors
-    assert forms_of(surrogate) == forms_of(target)
+    target = run.setups["split-server"].tensors
+    assert specs_of(surrogate) == specs_of(target)
     pair = torch.stack([state["layer7.0.weight"].flatten() for state in (surrogate, target)])
     assert torch.corrcoef(pair)[0, 1].abs() < 0.05

@@ -19,8 +19,8 @@ from splitrange_orchestrator.experiment.ground_truth import GroundTruth
 from splitrange_orchestrator.experiment.prepare import prepare
 from splitrange_orchestrator.experiment.schedule import Schedule
 from splitrange_orchestrator.federation.calls import Federation
-from splitrange_orchestrator.federation.setups import brief
-from splitrange_orchestrator.launch.endpoints import Site
+from splitrange_orchestrator.federation.setups import build_setups
+from splitrange_orchestrator.launch.endpoints import Endpoints
 from splitrange_protos.v1 import aggregator_pb2_grpc
 from splitrange_protos.v1.round_pb2 import Done, Probe, RoundPlan
 from splitrange_services.transport.channels import listen
@@ -50,19 +50,21 @@ async def tapped(services, changes, mask=None, steps=None, defended=True):
     truth, schedule, tap = GroundTruth.of(experiment), Schedule(experiment), Tap()
     server, address = listen("127.0.0.1:0", services.credentials["aggregator"], [])
     aggregator_pb2_grpc.add_AggregatorServicer_to_server(tap, server)
-    briefings, client = brief(experiment, truth, schedule, {"aggregator": address}), schedule.honest[0]
-    tap.half, tap.mask = briefings["aggregator"].tensors, mask and mask(truth.update_values)
+    setups, client = build_setups(experiment, truth, schedule, {"aggregator": address}), schedule.honest[0]
+    tap.half, tap.mask = setups["aggregator"].tensors, mask and mask(truth.update_values)
     cipher = open_cipher(experiment.settings.encryption)
     await server.start()
-    site = Site({name: services.site.addresses[name] for name in ("aggregator", client)}, services.site.credentials)
+    endpoints = Endpoints(
+        {name: services.endpoints.addresses[name] for name in ("aggregator", client)}, services.endpoints.credentials
+    )
     try:
-        async with aclosing(Federation("tapped", site, 120)) as federation:
-            await federation.configure({client: briefings[client]})
+        async with aclosing(Federation("tapped", endpoints, 120)) as federation:
+            await federation.configure({client: setups[client]})
             probe = None if steps else Probe(batch_size=len(IMAGES), defended=defended, images=IMAGES)
-            told = RoundPlan(id=federation.round_id(1), steps=steps or 1, lr=LR, contributors=1, probe=probe)
-            told.public_key = cipher.public_key
-            await federation.train(told, [client], lambda: None)
-            await federation.upload(told, [client])
+            message = RoundPlan(id=federation.round_id(1), steps=steps or 1, lr=LR, contributors=1, probe=probe)
+            message.public_key = cipher.public_key
+            await federation.train(message, [client], lambda: None)
+            await federation.upload(message, [client])
     finally:
         await server.stop(None)
     model, shard = build_model(truth.spec), truth.shards.honest[0]

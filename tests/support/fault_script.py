@@ -70,7 +70,7 @@ def check_averages(out, events):
 
 def main(seed):
     draw, signals = random.Random(seed), ["SIGKILL", "SIGSTOP"]
-    needed = [*product(PHASES, NEEDED, signals), *product(PHASES, ["everyone", "nursery"], ["SIGKILL"])]
+    needed = [*product(PHASES, NEEDED, signals), *product(PHASES, ["everyone", "forkserver"], ["SIGKILL"])]
     clients = list(product(PHASES, ["client"], signals))
     mixed = [*clients, *product(PHASES, ["aggregator", "everyone"], ["SIGKILL"])]
     alone = {"mode": "federated", "model.name": "convnet"}

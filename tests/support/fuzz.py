@@ -24,14 +24,14 @@ with importing:
     from splitrange.encryption.blocks import decrypt_blocks, encrypt_blocks
     from splitrange.encryption.cipher import open_cipher
     from splitrange.encryption.encoding import Encoding
-    from splitrange.encryption.slot_layout import Stowage
+    from splitrange.encryption.slot_layout import SlotLayout
     from splitrange.encryption.sums import EncryptedSum, RunningSum
-    from splitrange.encryption.upload_layout import Envelope
+    from splitrange.encryption.upload_layout import UploadLayout
     from splitrange.errors import RunError
     from splitrange.settings.schema import EncryptionSettings
     from splitrange_protos.v1.tensor_pb2 import TensorChunk
     from splitrange_protos.v1.update_pb2 import UpdatePart
-    from splitrange_services.transport.tensors import forms_of, pack, receive_answer
+    from splitrange_services.transport.tensors import pack, receive_answer, specs_of
     from splitrange_services.transport.updates import UpdateStream, receive_blocks, receive_start
 
 TENSORS = {"a": torch.ones(2, 3), "b": torch.ones(2, dtype=torch.bfloat16), "c": torch.arange(2)}
@@ -77,8 +77,8 @@ def sound_chunks():
 
 def tensors(data):
     with suppress(RunError):
-        received = finish(receive_answer(messages_in(TensorChunk, sound_chunks(), data), forms_of(TENSORS)))
-        assert forms_of(received) == forms_of(TENSORS)
+        received = finish(receive_answer(messages_in(TensorChunk, sound_chunks(), data), specs_of(TENSORS)))
+        assert specs_of(received) == specs_of(TENSORS)
         assert all(it.isfinite().all() for it in received.values())
         return True
     return False
@@ -110,9 +110,9 @@ def chunks(data):
 def clear_values(data):
     mask = np.zeros(ENCODING.values, bool)
     with suppress(RunError):
-        Envelope(ENCODING.values, 10, has_mask=True).mask_in([data[:3]], ENCODING, 0.5)
+        UploadLayout(ENCODING.values, 10, has_mask=True).mask_in([data[:3]], ENCODING, 0.5)
     with suppress(RunError):
-        (total := RunningSum(ENCODING, Stowage(ENCODING, mask), None, 3)).add([edited(bytes(4 * len(mask)), data)])
+        (total := RunningSum(ENCODING, SlotLayout(ENCODING, mask), None, 3)).add([edited(bytes(4 * len(mask)), data)])
         assert np.abs(total.total(None)).max() < 2**40 / 3
         return True
     return False

@@ -8,23 +8,23 @@ import pytest
 import tomli_w
 from typer.testing import CliRunner
 
-from splitrange.defences.activation import defended_outline
-from splitrange.models.halves import outline
+from splitrange.defences.activation import defended_meta_half
+from splitrange.models.halves import meta_halves
 from splitrange_orchestrator.cli import app
 from splitrange_orchestrator.experiment.ground_truth import GroundTruth
 from splitrange_orchestrator.experiment.prepare import prepare
 from splitrange_orchestrator.experiment.schedule import Schedule
 from splitrange_orchestrator.federation.calls import Federation
 from splitrange_orchestrator.federation.round import train_and_average
-from splitrange_orchestrator.federation.setups import brief
+from splitrange_orchestrator.federation.setups import build_setups
 from splitrange_orchestrator.launch.cores import CoreShare
-from splitrange_orchestrator.launch.endpoints import Site
-from splitrange_orchestrator.launch.launcher import open_nursery
+from splitrange_orchestrator.launch.endpoints import Endpoints
+from splitrange_orchestrator.launch.launcher import open_launcher
 from splitrange_orchestrator.results.folder import new_run_id
 from splitrange_services.parties import Role, client_names
 from splitrange_services.security.certificates import issue_credentials
 from splitrange_services.transport.channels import dial
-from splitrange_services.transport.tensors import forms_of
+from splitrange_services.transport.tensors import specs_of
 
 SMALL = {
     "model.width": 4,
@@ -56,30 +56,30 @@ class Run:
     experiment: object
     truth: GroundTruth
     schedule: Schedule
-    briefings: dict
+    setups: dict
     federation: Federation
 
     async def play(self, number):
         """What the round's calls returned, and the whole model afterwards."""
         played = await train_and_average(self.schedule.plan(number), self.federation)
-        holders = [name for name in (Role.AGGREGATOR, Role.SPLIT_SERVER) if name in self.briefings]
+        holders = [name for name in (Role.AGGREGATOR, Role.SPLIT_SERVER) if name in self.setups]
         return played, {name: it for holder in holders for name, it in (await self.half(holder, number)).items()}
 
     async def half(self, holder, number):
         spec = self.truth.spec
-        half = defended_outline(spec, self.truth.defence) if holder == Role.AGGREGATOR else outline(spec).server
-        return await self.federation.fetch_model(holder, number, forms_of(half.state_dict()))
+        half = defended_meta_half(spec, self.truth.defence) if holder == Role.AGGREGATOR else meta_halves(spec).server
+        return await self.federation.fetch_model(holder, number, specs_of(half.state_dict()))
 
 
 class Services:
     """Holds every party's certificate, so that a test can call as any of them."""
 
-    def __init__(self, site, credentials, folder):
-        self.site = site
+    def __init__(self, endpoints, credentials, folder):
+        self.endpoints = endpoints
         self.credentials = credentials
         credentials["orchestrator"].save(folder / "keys")
         self.file = folder / "services.toml"
-        self.file.write_text(tomli_w.dumps({"credentials": "keys", **site.addresses}))
+        self.file.write_text(tomli_w.dumps({"credentials": "keys", **endpoints.addresses}))
 
     def run(self, out, changes=None, source="demo", base=SMALL):
         settings = [f"--set={key}={value}" for key, value in (base | (changes or {})).items()]
@@ -92,28 +92,28 @@ class Services:
         return command.stdout
 
     def channel(self, caller, callee):
-        return dial(callee, self.site.addresses[callee], self.credentials[caller])
+        return dial(callee, self.endpoints.addresses[callee], self.credentials[caller])
 
     @asynccontextmanager
     async def configured(self, changes=None):
         experiment = prepare("demo", assignments(changes or {}))
         truth, schedule = GroundTruth.of(experiment), Schedule(experiment)
-        addresses = {name: self.site.addresses[name] for name in schedule.parties}
-        briefings = brief(experiment, truth, schedule, addresses)
-        site, deadline = Site(addresses, self.site.credentials), experiment.settings.deadline_seconds
-        async with aclosing(Federation(new_run_id("test"), site, deadline)) as federation:
-            await federation.configure(briefings)
-            yield Run(experiment, truth, schedule, briefings, federation)
+        addresses = {name: self.endpoints.addresses[name] for name in schedule.parties}
+        setups = build_setups(experiment, truth, schedule, addresses)
+        endpoints, deadline = Endpoints(addresses, self.endpoints.credentials), experiment.settings.deadline_seconds
+        async with aclosing(Federation(new_run_id("test"), endpoints, deadline)) as federation:
+            await federation.configure(setups)
+            yield Run(experiment, truth, schedule, setups, federation)
 
 
 @asynccontextmanager
 async def start_services(logs, clients=16):
     names = ["split-server", "aggregator", "key-service", *client_names(clients)]
     credentials = issue_credentials(["orchestrator", "stranger", "client-999", *names])
-    async with open_nursery(logs, "torch._dynamo", "torchvision", "timm") as nursery:
-        site = nursery.site_of(dict.fromkeys(names, CoreShare(1, 0)), credentials)
-        await nursery.start_all()
-        yield Services(site, credentials, logs)
+    async with open_launcher(logs, "torch._dynamo", "torchvision", "timm") as launcher:
+        endpoints = launcher.endpoints_of(dict.fromkeys(names, CoreShare(1, 0)), credentials)
+        await launcher.start_all()
+        yield Services(endpoints, credentials, logs)
 
 
 async def refusal(call):

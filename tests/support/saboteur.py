@@ -57,9 +57,9 @@ def strike(number, phase, roster, out):
     attacker = read_result(out)["attacker"]
     honest = [client for client in roster if client != attacker]
     party = {"attacker": attacker, "client": honest[number % len(honest)]}.get(role, role)
-    if role in ("orchestrator", "everyone", "nursery"):
+    if role in ("orchestrator", "everyone", "forkserver"):
         me = psutil.Process()
-        victims = {"nursery": me.children(), "everyone": [*me.children(recursive=True), me], "orchestrator": [me]}
+        victims = {"forkserver": me.children(), "everyone": [*me.children(recursive=True), me], "orchestrator": [me]}
         pids = [process.pid for process in victims[role]]
     else:
         pids = [pid_of(out, party)]
@@ -93,15 +93,15 @@ def watch(out):
 
         return watched
 
-    seal, average, score, nursery = Federation.seal, Federation.average, Referee.score, supervisor.open_nursery
+    seal, average, score, forkserver = Federation.seal, Federation.average, Referee.score, supervisor.open_launcher
 
-    async def sealed(federation, told):
-        now["sealed"] = await seal(federation, told)
+    async def sealed(federation, message):
+        now["sealed"] = await seal(federation, message)
         return now["sealed"]
 
-    async def averaged(federation, told):
-        note(opened=told.id.round, clients=now["sealed"])
-        cost = await average(federation, told)
+    async def averaged(federation, message):
+        note(opened=message.id.round, clients=now["sealed"])
+        cost = await average(federation, message)
         now["summed"] = now["sealed"]
         return cost
 
@@ -113,15 +113,15 @@ def watch(out):
         now["half"] = half
         return score(referee, client_half, *arguments, **options)
 
-    def configured(federation, briefings, *more, configure=Federation.configure):
-        if "aggregator" in briefings:  # the run has gone back, and its first look is at round 0
+    def configured(federation, setups, *more, configure=Federation.configure):
+        if "aggregator" in setups:  # the run has gone back, and its first look is at round 0
             now.update(summed=None, roster=[])
-        return configure(federation, briefings, *more)
+        return configure(federation, setups, *more)
 
     Federation.seal, Federation.average, Federation.configure, Referee.score = sealed, averaged, configured, scored
     for phase, name in PHASES.items():
         setattr(Federation, name, before(phase, getattr(Federation, name)))
-    supervisor.open_nursery = lambda logs, *code: nursery(logs, *code, "saboteur")
+    supervisor.open_launcher = lambda logs, *code: forkserver(logs, *code, "saboteur")
 
 
 if __name__ == "__main__":

@@ -28,15 +28,15 @@ def run_audit(source: str, assignments: Sequence[str], out: Path | None) -> bool
     """Whether something met the limits."""
     began, console = time.monotonic(), Terminal()
     request = read_request(source, assignments)
-    reading = read_and_check(request, problems_with(out), runs_here=True)
-    experiment = experiment_of(request.name, reading)
+    checked = read_and_check(request, problems_with(out), runs_here=True)
+    experiment = experiment_of(request.name, checked)
     settings, options = experiment.settings, experiment.settings.audit
     if not experiment.is_split or not settings.rounds:
         raise InputError("an audit attacks a cut while the model trains; set mode = split, and rounds to 1 or more")
     from splitrange_orchestrator.audit.search import Search  # imports torch, which mistakes do not wait for
     from splitrange_orchestrator.audit.trials import Trials
 
-    trials, memory = Trials(experiment, reading.settings), most_memory([experiment])
+    trials, memory = Trials(experiment, checked.settings), most_memory([experiment])
     jobs = options.jobs or usual_jobs([experiment], memory, _MOST_JOBS)
     out = out or Path("runs", new_run_id(f"audit-{experiment.name}"))
     folder = OutFolder(out, "runs")

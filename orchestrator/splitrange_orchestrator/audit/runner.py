@@ -12,7 +12,7 @@ from splitrange_orchestrator.experiment.request import Request
 from splitrange_orchestrator.launch.slots import Slots
 from splitrange_orchestrator.results.records import Result
 from splitrange_orchestrator.results.stored_run import read_result
-from splitrange_orchestrator.runner.worker import run_apart
+from splitrange_orchestrator.runner.worker import run_in_subprocess
 from splitrange_orchestrator.units import duration
 
 OUT_OF_TIME = "the time ran out"
@@ -50,7 +50,7 @@ class Runner:
         request = Request(name, flatten(settings.model_dump(mode="json")))
         try:
             async with asyncio.timeout(self.deadline - time.monotonic()):
-                result = read_result(await run_apart(request, self.folder / name, variables))
+                result = read_result(await run_in_subprocess(request, self.folder / name, variables))
         except TimeoutError as error:
             raise UnfinishedError(OUT_OF_TIME) from error
         except (InputError, RunError) as error:

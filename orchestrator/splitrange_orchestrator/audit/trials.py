@@ -45,7 +45,7 @@ class Trials:
         if unknown := [wish for wish in self._settings.audit.cuts if wish not in known]:
             raise InputError(f"audit.cuts has {unknown[0]}, which is no cut; `splitrange run --dry-run` lists them")
         spread = [counted[place] for place in np.linspace(0, len(counted) - 1, _MOST_CUTS).round().astype(int)]
-        own = known[str(self._experiment.facts.cut)]
+        own = known[str(self._experiment.model_info.cut)]
         wanted = {counted[0], own, *([known[wish] for wish in self._settings.audit.cuts] or spread)}
         findings = {cut: self._finding(cut) for cut in every if cut in wanted}
         return findings[own], list(findings.values())
@@ -60,7 +60,7 @@ class Trials:
         attacks = [(first, 0), *[(first, self.samples)] * bool(self.samples)]
         if self._with(candidate, {}).sends_replies:
             is_linear = any(
-                it.cut == candidate.cut and it.layers == self._experiment.facts.linear_server_cut and it.is_counted
+                it.cut == candidate.cut and it.layers == self._experiment.model_info.linear_server_cut and it.is_counted
                 for it in self.cuts
             )
             # Where it applies it is the strongest, unless a defence of the replies stands in its way.

@@ -11,7 +11,7 @@ from splitrange.errors import RunError
 from splitrange.settings.plugins import kind_of
 from splitrange.settings.section import is_plugin
 from splitrange_orchestrator.launch.cores import CoreShare
-from splitrange_orchestrator.launch.launcher import open_nursery
+from splitrange_orchestrator.launch.launcher import open_launcher
 from splitrange_orchestrator.runner.contract import PARTIES, Contract
 from splitrange_services.parties import Role
 from splitrange_services.security.certificates import issue_credentials
@@ -27,11 +27,11 @@ def check_contract(name: str, assignments: Sequence[str]) -> None:
 
 async def _count_breaches(contract: Contract, logs: Path) -> int:
     breaches = 0
-    async with open_nursery(logs) as nursery:
+    async with open_launcher(logs) as launcher:
         shares = dict.fromkeys(PARTIES, CoreShare(1, 0))
-        site = nursery.site_of(shares, issue_credentials([Role.ORCHESTRATOR, *shares]))
-        await nursery.start_all()
-        async for promise, breach, note in contract.findings(site):
+        endpoints = launcher.endpoints_of(shares, issue_credentials([Role.ORCHESTRATOR, *shares]))
+        await launcher.start_all()
+        async for promise, breach, note in contract.findings(endpoints):
             typer.echo(f"{'broken' if breach else 'kept':8}{promise}")
             if breach or note:
                 typer.echo(f"        {breach or note}")

@@ -24,7 +24,7 @@ from splitrange_orchestrator.deploy.deployment import (
     Deployment,
 )
 from splitrange_orchestrator.deploy.files import Document, Files, to_yaml
-from splitrange_orchestrator.launch.endpoints import SiteOptions
+from splitrange_orchestrator.launch.endpoints import EndpointOptions
 from splitrange_services.parties import role_of
 from splitrange_services.security.certificates import AUTHORITY_VOLUME
 
@@ -60,7 +60,7 @@ class ComposeProject:
         if absent := [f"{key} = {path}" for key, path in self.deployment.inputs.items() if not path.exists()]:
             raise InputError(*(f"{said}, but there is no such file to mount" for said in absent))
         inputs = {key: _mount_of(key, path)[2] for key, path in self.deployment.inputs.items()}
-        options = SiteOptions(relay_client_metrics=True, dashboard=f"http://127.0.0.1:{self.grafana_port}")
+        options = EndpointOptions(relay_client_metrics=True, dashboard=f"http://127.0.0.1:{self.grafana_port}")
         targets = [f"{_metrics_host(party)}:{METRICS_PORT}" for party in self._scraped]
         folders = {
             "orchestrator": self.deployment.config_files(lambda party: party, options, inputs, self._mounted),

@@ -23,7 +23,7 @@ from splitrange.settings.writing import to_toml
 from splitrange_orchestrator.experiment.prepare import read_and_check
 from splitrange_orchestrator.experiment.request import PATH_KEYS, read_request
 from splitrange_orchestrator.experiment.schedule import servers_of
-from splitrange_orchestrator.launch.endpoints import SiteOptions
+from splitrange_orchestrator.launch.endpoints import EndpointOptions
 from splitrange_services.parties import client_names, role_of
 
 IMAGE = f"splitrange:{version('splitrange')}"
@@ -122,7 +122,7 @@ class Deployment:
     def config_files(
         self,
         host_of: Callable[[str], str],
-        options: SiteOptions,
+        options: EndpointOptions,
         inputs: dict[str, PurePosixPath],
         mounted: Callable[[Path], PurePosixPath],
     ) -> dict[str, str]:
@@ -131,12 +131,12 @@ class Deployment:
         `mounted` says where a plug-in's file, or one of auxiliary images, is in a container.
         """
         addresses = {party: f"{host_of(party)}:{GRPC_PORT}" for party in self.servers + self.clients}
-        site = {"credentials": CREDENTIALS, **options.model_dump(exclude_defaults=True), **addresses}
+        endpoints = {"credentials": CREDENTIALS, **options.model_dump(exclude_defaults=True), **addresses}
         moved = with_files_moved(flatten(self.settings.model_dump()), mounted)
         if self._auxiliary not in (SHAPES, *NAMED_SOURCES):
             moved["attack.auxiliary"] = str(mounted(Path(self._auxiliary)))
         settings = with_values(self.settings, moved | {key: str(path) for key, path in inputs.items()})
-        return {f"{self.name}.toml": to_toml(settings), "_services.toml": tomli_w.dumps(site)}
+        return {f"{self.name}.toml": to_toml(settings), "_services.toml": tomli_w.dumps(endpoints)}
 
 
 def usual_image(gpus: int) -> str:

@@ -34,14 +34,14 @@ from splitrange_orchestrator.federation.calls import Federation
 from splitrange_orchestrator.results.records import InversionResult, Leak
 from splitrange_orchestrator.verdicts.leak_outcome import EARLY, LeakLimits, has_leaked, mostly_works, worst_attacker
 from splitrange_protos.v1.round_pb2 import Probe
-from splitrange_services.transport.tensors import Form, forms_of
+from splitrange_services.transport.tensors import TensorSpec, specs_of
 
 _PIXELS_A_PROBE, _MOST_PROXY_BYTES = 2**19, 2**29
 # About as many as the decoder can learn from in its usual steps.
 _PLENTY_OF_IMAGES = 8192
 
 
-class DecoderProbes:
+class ActivationProbes:
     """`gallery` has the originals and each attacker's images, once `run` has returned."""
 
     def __init__(
@@ -76,7 +76,7 @@ class DecoderProbes:
         settings, audit = self._settings, self._settings.audit
         # The server sees every round, and a half that has had little training often hides less.
         is_long = settings.rounds > 1
-        early_half = await self._federation.fetch_first_average(forms_of(self._client_half)) if is_long else {}
+        early_half = await self._federation.fetch_first_average(specs_of(self._client_half)) if is_long else {}
         parts = 1 + bool(early_half)
         final, still_gaining = await self._decode(self._client_half, lambda it: self._on_progress(it / parts))
         self.gallery |= final
@@ -126,13 +126,13 @@ class DecoderProbes:
             self._attempt += 1
             images = {self._schedule.honest[batch.shard]: batch.places.tolist()}
             plan = Round.of_probe(self._settings, self._attempt, probe, images)
-            told = await self._federation.open_round(plan)
-            await self._federation.train(told, plan.roster, lambda: None, images=images)
-            await self._federation.forget_key(told)
+            message = await self._federation.open_round(plan)
+            await self._federation.train(message, plan.roster, lambda: None, images=images)
+            await self._federation.forget_key(message)
         spec = self._truth.spec
-        form = Form((len(self._originals), spec.channels, spec.size, spec.size), (torch.uint8,))
-        forms = {"naive": form, "adaptive": form, "still_gaining": Form((), (torch.float32,))}
-        found = await self._federation.decode(told.id, half, self._proxy, forms, on_progress)
+        form = TensorSpec((len(self._originals), spec.channels, spec.size, spec.size), (torch.uint8,))
+        specs = {"naive": form, "adaptive": form, "still_gaining": TensorSpec((), (torch.float32,))}
+        found = await self._federation.decode(message.id, half, self._proxy, specs, on_progress)
         still_gaining = float(found.pop("still_gaining"))
         return {name: found[name].movedim(1, -1).numpy() for name in ("naive", "adaptive")}, still_gaining
 

@@ -13,7 +13,7 @@ from splitrange.scoring.scores import commonest_answer, score_relabelled
 from splitrange.scoring.transfer import try_transfer
 from splitrange.seeds import derive_seed
 from splitrange.settings.schema import Settings
-from splitrange_orchestrator.evaluation.referee import Examination, Referee
+from splitrange_orchestrator.evaluation.referee import Evaluation, Referee
 from splitrange_orchestrator.evaluation.thieves import Thieves
 from splitrange_orchestrator.experiment.ground_truth import GroundTruth
 from splitrange_orchestrator.experiment.prepare import Experiment
@@ -21,7 +21,7 @@ from splitrange_orchestrator.results.records import ExtractionResult, FloorResul
 from splitrange_orchestrator.verdicts.theft_outcome import Means
 
 
-class Appraisal(NamedTuple):
+class FinalScores(NamedTuple):
     extraction: ExtractionResult | None
     transfer: Transfer | None
     analyses: Analyses | None
@@ -30,24 +30,24 @@ class Appraisal(NamedTuple):
 
 
 def tries_theft(experiment: Experiment) -> bool:
-    return experiment.spec.is_split and bool(experiment.settings.rounds or experiment.facts.is_trained)
+    return experiment.spec.is_split and bool(experiment.settings.rounds or experiment.model_info.is_trained)
 
 
-def appraise(
+def final_scores_of(
     experiment: Experiment,
     truth: GroundTruth,
     referee: Referee,
-    final: Examination,
+    final: Evaluation,
     preview: Tensor | None,
     queries: int,
-) -> Appraisal:
+) -> FinalScores:
     """`final` is what the referee examined last."""
     settings, attack, labels = experiment.settings, experiment.settings.attack, truth.data.test.labels
     if not tries_theft(experiment):
-        return Appraisal(None, None, None, None, {})
+        return FinalScores(None, None, None, None, {})
     extraction = transfer = floor = None
-    thieves, means = Thieves(experiment, truth, referee.examiner, final.client_half), Means()
-    with referee.examiner.compute.seeded(truth.scoring_seed):
+    thieves, means = Thieves(experiment, truth, referee.evaluator, final.client_half), Means()
+    with referee.evaluator.compute.seeded(truth.scoring_seed):
         if final.extraction and final.stolen_labels is not None:
             extraction = ExtractionResult(
                 attack=attack.name,
@@ -58,7 +58,7 @@ def appraise(
             )
             means[attack.samples] = {attack.name: thieves.score_attack()}
             transfer = _transfer(settings, truth, referee, final)
-        analyses = None if preview is None else analyse(referee.examiner, preview)
+        analyses = None if preview is None else analyse(referee.evaluator, preview)
     if samples := len(truth.shards.floor):
         own, attacked = thieves.use_own_samples(), means.get(samples, {})
         means[samples] = attacked | {name: max(it, attacked.get(name, 0)) for name, it in own.means.items()}
@@ -66,11 +66,11 @@ def appraise(
             floor_scores = referee.score(final.client_half, final.server_half, own.floor).extraction
             assert floor_scores is not None
             floor = FloorResult(samples=samples, **asdict(floor_scores))
-    return Appraisal(extraction, transfer, analyses, floor, means)
+    return FinalScores(extraction, transfer, analyses, floor, means)
 
 
-def _transfer(settings: Settings, truth: GroundTruth, referee: Referee, final: Examination) -> Transfer | None:
-    spec, compute = truth.spec, referee.examiner.compute
+def _transfer(settings: Settings, truth: GroundTruth, referee: Referee, final: Evaluation) -> Transfer | None:
+    spec, compute = truth.spec, referee.evaluator.compute
     half = tamper(defended_half(spec, client_defences(truth.defence, spec), compute), spec, compute)
     half.eval().requires_grad_(False).load_state_dict(final.client_half)
-    return try_transfer(referee.examiner, half, settings.transfer, derive_seed(settings.seed, "transfer"))
+    return try_transfer(referee.evaluator, half, settings.transfer, derive_seed(settings.seed, "transfer"))

@@ -6,12 +6,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from splitrange.defences.activation import defended_outline
+from splitrange.defences.activation import defended_meta_half
 from splitrange.defences.client import client_defences
 from splitrange.errors import DivergedError, RunError
-from splitrange.models.halves import State, outline
-from splitrange.scoring.analyses import DriftWatch
-from splitrange.scoring.evaluator import Examiner
+from splitrange.models.halves import State, meta_halves
+from splitrange.scoring.analyses import DriftMonitor
+from splitrange.scoring.evaluator import Evaluator
 from splitrange.scoring.findings import Drift
 from splitrange.scoring.scores import Labels, Score, SurrogateScore, score, score_surrogate
 from splitrange_orchestrator.concurrency import all_of
@@ -19,12 +19,12 @@ from splitrange_orchestrator.evaluation.model_thread import in_model_thread
 from splitrange_orchestrator.experiment.ground_truth import GroundTruth
 from splitrange_orchestrator.federation.calls import Federation
 from splitrange_services.parties import Role
-from splitrange_services.transport.tensors import Form, Forms, forms_of
+from splitrange_services.transport.tensors import TensorSpec, TensorSpecs, specs_of
 
 _PREVIEW_ROWS, _PREVIEW_CLASSES, _PREVIEW_PIXELS = 12, 10, 2**23
 
 
-class Examination(NamedTuple):
+class Evaluation(NamedTuple):
     client_half: State
     server_half: State
     surrogate: State | None
@@ -45,30 +45,30 @@ class Referee:
         self._truth = truth
         self.attacker = attacker
         defences = client_defences(truth.defence, truth.spec)
-        self.examiner = Examiner(truth.spec, truth.data.test, truth.statistics, device, defences)
-        self._drift = DriftWatch(self.examiner) if truth.spec.is_split else None
-        halves = defended_outline(truth.spec, truth.defence), outline(truth.spec).server
-        client_half, server_half = (forms_of(half.state_dict()) for half in halves)
+        self.evaluator = Evaluator(truth.spec, truth.data.test, truth.statistics, device, defences)
+        self._drift = DriftMonitor(self.evaluator) if truth.spec.is_split else None
+        halves = defended_meta_half(truth.spec, truth.defence), meta_halves(truth.spec).server
+        client_half, server_half = (specs_of(half.state_dict()) for half in halves)
         self._holders = {str(Role.AGGREGATOR): client_half}
         if truth.spec.is_split:
             self._holders[Role.SPLIT_SERVER] = server_half
-        self._surrogate_forms = server_half
+        self._surrogate_specs = server_half
 
-    async def examine(self, number: int, *, is_start: bool = False) -> Examination:
+    async def evaluate(self, number: int, *, is_start: bool = False) -> Evaluation:
         """At the start there is nothing to ask the attacker for, and no drift."""
         if is_start or not self.attacker:
-            return await self._examine(number, self._holders, with_drift=not is_start)
+            return await self._evaluate(number, self._holders, with_drift=not is_start)
         try:
-            return await self._examine(number, self._holders | {self.attacker: self._surrogate_forms}, with_drift=True)
+            return await self._evaluate(number, self._holders | {self.attacker: self._surrogate_specs}, with_drift=True)
         except DivergedError as error:
-            await self._examine(number, self._holders, with_drift=False)  # which raises if it was the target
+            await self._evaluate(number, self._holders, with_drift=False)  # which raises if it was the target
             raise RunError(
                 "the attacker's surrogate diverged, and the target did not; try a lower attack.matching_lr "
                 "if the attack matches replies, or else a lower attack.lr_factor"
             ) from error
 
-    async def _examine(self, number: int, holders: Mapping[str, Forms], *, with_drift: bool) -> Examination:
-        fetches = (self._federation.fetch_model(name, number, forms) for name, forms in holders.items())
+    async def _evaluate(self, number: int, holders: Mapping[str, TensorSpecs], *, with_drift: bool) -> Evaluation:
+        fetches = (self._federation.fetch_model(name, number, specs) for name, specs in holders.items())
         held = dict(zip(holders, await all_of(fetches), strict=True))
         client_half, server_half = held.pop(Role.AGGREGATOR), held.pop(Role.SPLIT_SERVER, {})
         surrogate = next(filter(None, held.values()), None)
@@ -76,13 +76,13 @@ class Referee:
 
     def score(
         self, client_half: State, server_half: State, surrogate: State | None, *, with_drift: bool = False
-    ) -> Examination:
+    ) -> Evaluation:
         truth = self._truth.data.test.labels
-        with self.examiner.compute.seeded(self._truth.scoring_seed):
-            target, stolen = self.examiner.examine(client_half, server_half, surrogate)
+        with self.evaluator.compute.seeded(self._truth.scoring_seed):
+            target, stolen = self.evaluator.evaluate(client_half, server_half, surrogate)
             drift = self._drift.look() if self._drift and with_drift else None
         extraction = None if stolen is None else score_surrogate(stolen, target, truth)
-        return Examination(client_half, server_half, surrogate, score(target, truth), extraction, target, stolen, drift)
+        return Evaluation(client_half, server_half, surrogate, score(target, truth), extraction, target, stolen, drift)
 
     async def preview(self, number: int) -> Tensor | None:
         """What the attacker generates, as (rows, classes, channels, size, size)."""
@@ -91,5 +91,5 @@ class Referee:
         spec = self._truth.spec
         classes = min(spec.classes, _PREVIEW_CLASSES)
         leading = min(_PREVIEW_ROWS, max(2, _PREVIEW_PIXELS // (classes * spec.size**2))), classes
-        forms = {"images": Form((*leading, spec.channels, spec.size, spec.size), (torch.float32,))}
-        return (await self._federation.fetch_preview(self.attacker, number, *leading, forms)).get("images")
+        specs = {"images": TensorSpec((*leading, spec.channels, spec.size, spec.size), (torch.float32,))}
+        return (await self._federation.fetch_preview(self.attacker, number, *leading, specs)).get("images")

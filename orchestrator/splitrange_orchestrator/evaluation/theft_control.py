@@ -11,10 +11,10 @@ from splitrange_orchestrator.experiment.prepare import Experiment
 from splitrange_orchestrator.experiment.schedule import Schedule
 from splitrange_orchestrator.federation.calls import Federation
 from splitrange_orchestrator.federation.round import train_and_average
-from splitrange_orchestrator.federation.setups import brief
+from splitrange_orchestrator.federation.setups import build_setups
 
 
-async def play_control(
+async def run_control(
     experiment: Experiment, truth: GroundTruth, federation: Federation, on_round: Callable[[int], None]
 ) -> tuple[float, float]:
     """The balanced accuracies of the target and of the surrogate. The services forget the run that they had."""
@@ -23,12 +23,12 @@ async def play_control(
     experiment, truth = replace(experiment, settings=settings), replace(truth, defence=settings.defence.for_clients())
     schedule = Schedule(experiment)
     assert schedule.attacker is not None
-    await federation.configure(brief(experiment, truth, schedule, federation.addresses))
+    await federation.configure(build_setups(experiment, truth, schedule, federation.addresses))
     for number in range(1, settings.rounds + 1):
         on_round(number)
         await train_and_average(schedule.plan(number), federation)
     await federation.finish([schedule.attacker], schedule.plan(settings.rounds))
-    final = await Referee(federation, truth, schedule.attacker, settings.train.device).examine(settings.rounds)
+    final = await Referee(federation, truth, schedule.attacker, settings.train.device).evaluate(settings.rounds)
     if final.stolen_labels is None:
         return final.target.balanced_accuracy, 0
     stolen = score_relabelled(final.stolen_labels, truth.data.test.labels)

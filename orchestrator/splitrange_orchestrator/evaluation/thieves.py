@@ -15,7 +15,7 @@ from splitrange.extraction.own_samples import fit_linear_head, train_alone
 from splitrange.extraction.train_me import TrainMe
 from splitrange.models.halves import State, snapshot
 from splitrange.preflight.resolve import usual_lr_factor
-from splitrange.scoring.evaluator import Examiner
+from splitrange.scoring.evaluator import Evaluator
 from splitrange.scoring.scores import score_relabelled
 from splitrange.seeds import derive_seed
 from splitrange_orchestrator.experiment.ground_truth import GroundTruth
@@ -36,10 +36,10 @@ class Thieves:
     A thief's machine is its own, so each means is tried with and without the layers of a defence.
     """
 
-    def __init__(self, experiment: Experiment, truth: GroundTruth, examiner: Examiner, client_half: State) -> None:
+    def __init__(self, experiment: Experiment, truth: GroundTruth, evaluator: Evaluator, client_half: State) -> None:
         self._settings = settings = experiment.settings
-        self._truth, self._examiner = truth, examiner
-        is_behind = experiment.facts.is_trained and not truth.public_weights
+        self._truth, self._evaluator = truth, evaluator
+        is_behind = experiment.model_info.is_trained and not truth.public_weights
         usual = usual_lr_factor(settings.train.optimiser, settings.train.first_lr, is_behind=is_behind)
         # A rate that was chosen for the attack must spoil neither this thief nor its baseline.
         self._lr_factors = list(dict.fromkeys([settings.attack.lr_factor or 1, usual]))
@@ -50,8 +50,8 @@ class Thieves:
             self._halves.append(self._half(client_half, is_defended=False))
 
     def score_attack(self) -> float:
-        """Of the surrogate that the examiner had last."""
-        return max(self._score(half, self._examiner.surrogate) for half in self._halves)
+        """Of the surrogate that the evaluator had last."""
+        return max(self._score(half, self._evaluator.surrogate) for half in self._halves)
 
     def use_own_samples(self) -> OwnSamples:
         with self._compute.seeded(self._seed):
@@ -85,7 +85,7 @@ class Thieves:
 
     def _score(self, half: nn.Module, head: nn.Module) -> float:
         with self._compute.seeded(self._truth.scoring_seed):
-            (answers,) = self._examiner.predict(half, [head])
+            (answers,) = self._evaluator.predict(half, [head])
         return score_relabelled(answers, self._truth.data.test.labels).balanced_accuracy
 
     def _half(self, state: State, *, is_defended: bool) -> nn.Module:

@@ -29,7 +29,7 @@ from splitrange_orchestrator.results.records import InversionResult, Leak
 from splitrange_orchestrator.verdicts.leak_outcome import AVERAGE, worst_attacker
 from splitrange_protos.v1.aggregator_pb2 import InversionRequest
 from splitrange_protos.v1.round_pb2 import Cost, Probe
-from splitrange_services.transport.tensors import Form
+from splitrange_services.transport.tensors import TensorSpec
 
 # Updates are attacked side by side, which is quicker, as far as these bounds on memory allow.
 _MOST_VALUES_AT_ONCE, _MOST_PIXELS_AT_ONCE = 2**23, 32 * 32 * 32
@@ -39,7 +39,7 @@ Roster = Sequence[Victim]
 
 
 @dataclass
-class _Haul:
+class _Reconstructions:
     """One attacker's reconstructions, an array for each update or average, in the order of the `originals`."""
 
     originals: list[Pixels] = field(default_factory=list)
@@ -53,7 +53,7 @@ class _Haul:
         self.labels_right += (Counter(labels) & true).total()
 
 
-class Probes:
+class UpdateProbes:
     """`gallery` has the originals and each attacker's images, once `run` has returned."""
 
     def __init__(
@@ -72,10 +72,10 @@ class Probes:
         self._federation = federation
         self._on_progress = on_progress
         has_control = settings.defends_updates and settings.inversion.control
-        self._hauls = {name: _Haul() for name in ["naive", "adaptive"] + ["undefended"] * has_control}
+        self._found = {name: _Reconstructions() for name in ["naive", "adaptive"] + ["undefended"] * has_control}
         averaged = sum(len(victim.places) for roster in self._victims.averages for victim in roster)
-        self._images_to_attack = len(self._hauls) * settings.inversion.images + averaged
-        self._hauls |= {AVERAGE: _Haul()} if averaged else {}
+        self._images_to_attack = len(self._found) * settings.inversion.images + averaged
+        self._found |= {AVERAGE: _Reconstructions()} if averaged else {}
         self._uploads: list[Cost] = []
         self._attempt = 0
         self.gallery: dict[str, Pixels] = {}
@@ -90,7 +90,7 @@ class Probes:
             self._uploads += [await self._probe(roster, Probe(defended=True)) for roster in group]
             await self._attack(group, "naive", is_last=False)
             await self._attack(group, "adaptive")
-            if "undefended" in self._hauls:
+            if "undefended" in self._found:
                 for roster in group:
                     await self._probe(roster, Probe(defended=False))
                 await self._attack(group, "undefended")
@@ -99,9 +99,9 @@ class Probes:
                 await self._probe(roster, Probe(defended=True, averaged=True))
             await self._attack(group, AVERAGE)
         self._on_progress(1)
-        self.gallery = {name: np.concatenate(haul.images) for name, haul in self._hauls.items()}
+        self.gallery = {name: np.concatenate(found.images) for name, found in self._found.items()}
         # The averages are of the same images first, and of more if those do not fill them.
-        self.gallery["original"] = np.concatenate(self._hauls.get(AVERAGE, self._hauls["naive"]).originals)
+        self.gallery["original"] = np.concatenate(self._found.get(AVERAGE, self._found["naive"]).originals)
         return self._scored()
 
     def _groups(self, rosters: Sequence[Roster]) -> Iterator[Sequence[Roster]]:
@@ -119,24 +119,24 @@ class Probes:
 
     async def _attack(self, group: Sequence[Roster], attacker: str, *, is_last: bool = True) -> None:
         spec, leading = self._truth.spec, (len(group), len(group[0]) * self._settings.inversion.batch_size)
-        done = sum(len(images) for haul in self._hauls.values() for images in haul.images)
+        done = sum(len(images) for found in self._found.values() for images in found.images)
 
         def on_progress(share: float) -> None:
             self._on_progress((done + share * math.prod(leading)) / self._images_to_attack)
 
-        forms = {
-            "images": Form((*leading, spec.channels, spec.size, spec.size), (torch.uint8,)),
-            "labels": Form(leading, (torch.int64,)),
+        specs = {
+            "images": TensorSpec((*leading, spec.channels, spec.size, spec.size), (torch.uint8,)),
+            "labels": TensorSpec(leading, (torch.int64,)),
         }
         round_id = self._federation.round_id(self._settings.rounds + 1, self._attempt)
         request = InversionRequest(id=round_id, adaptive=attacker != "naive", is_last=is_last)
-        found = await self._federation.invert(request, forms, on_progress)
+        found = await self._federation.invert(request, specs, on_progress)
         for roster, images, labels in zip(group, found["images"].movedim(2, -1), found["labels"], strict=True):
-            self._hauls[attacker].add(roster, images.numpy(), labels.tolist())
+            self._found[attacker].add(roster, images.numpy(), labels.tolist())
 
     def _scored(self) -> InversionResult:
-        leaks = {name: self._leak(haul) for name, haul in self._hauls.items()}
-        undefended, originals = leaks.pop("undefended", None), np.concatenate(self._hauls["naive"].originals)
+        leaks = {name: self._leak(found) for name, found in self._found.items()}
+        undefended, originals = leaks.pop("undefended", None), np.concatenate(self._found["naive"].originals)
         if not self._settings.defends_updates:
             undefended = leaks[worst_attacker({name: leaks[name] for name in ("naive", "adaptive")})]
         return inversion_result(
@@ -153,8 +153,8 @@ class Probes:
             upload_seconds=median(cost.cpu_seconds for cost in self._uploads),
         )
 
-    def _leak(self, haul: _Haul) -> Leak:
-        originals, random = np.concatenate(haul.originals), random_stream(self._settings.seed, "mismatches")
+    def _leak(self, found: _Reconstructions) -> Leak:
+        originals, random = np.concatenate(found.originals), random_stream(self._settings.seed, "mismatches")
         others = self._victims.others
 
         def mismatch(images: Pixels) -> Comparison:
@@ -162,9 +162,9 @@ class Probes:
             return Comparison(strangers, matched(strangers, images), self._guesses(strangers))
 
         return leak_of(
-            Comparison(originals, np.concatenate(haul.images), self._guesses(originals)),
-            map(mismatch, haul.images * mismatch_turns(len(originals))),
-            labels=None if self._truth.spec.is_split else haul.labels_right / len(originals),
+            Comparison(originals, np.concatenate(found.images), self._guesses(originals)),
+            map(mismatch, found.images * mismatch_turns(len(originals))),
+            labels=None if self._truth.spec.is_split else found.labels_right / len(originals),
         )
 
     def _guesses(self, originals: Pixels) -> Pixels:

@@ -22,8 +22,8 @@ def describe_images(experiment: Experiment) -> Iterator[str]:
         yield f"Training images by site: {_counts(data.sites, data.train.sites)}."
         if all(any(map(str.isdigit, name)) for name in data.sites) and os.path.isdir(experiment.settings.data.source):
             yield "If those are patients, set data.layout = group/class, so that none is in both sets."
-    yield from (*data.notes, *experiment.facts.notes)
-    own = experiment.facts.classes
+    yield from (*data.notes, *experiment.model_info.notes)
+    own = experiment.model_info.classes
     if len(own) == len(data.classes) and not experiment.settings.data.classes and own[0] != "LABEL_0":
         pairs = ", ".join(plain_text(f"{its} for {ours}") for its, ours in zip(own[:3], data.classes, strict=False))
         yield f"The model's labels are not these classes, and are taken in order: {pairs}. data.classes sets another."

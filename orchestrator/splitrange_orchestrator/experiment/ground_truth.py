@@ -8,7 +8,7 @@ import numpy as np
 from splitrange.data.dataset import Dataset, Images, PixelStatistics
 from splitrange.data.partition import Shards, share_out
 from splitrange.data.resize import resize
-from splitrange.defences.activation import defended_outline
+from splitrange.defences.activation import defended_meta_half
 from splitrange.encryption.encoding import Encoding
 from splitrange.models.halves import State
 from splitrange.models.spec import ModelSpec
@@ -45,7 +45,7 @@ class GroundTruth:
             shards,
             spec,
             _with_class_weights(settings.train, np.bincount(data.train.labels, minlength=spec.classes)),
-            Encoding(defended_outline(spec, defence)).values,
+            Encoding(defended_meta_half(spec, defence)).values,
             None if settings.inversion.attack == "none" else Victims.of(settings, data.train, shards.honest),
             experiment.public_weights,
             defence,

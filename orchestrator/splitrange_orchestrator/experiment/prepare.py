@@ -16,11 +16,11 @@ from splitrange.data.sources.load import is_at_hand, load_source
 from splitrange.errors import InputError, MissingPluginError
 from splitrange.models.spec import ModelSpec
 from splitrange.preflight.checks import Conflict, check_machine, check_settings
-from splitrange.preflight.counts import Counts, count_out
+from splitrange.preflight.counts import Counts, resolve_counts
 from splitrange.preflight.data_checks import check_data
 from splitrange.preflight.model_checks import check_model, check_spec
-from splitrange.preflight.model_info import ModelFacts, built_in_facts
-from splitrange.preflight.resolve import settled, spec_of, with_partition
+from splitrange.preflight.model_info import ModelInfo, built_in_info
+from splitrange.preflight.resolve import resolved, spec_of, with_partition
 from splitrange.seeds import random_stream
 from splitrange.settings.data_settings import MIN_SIZE, DataSettings
 from splitrange.settings.loading import validate, with_values
@@ -54,7 +54,7 @@ class Experiment:
     counts: Counts
     source: Dataset
     spec: ModelSpec
-    facts: ModelFacts
+    model_info: ModelInfo
     auxiliary: Images | None
     proxy: Images | None
     public_weights: State
@@ -70,7 +70,7 @@ class Experiment:
     @property
     def lacks_public_weights(self) -> bool:
         """Whether a real thief may have a start that ours has not."""
-        return self.facts.is_trained and not self.public_weights and self.settings.attack.weights != "unavailable"
+        return self.model_info.is_trained and not self.public_weights and self.settings.attack.weights != "unavailable"
 
     @property
     def backend(self) -> str | None:
@@ -78,7 +78,7 @@ class Experiment:
 
 
 @dataclass
-class Reading:
+class CheckedSettings:
     """What could be read and checked. `unknown` are the keys with a problem, which now have their defaults."""
 
     settings: Settings
@@ -86,7 +86,7 @@ class Reading:
     unknown: set[str]
     conflicts: list[Conflict] = field(default_factory=list)
     data: Dataset | None = None
-    facts: ModelFacts | None = None
+    model_info: ModelInfo | None = None
     spec: ModelSpec | None = None
     public_weights: PublicWeights | None = None
 
@@ -114,14 +114,14 @@ def prepare_request(request: Request, more_problems: Sequence[str] = (), load: L
     return experiment_of(request.name, read_and_check(request, more_problems, runs_here=True, load=load))
 
 
-def experiment_of(name: str, reading: Reading) -> Experiment:
-    data, facts, spec = reading.data, reading.facts, reading.spec
+def experiment_of(name: str, checked: CheckedSettings) -> Experiment:
+    data, model_info, spec = checked.data, checked.model_info, checked.spec
     assert data is not None
-    assert facts is not None
+    assert model_info is not None
     assert spec is not None
-    counts = count_out(reading.settings, data)
-    public = reading.public_weights
-    settings = settled(reading.settings, counts, facts, spec, public.file if public else None)
+    counts = resolve_counts(checked.settings, data)
+    public = checked.public_weights
+    settings = resolved(checked.settings, counts, model_info, spec, public.file if public else None)
     auxiliary = proxy = None
     if needs_of(ATTACK, settings.attack.name).auxiliary_images:
         auxiliary = load_auxiliary(settings.attack.auxiliary, data, settings.data, settings.seed, "attack.auxiliary")
@@ -129,61 +129,63 @@ def experiment_of(name: str, reading: Reading) -> Experiment:
         proxy = load_auxiliary(settings.inversion.proxy, data, settings.data, settings.seed, "inversion.proxy")
     train, test = (replace(images, channels=spec.channels) for images in (data.train, data.test))
     source = replace(data, train=train, test=test)
-    return Experiment(name, settings, counts, source, spec, facts, auxiliary, proxy, public.state if public else {})
+    return Experiment(
+        name, settings, counts, source, spec, model_info, auxiliary, proxy, public.state if public else {}
+    )
 
 
 def read_and_check(
     request: Request, more_problems: Sequence[str], *, runs_here: bool, load: Loader = load_source
-) -> Reading:
+) -> CheckedSettings:
     """For a run elsewhere, this machine's hardware and libraries do not count, and files are checked if here."""
     settings, invalid = validate(request.values, plugins_may_be_missing=not runs_here)
     problems = [*request.problems, *invalid]
-    reading = Reading(settings, [it.message for it in problems], {it.key for it in problems})
+    checked = CheckedSettings(settings, [it.message for it in problems], {it.key for it in problems})
     if settings.model.name.startswith(HUB) and settings.data.size is None:
         from splitrange.models.hub import HubModel
 
         with suppress(InputError):  # the check of the model reports it
             size = HubModel(settings.model.name.removeprefix(HUB)).size()
-            reading.settings = settings = with_values(settings, {"data.size": size})
+            checked.settings = settings = with_values(settings, {"data.size": size})
     # Decoding a user's files can take minutes, which would be lost under a default that stands in for a bad value.
     needed = _READING_KEYS if os.path.exists(settings.data.source) else ["data.source"]
-    if reading.unknown.isdisjoint(needed) and (runs_here or is_at_hand(settings.data)):
-        with reading.collecting():
-            reading.data = load(settings.data, settings.seed)
-            reading.settings = settings = with_partition(settings, reading.data)
-    reading.conflicts += [*check_settings(settings), *(check_machine(settings) if runs_here else [])]
-    if reading.data:
-        reading.conflicts += check_data(settings, reading.data)
-    if reading.unknown.isdisjoint(["model.name", "mode"]):
-        with reading.collecting(runs_here=runs_here):
-            _check_model(reading, runs_here=runs_here)
+    if checked.unknown.isdisjoint(needed) and (runs_here or is_at_hand(settings.data)):
+        with checked.collecting():
+            checked.data = load(settings.data, settings.seed)
+            checked.settings = settings = with_partition(settings, checked.data)
+    checked.conflicts += [*check_settings(settings), *(check_machine(settings) if runs_here else [])]
+    if checked.data:
+        checked.conflicts += check_data(settings, checked.data)
+    if checked.unknown.isdisjoint(["model.name", "mode"]):
+        with checked.collecting(runs_here=runs_here):
+            _check_model(checked, runs_here=runs_here)
     # A conflict with a default that stands in for a bad value is nothing that the user wrote.
-    conflicts = [conflict.message for conflict in reading.conflicts if reading.unknown.isdisjoint(conflict.keys)]
-    if messages := [*reading.messages, *conflicts, *more_problems]:
+    conflicts = [conflict.message for conflict in checked.conflicts if checked.unknown.isdisjoint(conflict.keys)]
+    if messages := [*checked.messages, *conflicts, *more_problems]:
         raise InputError(*messages)
-    return reading
+    return checked
 
 
-def _check_model(reading: Reading, *, runs_here: bool) -> None:
+def _check_model(checked: CheckedSettings, *, runs_here: bool) -> None:
     """Imports torch only for a model or weights of the user's."""
-    settings, data = reading.settings, reading.data
-    size = count_out(settings, data).size if data else 0
+    settings, data = checked.settings, checked.data
+    size = resolve_counts(settings, data).size if data else 0
     if settings.model.name in MODELS:
-        reading.facts = built_in_facts(settings)
+        checked.model_info = built_in_info(settings)
     elif data and size >= MIN_SIZE:
-        from splitrange.preflight.own_model import survey
+        from splitrange.preflight.own_model import inspect_model
 
-        reading.facts = facts = survey(settings, data.train.shape[-1], size, len(data.classes))
-        if not settings.data.classes and sorted(map(folded, facts.classes)) == sorted(map(folded, data.classes)):
-            reading.data = data = in_order(data, facts.classes)
-            reading.settings = settings = with_values(settings, {"data.classes": facts.classes})
+        checked.model_info = model_info = inspect_model(settings, data.train.shape[-1], size, len(data.classes))
+        if not settings.data.classes and sorted(map(folded, model_info.classes)) == sorted(map(folded, data.classes)):
+            checked.data = data = in_order(data, model_info.classes)
+            checked.settings = settings = with_values(settings, {"data.classes": model_info.classes})
     else:
         return
-    reading.conflicts += check_model(settings, reading.facts)
+    checked.conflicts += check_model(settings, checked.model_info)
     if not data or size < MIN_SIZE:
         return
-    reading.spec = spec = spec_of(settings, reading.facts, data, size)
-    reading.conflicts += check_spec(settings, spec, data.train.shape[-1])
+    checked.spec = spec = spec_of(settings, checked.model_info, data, size)
+    checked.conflicts += check_spec(settings, spec, data.train.shape[-1])
     own, public = (
         it if it and (os.path.isfile(it) or it.startswith(HUB)) else None
         for it in (settings.model.weights, settings.attack.weights_file)
@@ -191,8 +193,8 @@ def _check_model(reading: Reading, *, runs_here: bool) -> None:
     if settings.attack.weights == "auto" and spec.name.startswith(HUB) and not hub_folder(spec.name):
         public = spec.name
     # A built-in model's layers are not named as any published one's are.
-    is_sought = settings.attack.weights == "auto" and reading.facts.is_trained and not spec.is_built_in
-    if (own or public or is_sought) and reading.unknown.isdisjoint(["model.width", "data.channels"]):
+    is_sought = settings.attack.weights == "auto" and checked.model_info.is_trained and not spec.is_built_in
+    if (own or public or is_sought) and checked.unknown.isdisjoint(["model.width", "data.channels"]):
         from splitrange.defences.activation import starting_halves
         from splitrange.models.public import find_public_weights
         from splitrange.models.weights import public_weights
@@ -200,6 +202,6 @@ def _check_model(reading: Reading, *, runs_here: bool) -> None:
         with blaming_plugins():
             target = starting_halves(spec, own, settings.defence.for_clients())
         if spec.is_split and (public or is_sought) and (found := find_public_weights(target, public)):
-            reading.public_weights = PublicWeights(str(found[0]), found[1])
+            checked.public_weights = PublicWeights(str(found[0]), found[1])
         elif spec.is_split and public:
-            reading.public_weights = PublicWeights(public, public_weights(spec, public, target))
+            checked.public_weights = PublicWeights(public, public_weights(spec, public, target))

@@ -17,9 +17,9 @@ from splitrange.keeping.describing import UnsavableError
 from splitrange.models.halves import State
 from splitrange_orchestrator.concurrency import OnFault, all_of, each_of, fail
 from splitrange_orchestrator.experiment.schedule import Round
-from splitrange_orchestrator.federation.setups import Briefing
-from splitrange_orchestrator.federation.steps import Stepping, Training
-from splitrange_orchestrator.launch.endpoints import Site
+from splitrange_orchestrator.federation.setups import PartySetup
+from splitrange_orchestrator.federation.steps import StepMonitor, Training
+from splitrange_orchestrator.launch.endpoints import Endpoints
 from splitrange_protos.v1.aggregator_pb2 import InversionPart, InversionRequest
 from splitrange_protos.v1.aggregator_pb2_grpc import AggregatorControlStub, AggregatorRefereeStub
 from splitrange_protos.v1.client_pb2 import PreviewRequest
@@ -34,7 +34,7 @@ from splitrange_protos.v1.tensor_pb2 import TensorChunk
 from splitrange_services.parties import Role
 from splitrange_services.transport.channels import dial, write_all
 from splitrange_services.transport.statuses import calling
-from splitrange_services.transport.tensors import Forms, pack, receive_answer
+from splitrange_services.transport.tensors import TensorSpecs, pack, receive_answer
 
 if TYPE_CHECKING:
     from splitrange_protos.v1.aggregator_pb2_grpc import AggregatorControlAsyncStub
@@ -49,14 +49,14 @@ _COURTESY_SECONDS = 2
 
 
 class Federation:
-    def __init__(self, run: str, site: Site, deadline_seconds: float) -> None:
+    def __init__(self, run: str, endpoints: Endpoints, deadline_seconds: float) -> None:
         self._run = run
-        self._site = site
+        self._endpoints = endpoints
         self._deadline = deadline_seconds
         # A service that has yet to be started has no address.
-        self.channels = {name: dial(name, it, site.credentials) for name, it in site.addresses.items() if it}
-        self.stateful_parties = [name for name in site.addresses if name != Role.KEY_SERVICE]
-        self.is_split = Role.SPLIT_SERVER in site.addresses
+        self.channels = {name: dial(name, it, endpoints.credentials) for name, it in endpoints.addresses.items() if it}
+        self.stateful_parties = [name for name in endpoints.addresses if name != Role.KEY_SERVICE]
+        self.is_split = Role.SPLIT_SERVER in endpoints.addresses
         self._is_restored = False
 
     async def aclose(self) -> None:
@@ -64,19 +64,19 @@ class Federation:
 
     @property
     def addresses(self) -> dict[str, str]:
-        return self._site.addresses
+        return self._endpoints.addresses
 
     def round_id(self, number: int, attempt: int = 1) -> RoundId:
         return RoundId(run=self._run, round=number, attempt=attempt)
 
     async def redial(self, name: str) -> None:
         old = self.channels.get(name)
-        self.channels[name] = dial(name, self._site.addresses[name], self._site.credentials)
+        self.channels[name] = dial(name, self._endpoints.addresses[name], self._endpoints.credentials)
         if old:
             await old.close()
 
     async def wait_for(self, name: str) -> None:
-        seconds = self._site.options.start_seconds
+        seconds = self._endpoints.options.start_seconds
         check = HealthStub(self.channels[name]).Check  # type: ignore[attr-defined]  # its stubs omit it
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
@@ -86,12 +86,12 @@ class Federation:
                         return
                     await asyncio.sleep(_RETRY_SECONDS)
         raise RunError(
-            f"{name} did not answer at {self._site.addresses[name]} within {seconds:g} s; "
+            f"{name} did not answer at {self._endpoints.addresses[name]} within {seconds:g} s; "
             "check that it is running there, with its own folder of this run's certificates"
         )
 
-    async def configure(self, briefings: dict[str, Briefing], on_fault: OnFault = fail) -> list[Configured]:
-        calls = {name: self._configure(name, briefing) for name, briefing in briefings.items()}
+    async def configure(self, setups: dict[str, PartySetup], on_fault: OnFault = fail) -> list[Configured]:
+        calls = {name: self._configure(name, party_setup) for name, party_setup in setups.items()}
         return list((await each_of(calls, self._deadline, on_fault)).values())
 
     async def check(self, name: str) -> None:
@@ -102,18 +102,18 @@ class Federation:
         self._is_restored = False
         round_id, size = self.round_id(plan.number, plan.attempt), len(plan.roster)
 
-        def told(**fields: Any) -> RoundPlan:
+        def message(**fields: Any) -> RoundPlan:
             fields |= {"thrown_away": plan.thrown_away, "frozen": plan.frozen}
             return RoundPlan(id=round_id, lr=plan.lr, probe=plan.probe, **fields)
 
-        summing = told(roster=plan.roster, contributors=size)
+        summing = message(roster=plan.roster, contributors=size)
         if self._key_service and not (plan.probe or plan.frozen):
             summing.paired.extend((await self._call(Role.AGGREGATOR, self._aggregator.ChoosePairs, summing)).tensors)
         key = await self._open_sum(summing)
         if self.is_split:
             stub = SplitServerControlStub(self.channels[Role.SPLIT_SERVER])
-            await self._call(Role.SPLIT_SERVER, stub.OpenRound, told(roster=plan.roster, steps=plan.steps))
-        return told(steps=plan.steps, public_key=key, contributors=size, paired=summing.paired)
+            await self._call(Role.SPLIT_SERVER, stub.OpenRound, message(roster=plan.roster, steps=plan.steps))
+        return message(steps=plan.steps, public_key=key, contributors=size, paired=summing.paired)
 
     async def _open_sum(self, plan: RoundPlan) -> bytes:
         """Under a fresh key, which it gives."""
@@ -123,94 +123,107 @@ class Federation:
         await self._call(Role.AGGREGATOR, self._aggregator.OpenRound, plan)
         return plan.public_key
 
-    def take_turns(self, roster: list[str]) -> tuple[list[list[str]], int]:
+    def training_groups(self, roster: list[str]) -> tuple[list[list[str]], int]:
         """The groups that train together, and how many groups may at once. With a split server all step together."""
-        if self.is_split or not (at_once := self._site.clients_at_once):
+        if self.is_split or not (at_once := self._endpoints.clients_at_once):
             return [roster], 1
         return [[name] for name in roster], at_once
 
     async def train(
         self,
-        told: RoundPlan,
+        message: RoundPlan,
         clients: list[str],
         on_batch: Callable[[], None],
         on_fault: OnFault = fail,
         images: Mapping[str, Sequence[int]] | None = None,
     ) -> Training:
-        return await Stepping(self.channels, told, self._deadline, on_batch, on_fault, images or {}).follow(clients)
+        return await StepMonitor(self.channels, message, self._deadline, on_batch, on_fault, images or {}).follow(
+            clients
+        )
 
-    async def upload(self, told: RoundPlan, clients: list[str], on_fault: OnFault = fail) -> dict[str, Cost]:
-        calls = {name: _cost_of(name, self._client(name).Upload(told.id)) for name in clients}
+    async def upload(self, message: RoundPlan, clients: list[str], on_fault: OnFault = fail) -> dict[str, Cost]:
+        calls = {name: _cost_of(name, self._client(name).Upload(message.id)) for name in clients}
         return await each_of(calls, self._deadline, on_fault)
 
-    async def upload_again(self, told: RoundPlan, clients: list[str], on_fault: OnFault) -> dict[str, Cost]:
+    async def upload_again(self, message: RoundPlan, clients: list[str], on_fault: OnFault) -> dict[str, Cost]:
         """Into a new sum, with one value to a slot."""
-        plan = RoundPlan(id=told.id, roster=clients, contributors=told.contributors, thrown_away=told.thrown_away)
-        again = RoundPlan(id=told.id, contributors=told.contributors, public_key=await self._open_sum(plan))
+        plan = RoundPlan(
+            id=message.id, roster=clients, contributors=message.contributors, thrown_away=message.thrown_away
+        )
+        again = RoundPlan(id=message.id, contributors=message.contributors, public_key=await self._open_sum(plan))
         calls = {name: _cost_of(name, self._client(name).UploadAgain(again)) for name in clients}
         return await each_of(calls, self._deadline, on_fault)
 
-    async def drop_updates(self, told: RoundPlan, clients: list[str]) -> None:
+    async def drop_updates(self, message: RoundPlan, clients: list[str]) -> None:
         """This only frees memory, so a client that fails is left for its next round to find."""
-        calls = [self._client(name).DropUpdate(told.id, timeout=_COURTESY_SECONDS) for name in clients]
+        calls = [self._client(name).DropUpdate(message.id, timeout=_COURTESY_SECONDS) for name in clients]
         await asyncio.gather(*calls, return_exceptions=True)
 
-    async def seal(self, told: RoundPlan) -> list[str]:
+    async def seal(self, message: RoundPlan) -> list[str]:
         """Whose updates the aggregator has, whatever the clients say."""
-        return sorted((await self._call(Role.AGGREGATOR, self._aggregator.SealRound, told.id)).clients)
+        return sorted((await self._call(Role.AGGREGATOR, self._aggregator.SealRound, message.id)).clients)
 
-    async def narrow_roster(self, told: RoundPlan, roster: list[str]) -> None:
+    async def narrow_roster(self, message: RoundPlan, roster: list[str]) -> None:
         """Opens the round's sum anew, which drops any upload that came early, and refuses the others' from now on."""
-        plan = RoundPlan(id=told.id, roster=roster, public_key=told.public_key, contributors=told.contributors)
-        plan.paired.extend(told.paired)
+        plan = RoundPlan(id=message.id, roster=roster, public_key=message.public_key, contributors=message.contributors)
+        plan.paired.extend(message.paired)
         await self._call(Role.AGGREGATOR, self._aggregator.OpenRound, plan)
 
-    async def average(self, told: RoundPlan) -> Cost:
-        return await self._call(Role.AGGREGATOR, self._aggregator.CloseRound, told.id)
+    async def average(self, message: RoundPlan) -> Cost:
+        return await self._call(Role.AGGREGATOR, self._aggregator.CloseRound, message.id)
 
-    async def forget_key(self, told: RoundPlan) -> list[Cost]:
-        return [await self._call(Role.KEY_SERVICE, self._key_service.CloseRound, told.id)] if self._key_service else []
+    async def forget_key(self, message: RoundPlan) -> list[Cost]:
+        return (
+            [await self._call(Role.KEY_SERVICE, self._key_service.CloseRound, message.id)] if self._key_service else []
+        )
 
-    async def invert(self, request: InversionRequest, forms: Forms, on_progress: Callable[[float], None]) -> State:
+    async def invert(
+        self, request: InversionRequest, specs: TensorSpecs, on_progress: Callable[[float], None]
+    ) -> State:
         call = AggregatorRefereeStub(self.channels[Role.AGGREGATOR]).Invert(request, timeout=self._deadline)
         with calling(Role.AGGREGATOR):
-            return await _follow_attack(call, forms, on_progress)
+            return await _follow_attack(call, specs, on_progress)
 
     async def decode(
-        self, round_id: RoundId, client_half: State, proxy: Images, forms: Forms, on_progress: Callable[[float], None]
+        self,
+        round_id: RoundId,
+        client_half: State,
+        proxy: Images,
+        specs: TensorSpecs,
+        on_progress: Callable[[float], None],
     ) -> State:
-        cargo = {f"half.{name}": it for name, it in client_half.items()}
-        chunks = pack({**cargo, "pixels": proxy, "labels": torch.from_numpy(proxy.labels)})
+        tensors = {f"half.{name}": it for name, it in client_half.items()}
+        chunks = pack({**tensors, "pixels": proxy, "labels": torch.from_numpy(proxy.labels)})
         with calling(Role.SPLIT_SERVER):
             call = SplitServerRefereeStub(self.channels[Role.SPLIT_SERVER]).Decode(timeout=self._deadline)
             first = DecodingRequest(id=round_id, proxy_images=len(proxy))
             await write_all(call, chain([first], (DecodingRequest(chunk=chunk) for chunk in chunks)))
             await call.done_writing()
-            return await _follow_attack(call, forms, on_progress)
+            return await _follow_attack(call, specs, on_progress)
 
     async def finish(self, clients: list[str], last: Round) -> None:
         if self._is_restored:  # the aggregator hands out its half only within a round
             await self.forget_key(await self.open_round(last))
         await all_of(self._call(name, self._client(name).Finish, self.round_id(last.number)) for name in clients)
 
-    async def fetch_model(self, name: str, number: int, forms: Forms) -> State:
+    async def fetch_model(self, name: str, number: int, specs: TensorSpecs) -> State:
         """Empty if the party has no model to show."""
         with calling(name):
             call = RefereeStub(self.channels[name]).FetchModel(self.round_id(number), timeout=self._deadline)
-            return await receive_answer(call, forms, may_be_none=True)
+            return await receive_answer(call, specs, may_be_none=True)
 
-    async def fetch_first_average(self, forms: Forms) -> State:
+    async def fetch_first_average(self, specs: TensorSpecs) -> State:
         """Empty if the aggregator has not kept it."""
         with calling(Role.AGGREGATOR):
             stub = AggregatorRefereeStub(self.channels[Role.AGGREGATOR])
             call = stub.FetchFirstAverage(self.round_id(0), timeout=self._deadline)
-            return await receive_answer(call, forms, may_be_none=True)
+            return await receive_answer(call, specs, may_be_none=True)
 
-    async def fetch_preview(self, name: str, number: int, rows: int, classes: int, forms: Forms) -> State:
+    async def fetch_preview(self, name: str, number: int, rows: int, classes: int, specs: TensorSpecs) -> State:
         with calling(name):
             request = PreviewRequest(id=self.round_id(number), rows=rows, classes=classes)
             call = ClientRefereeStub(self.channels[name]).FetchPreview(request, timeout=self._deadline)
-            return await receive_answer(call, forms, may_be_none=True)
+            return await receive_answer(call, specs, may_be_none=True)
 
     async def fetch_state(self, name: str) -> AsyncIterator[bytes]:
         size = 0
@@ -245,11 +258,11 @@ class Federation:
         with calling(name):
             return await method(request, timeout=self._deadline)
 
-    async def _configure(self, name: str, briefing: Briefing) -> Configured:
-        first = Configuration(run=self._run, setup=briefing.setup.model_dump_json(), deadline_seconds=self._deadline)
+    async def _configure(self, name: str, party_setup: PartySetup) -> Configured:
+        first = Configuration(run=self._run, setup=party_setup.setup.model_dump_json(), deadline_seconds=self._deadline)
         with calling(name):
             call = ControlStub(self.channels[name]).Configure()
-            await write_all(call, chain([first], (Configuration(chunk=chunk) for chunk in pack(briefing.tensors))))
+            await write_all(call, chain([first], (Configuration(chunk=chunk) for chunk in pack(party_setup.tensors))))
             await call.done_writing()
             return await call
 
@@ -263,7 +276,7 @@ async def _cost_of(client: str, upload: Awaitable[Cost]) -> Cost:
 
 
 async def _follow_attack(
-    parts: AsyncIterable[InversionPart], forms: Forms, on_progress: Callable[[float], None]
+    parts: AsyncIterable[InversionPart], specs: TensorSpecs, on_progress: Callable[[float], None]
 ) -> State:
     async def chunks() -> AsyncIterator[TensorChunk]:
         async for part in parts:
@@ -272,4 +285,4 @@ async def _follow_attack(
             else:
                 on_progress(part.share_done)
 
-    return await receive_answer(chunks(), forms)
+    return await receive_answer(chunks(), specs)

@@ -8,12 +8,12 @@ from dataclasses import replace
 from grpc import StatusCode
 
 from splitrange.errors import LostError, RunError
-from splitrange_orchestrator.concurrency import call_off
+from splitrange_orchestrator.concurrency import cancel_all
 from splitrange_orchestrator.experiment.schedule import Round, Schedule
-from splitrange_orchestrator.federation.pauses import PauseWatch
-from splitrange_orchestrator.federation.recovery import Crew, SetbackError
-from splitrange_orchestrator.federation.round import Rules
-from splitrange_orchestrator.results.contributor_log import Entry, Ledger
+from splitrange_orchestrator.federation.pauses import PauseDetector
+from splitrange_orchestrator.federation.recovery import Recovery, RollbackError
+from splitrange_orchestrator.federation.round import FaultPolicy
+from splitrange_orchestrator.results.contributor_log import ContributorLog, Entry
 from splitrange_orchestrator.results.records import RoundRecord
 from splitrange_orchestrator.units import counted, plain_text
 from splitrange_services.transport.statuses import CRASHED, status_of
@@ -24,14 +24,19 @@ _STRIKES = 3
 _GRACE_SECONDS = 10
 
 
-class Attendance(Rules):
+class Dropouts(FaultPolicy):
     """A round that the ledger has is played as it was before, and has no average if it cannot be."""
 
     def __init__(
-        self, schedule: Schedule, crew: Crew, ledger: Ledger, played: Sequence[RoundRecord], say: Callable[[str], None]
+        self,
+        schedule: Schedule,
+        recovery: Recovery,
+        contributor_log: ContributorLog,
+        played: Sequence[RoundRecord],
+        say: Callable[[str], None],
     ) -> None:
-        self._schedule, self._crew, self._ledger, self._say = schedule, crew, ledger, say
-        self._pauses = PauseWatch(schedule.deadline_seconds)
+        self._schedule, self._recovery, self._contributor_log, self._say = schedule, recovery, contributor_log, say
+        self._pauses = PauseDetector(schedule.deadline_seconds)
         self.attacker = schedule.attacker
         #: `None` once the attacker has been put out of a round, after which its score would understate the theft.
         self.scored_attacker = None if any(self.attacker in it.absent for it in played) else self.attacker
@@ -47,28 +52,28 @@ class Attendance(Rules):
 
     async def aclose(self) -> None:
         self._pauses.stop()
-        await call_off(self._returning.values())
+        await cancel_all(self._returning.values())
 
-    async def call_roll(self, plan: Round) -> Round:
+    async def select_clients(self, plan: Round) -> Round:
         self._pauses.forget()
-        self._earlier = earlier = self._ledger.entries.get(plan.number)
+        self._earlier = earlier = self._contributor_log.entries.get(plan.number)
         self._next_round, self._drawn, self._broken, self.unaveraged = plan.number, plan.roster, set(), None
         self.absent = (earlier.rejoined if earlier else {}) | self.absent
         gone = dict(self.absent)
         self._lost_meanwhile = {name: cause for name, cause in gone.items() if name not in self._recorded}
         if earlier:
-            back = await self.bring_back(list(earlier.rejoined))
+            back = await self.rejoin(list(earlier.rejoined))
             self._mark({name: it for name, it in earlier.absent.items() if name not in earlier.contributors})
         else:
             wanted = [name for name in self.absent if self._strikes[name] < _STRIKES]
-            back = await self.bring_back(wanted, is_urgent=len(self.present(plan.roster)) < plan.minimum)
+            back = await self.rejoin(wanted, is_urgent=len(self.present(plan.roster)) < plan.minimum)
         self._rejoined = {name: gone[name] for name in back}
         return replace(plan, roster=self.present(plan.roster))
 
-    async def bring_back(self, names: Sequence[str], *, is_urgent: bool = True) -> list[str]:
+    async def rejoin(self, names: Sequence[str], *, is_urgent: bool = True) -> list[str]:
         """Those that are not back in time go on trying while the round is played."""
         for name in set(names) - self._returning.keys():
-            self._returning[name] = asyncio.create_task(self._crew.start_again(name))
+            self._returning[name] = asyncio.create_task(self._recovery.start_again(name))
         if waited := [self._returning[name] for name in names if is_urgent or name not in self._awaited]:
             await asyncio.wait(waited, timeout=None if is_urgent else _GRACE_SECONDS)
         self._awaited.update(names)
@@ -76,7 +81,7 @@ class Attendance(Rules):
         for name in [name for name in names if self._returning[name].done()]:
             try:
                 self._returning.pop(name).result()
-            except SetbackError:
+            except RollbackError:
                 raise
             except RunError:
                 continue
@@ -86,18 +91,18 @@ class Attendance(Rules):
             self._say(f"{name} has rejoined.")
         return rejoined
 
-    async def excuse(self, name: str, error: RunError) -> None:
+    async def drop_client(self, name: str, error: RunError) -> None:
         """Raises unless the run can go on without that party."""
         is_lost = isinstance(error, LostError)
         if name not in self._schedule.clients or (name == self.scored_attacker and status_of(error) is CRASHED):
             raise error
         if is_lost and self._pauses.has_paused:
-            raise SetbackError("the orchestrator stood still, and its calls broke off")
+            raise RollbackError("the orchestrator stood still, and its calls broke off")
         # A client also fails when a server does.
-        await self._crew.require(self.scored_attacker)
-        cause = (is_lost and await self._crew.cause_of_death(name)) or plain_text(str(error))
-        if is_lost and (name == self.scored_attacker or self._ledger.needs(name, self._next_round)):
-            raise SetbackError(cause)
+        await self._recovery.check_alive(self.scored_attacker)
+        cause = (is_lost and await self._recovery.cause_of_death(name)) or plain_text(str(error))
+        if is_lost and (name == self.scored_attacker or self._contributor_log.needs(name, self._next_round)):
+            raise RollbackError(cause)
         honest = set(self._drawn) - {self.attacker}
         if name in honest and status_of(error) in (CRASHED, StatusCode.OUT_OF_RANGE):
             self._broken.add(name)
@@ -114,11 +119,13 @@ class Attendance(Rules):
             return [name for name in self.present(clients) if name in self._earlier.contributors]
         return super().uploaders(self.present(clients), suspects)
 
-    def may_open(self, plan: Round, contributors: list[str]) -> bool:
-        is_opened = super().may_open(plan, contributors)
+    def commit_contributors(self, plan: Round, contributors: list[str]) -> bool:
+        is_opened = super().commit_contributors(plan, contributors)
         if not self._earlier:
             listed = contributors if is_opened else []
-            self._ledger.add(Entry(round=plan.number, rejoined=self._rejoined, absent=self.absent, contributors=listed))
+            self._contributor_log.add(
+                Entry(round=plan.number, rejoined=self._rejoined, absent=self.absent, contributors=listed)
+            )
         else:
             self._mark(self._earlier.absent)
             is_opened = is_opened and contributors == self._earlier.contributors

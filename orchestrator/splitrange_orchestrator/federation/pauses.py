@@ -8,7 +8,7 @@ _TICK_SECONDS = 0.5
 _LONGEST_SECONDS = 30
 
 
-class PauseWatch:
+class PauseDetector:
     """Calls break off in such a pause, and no client is to blame."""
 
     def __init__(self, deadline_seconds: float) -> None:

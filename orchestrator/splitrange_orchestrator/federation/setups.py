@@ -22,18 +22,18 @@ from splitrange_services.setups import (
     AggregatorSetup,
     AttackSetup,
     ClientSetup,
-    CuriositySetup,
     KeyServiceSetup,
+    ServerAttackSetup,
     SplitServerSetup,
 )
-from splitrange_services.transport.tensors import Cargo
+from splitrange_services.transport.tensors import Tensors
 
 _MOST_RESIDENT_CLIENTS = 16
 
 
-class Briefing(NamedTuple):
+class PartySetup(NamedTuple):
     setup: Section
-    tensors: Cargo
+    tensors: Tensors
 
 
 def _can_clients_stay_resident(experiment: Experiment, truth: GroundTruth) -> bool:
@@ -41,14 +41,14 @@ def _can_clients_stay_resident(experiment: Experiment, truth: GroundTruth) -> bo
     return truth.spec.is_split and experiment.counts.clients <= min(experiment.counts.per_round, _MOST_RESIDENT_CLIENTS)
 
 
-def brief(
+def build_setups(
     experiment: Experiment, truth: GroundTruth, schedule: Schedule, addresses: dict[str, str]
-) -> dict[str, Briefing]:
+) -> dict[str, PartySetup]:
     settings, spec, encryption = experiment.settings, truth.spec, experiment.settings.encryption
     with Compute.choose("cpu", "float32").seeded(derive_seed(settings.seed, "target")):
         halves = starting_halves(spec, settings.model.weights, truth.defence)
 
-    def client(shard: Images, seed: int, attack: AttackSetup | None = None, more: Cargo | None = None) -> Briefing:
+    def client(shard: Images, seed: int, attack: AttackSetup | None = None, more: Tensors | None = None) -> PartySetup:
         setup = ClientSetup(
             spec=spec,
             train=truth.train,
@@ -63,14 +63,14 @@ def brief(
             resident=_can_clients_stay_resident(experiment, truth),
             seed=seed,
         )
-        return Briefing(setup, {"pixels": shard, "labels": torch.from_numpy(shard.labels), **(more or {})})
+        return PartySetup(setup, {"pixels": shard, "labels": torch.from_numpy(shard.labels), **(more or {})})
 
-    curiosity, tensors = None, snapshot(halves.client)
+    server_attack, tensors = None, snapshot(halves.client)
     is_decoding = settings.inversion.attack == DECODER
     if truth.victims:
         if not is_decoding:
             tensors["average_image"] = torch.from_numpy(truth.victims.average_image).permute(2, 0, 1)
-        curiosity = CuriositySetup(
+        server_attack = ServerAttackSetup(
             inversion=settings.inversion,
             defence=truth.defence,
             statistics=truth.statistics,
@@ -85,9 +85,9 @@ def brief(
         keeps_first_average=is_decoding,
         encryption=encryption,
         key_service=key_service,
-        curiosity=None if is_decoding else curiosity,
+        server_attack=None if is_decoding else server_attack,
     )
-    briefings: dict[str, Briefing] = {Role.AGGREGATOR: Briefing(aggregator, tensors)}
+    setups: dict[str, PartySetup] = {Role.AGGREGATOR: PartySetup(aggregator, tensors)}
     if spec.is_split:
         split_server = SplitServerSetup(
             spec=spec,
@@ -96,15 +96,15 @@ def brief(
             defence=settings.defence.for_split_server(),
             sends_replies=settings.sends_replies,
             seed=derive_seed(settings.seed, "split server"),
-            curiosity=curiosity if is_decoding else None,
+            server_attack=server_attack if is_decoding else None,
         )
-        briefings[Role.SPLIT_SERVER] = Briefing(split_server, snapshot(halves.server))
+        setups[Role.SPLIT_SERVER] = PartySetup(split_server, snapshot(halves.server))
     if key_service:
         setup = KeyServiceSetup(values=truth.update_values, minimum=minimum, encryption=encryption)
-        briefings[Role.KEY_SERVICE] = Briefing(setup, {})
+        setups[Role.KEY_SERVICE] = PartySetup(setup, {})
     # Seeds follow the shard and not the id, so honest batches are the same with and without an attacker.
     for index, (name, shard) in enumerate(zip(schedule.honest, truth.shards.honest, strict=True)):
-        briefings[name] = client(shard, derive_seed(settings.seed, "honest", index))
+        setups[name] = client(shard, derive_seed(settings.seed, "honest", index))
     if schedule.attacker:
         steps, auxiliary = len(schedule.attacked_rounds) * experiment.counts.steps, experiment.auxiliary
         public = {name: it for name in halves.server.state_dict() if (it := truth.public_weights.get(name)) is not None}
@@ -115,5 +115,5 @@ def brief(
             {"auxiliary": resize(auxiliary, spec.size)} if auxiliary else {}
         )
         seed = derive_seed(settings.seed, "attacker")
-        briefings[schedule.attacker] = client(truth.shards.attacker, seed, attack, more)
-    return briefings
+        setups[schedule.attacker] = client(truth.shards.attacker, seed, attack, more)
+    return setups

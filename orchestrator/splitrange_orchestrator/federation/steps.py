@@ -26,13 +26,13 @@ class Training(NamedTuple):
     fetched_bytes: int
 
 
-class Stepping:
+class StepMonitor:
     """No call has a deadline of its own, as a round may take any time. Each step has one."""
 
     def __init__(
         self,
         channels: Mapping[str, grpc.aio.Channel],
-        told: RoundPlan,
+        message: RoundPlan,
         deadline: float,
         on_batch: Callable[[], None],
         on_fault: OnFault,
@@ -40,7 +40,7 @@ class Stepping:
     ) -> None:
         """Each client of a probe is told its own `images` alone."""
         self._images = images
-        self._channels, self._told, self._deadline = channels, told, deadline
+        self._channels, self._message, self._deadline = channels, message, deadline
         self._on_batch, self._on_fault = on_batch, on_fault
         self._server = SplitServerControlStub(it) if (it := channels.get(Role.SPLIT_SERVER)) else None
         self._limits: dict[str, asyncio.Timeout] = {}
@@ -61,17 +61,17 @@ class Stepping:
         with calling(Role.SPLIT_SERVER):
             # Longer than the server itself waits for a client.
             async for record in each_within(
-                2 * self._deadline, self._server.FollowRound(self._told.id), "split-server"
+                2 * self._deadline, self._server.FollowRound(self._message.id), "split-server"
             ):
                 for batch in record.batches:
                     batches.append(batch)
                     self._on_batch()
                 self._departures.update(record.departures)
-                self._give(min(_HEARING_SECONDS, self._deadline), list(record.departures))
-        self._give(self._deadline, [name for name in self._limits if name not in self._departures])
+                self._set_deadline(min(_HEARING_SECONDS, self._deadline), list(record.departures))
+        self._set_deadline(self._deadline, [name for name in self._limits if name not in self._departures])
         return Training(batches, 0)
 
-    def _give(self, seconds: float, names: list[str]) -> None:
+    def _set_deadline(self, seconds: float, names: list[str]) -> None:
         for name in self._limits.keys() & names:
             self._limits[name].reschedule(asyncio.get_running_loop().time() + seconds)
 
@@ -80,7 +80,7 @@ class Stepping:
         try:
             async with asyncio.timeout(None) as self._limits[name]:
                 with calling(name):
-                    return await self._hear(name)
+                    return await self._read_progress(name)
         except TimeoutError:
             fault = LostError(self._departures[name]) if name in self._departures else late(name)
         except RunError as error:
@@ -89,16 +89,16 @@ class Stepping:
             del self._limits[name]
         if self._server:
             with calling(Role.SPLIT_SERVER):
-                await self._server.Dismiss(Dismissal(id=self._told.id, client=name), timeout=self._deadline)
+                await self._server.Dismiss(Dismissal(id=self._message.id, client=name), timeout=self._deadline)
         await self._on_fault(name, fault)
         return None
 
-    async def _hear(self, name: str) -> Training:
-        told = self._told
+    async def _read_progress(self, name: str) -> Training:
+        message = self._message
         if name in self._images:
-            (told := copy.deepcopy(told)).probe.images.extend(self._images[name])
-        call = ClientControlStub(self._channels[name]).Train(told)
-        expected = 1 + (0 if self._server else self._told.steps)
+            (message := copy.deepcopy(message)).probe.images.extend(self._images[name])
+        call = ClientControlStub(self._channels[name]).Train(message)
+        expected = 1 + (0 if self._server else self._message.steps)
         batches, fetched_bytes, heard = [], 0, 0
         try:
             async for progress in call if self._server else each_within(self._deadline, call, name):

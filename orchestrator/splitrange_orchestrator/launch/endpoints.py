@@ -13,10 +13,10 @@ from splitrange_services.parties import Role, role_of, split_address
 from splitrange_services.security.certificates import Credentials
 
 if TYPE_CHECKING:
-    from splitrange_orchestrator.launch.launcher import Nursery
+    from splitrange_orchestrator.launch.launcher import Launcher
 
 
-class SiteOptions(Section):
+class EndpointOptions(Section):
     start_seconds: float = Field(120, gt=0, le=86_400)
     relay_client_metrics: bool = False
     dashboard: str = ""
@@ -26,7 +26,7 @@ class SiteOptions(Section):
 
 
 @dataclass
-class Site:
+class Endpoints:
     """`launcher` starts the services, unless something else does, such as Docker.
 
     `clients_at_once` is set where the clients share a machine, so that they take turns in federated mode.
@@ -35,14 +35,14 @@ class Site:
 
     addresses: dict[str, str]
     credentials: Credentials
-    options: SiteOptions = field(default_factory=SiteOptions)
+    options: EndpointOptions = field(default_factory=EndpointOptions)
     metrics_addresses: dict[str, str] = field(default_factory=dict)
-    launcher: Nursery | None = None
+    launcher: Launcher | None = None
     launch: str | None = None
     clients_at_once: int | None = None
 
 
-def read_site(path: Path, parties: list[str], launch: str | None = None) -> Site:
+def read_endpoints(path: Path, parties: list[str], launch: str | None = None) -> Endpoints:
     """The services that `splitrange serve` has started, as listed in a TOML file."""
     values = read_file(path)
     if missing := [key for key in ("credentials", *parties) if not isinstance(values.get(key), str)]:
@@ -54,7 +54,7 @@ def read_site(path: Path, parties: list[str], launch: str | None = None) -> Site
         split_address(values[name])
     credentials = Credentials.load(path.parent / values.pop("credentials"), Role.ORCHESTRATOR)
     try:
-        options = SiteOptions.model_validate({key: value for key, value in values.items() if not role_of(key)})
+        options = EndpointOptions.model_validate({key: value for key, value in values.items() if not role_of(key)})
     except ValidationError as invalid:
         raise InputError(*(f"{path}: {error['loc'][0]}: {error['msg']}" for error in invalid.errors())) from invalid
-    return Site({name: values[name] for name in parties}, credentials, options, launch=launch)
+    return Endpoints({name: values[name] for name in parties}, credentials, options, launch=launch)

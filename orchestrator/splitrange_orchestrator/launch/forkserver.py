@@ -61,9 +61,9 @@ def _kill(services: list[BaseProcess]) -> None:
         service.join()
 
 
-def _run(order: dict[str, Any], nursery: int) -> None:
+def _run(order: dict[str, Any], forkserver: int) -> None:
     _die_with_parent()
-    if os.getppid() != nursery:
+    if os.getppid() != forkserver:
         return
     from splitrange_services.runtime.serve import serve  # `main` has loaded it
 
@@ -75,7 +75,7 @@ def _run(order: dict[str, Any], nursery: int) -> None:
 
     def on_listening(address: str, metrics_address: str) -> None:
         _tell(events, ticket=order["ticket"], address=address, metrics_address=metrics_address)
-        os.close(events)  # so that the orchestrator sees the pipe close if the nursery dies
+        os.close(events)  # so that the orchestrator sees the pipe close if the forkserver dies
 
     role = role_of(order["name"])
     assert role is not None

@@ -13,7 +13,7 @@ from typing import Any
 
 from splitrange.errors import LostError
 from splitrange_orchestrator.launch.cores import CoreShare
-from splitrange_orchestrator.launch.endpoints import Site
+from splitrange_orchestrator.launch.endpoints import Endpoints
 from splitrange_services.parties import Role
 from splitrange_services.runtime.tuning import TUNING
 from splitrange_services.security.certificates import Credentials
@@ -22,19 +22,19 @@ _START_SECONDS = 300
 _STOP_SECONDS = 10
 # A broken call can be noticed a moment before the death that caused it.
 _CAUSE_SECONDS = 0.2
-_NURSERY = "nursery"
+_FORKSERVER = "forkserver"
 
 Event = dict[str, Any]
 
 
-class Nursery:
+class Launcher:
     """A ticket names one process of a service, so that the end of one is not taken for its successor's."""
 
     def __init__(self, logs: Path, shared_code: Sequence[str]) -> None:
         self._logs, self._shared_code = logs, shared_code
 
     async def open(self) -> None:
-        with (self._logs / f"{_NURSERY}.log").open("ab") as log:
+        with (self._logs / f"{_FORKSERVER}.log").open("ab") as log:
             self._process = await asyncio.create_subprocess_exec(
                 # -P: a random.py in the user's folder must not stand in for the real one.
                 *(sys.executable, "-P", "-m", "splitrange_orchestrator.launch.forkserver", *self._shared_code),
@@ -50,14 +50,14 @@ class Nursery:
         self._changed = asyncio.Condition()
         self._watching = asyncio.create_task(self._watch())
 
-    def site_of(self, shares: dict[str, CoreShare], credentials: dict[str, Credentials]) -> Site:
+    def endpoints_of(self, shares: dict[str, CoreShare], credentials: dict[str, Credentials]) -> Endpoints:
         """Its services listen once `start_all` has returned."""
         self._shares, self._credentials = shares, credentials
-        self._site = Site(dict.fromkeys(shares, ""), credentials[Role.ORCHESTRATOR], launcher=self)
-        return self._site
+        self._endpoints = Endpoints(dict.fromkeys(shares, ""), credentials[Role.ORCHESTRATOR], launcher=self)
+        return self._endpoints
 
     async def start_all(self) -> None:
-        """From a new nursery after the first time, since that may be what was lost."""
+        """From a new forkserver after the first time, since that may be what was lost."""
         if self._tickets:
             await self.stop()
             await self.open()
@@ -79,8 +79,8 @@ class Nursery:
         for name in names:
             if cause := self._cause(name):
                 raise LostError(cause)
-            self._site.addresses[name] = self._latest(name)["address"]
-            self._site.metrics_addresses[name] = self._latest(name)["metrics_address"]
+            self._endpoints.addresses[name] = self._latest(name)["address"]
+            self._endpoints.metrics_addresses[name] = self._latest(name)["metrics_address"]
 
     async def cause_of_death(self, names: Sequence[str]) -> str | None:
         with suppress(TimeoutError):
@@ -93,7 +93,7 @@ class Nursery:
         assert self._process.stdin is not None
         self._process.stdin.close()
         try:
-            # A nursery that is still importing has no services yet, and need not be waited for.
+            # A forkserver that is still importing has no services yet, and need not be waited for.
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._process.wait(), _STOP_SECONDS if self._events else 0.1)
         finally:
@@ -103,15 +103,15 @@ class Nursery:
 
     async def _watch(self) -> None:
         assert self._process.stdout is not None
-        while _NURSERY not in self._events:
+        while _FORKSERVER not in self._events:
             line = await self._process.stdout.readline()
-            event: Event = json.loads(line) if line else {"ticket": _NURSERY, "exit_code": None}
+            event: Event = json.loads(line) if line else {"ticket": _FORKSERVER, "exit_code": None}
             async with self._changed:
                 self._events[event["ticket"]] = event
                 self._changed.notify_all()
 
     def _latest(self, name: str) -> Event:
-        return self._events.get(_NURSERY) or self._events.get(self._tickets[name], {})
+        return self._events.get(_FORKSERVER) or self._events.get(self._tickets[name], {})
 
     def _log(self, name: str) -> Path:
         return self._logs / f"{name}.log"
@@ -119,7 +119,7 @@ class Nursery:
     def _cause(self, name: str) -> str | None:
         if "exit_code" not in (event := self._latest(name)):
             return None
-        name, code = _NURSERY if event["ticket"] == _NURSERY else name, event["exit_code"]
+        name, code = _FORKSERVER if event["ticket"] == _FORKSERVER else name, event["exit_code"]
         if code is not None and code < 0:
             hint = " (by a person, or for want of memory)" if -code == signal.SIGKILL else ""
             return f"{name} was killed by {signal.Signals(-code).name}{hint}; its log is logs/{name}.log"
@@ -130,11 +130,11 @@ class Nursery:
 
 
 @asynccontextmanager
-async def open_nursery(logs: Path, *shared_code: str) -> AsyncIterator[Nursery]:
-    """The nursery starts importing at once, `shared_code` too, and forks nothing until it is asked to."""
-    nursery = Nursery(logs, shared_code)
-    await nursery.open()
+async def open_launcher(logs: Path, *shared_code: str) -> AsyncIterator[Launcher]:
+    """The forkserver starts importing at once, `shared_code` too, and forks nothing until it is asked to."""
+    launcher = Launcher(logs, shared_code)
+    await launcher.open()
     try:
-        yield nursery
+        yield launcher
     finally:
-        await nursery.stop()
+        await launcher.stop()

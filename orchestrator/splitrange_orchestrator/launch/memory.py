@@ -16,7 +16,7 @@ from splitrange.catalogue import ATTACK, DECODER
 from splitrange.compute import Compute
 from splitrange.errors import InputError
 from splitrange.extraction.generator import Generator
-from splitrange.models.halves import activation_shape, build_halves, outline
+from splitrange.models.halves import activation_shape, build_halves, meta_halves
 from splitrange.models.spec import ModelSpec
 from splitrange.settings.plugins import needs_of
 from splitrange_orchestrator.experiment.prepare import Experiment
@@ -87,7 +87,9 @@ def _halves(spec: ModelSpec, compute: Compute) -> list[_Size]:
     if spec.is_built_in and spec.size > _LARGEST_TRIED:  # their maps grow with the image
         smaller = _halves(spec.model_copy(update={"size": _LARGEST_TRIED}), compute)
         growth = (spec.size / _LARGEST_TRIED) ** 2
-        return [_Size(_bytes(half), round(it.kept * growth)) for half, it in zip(outline(spec), smaller, strict=True)]
+        return [
+            _Size(_bytes(half), round(it.kept * growth)) for half, it in zip(meta_halves(spec), smaller, strict=True)
+        ]
     client, server = map(compute.place, build_halves(spec))
     return [
         _size(client, compute, lambda count: [torch.randn(count, spec.channels, spec.size, spec.size)]),

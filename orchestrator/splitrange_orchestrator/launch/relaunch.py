@@ -3,16 +3,16 @@
 import hashlib
 from pathlib import Path
 
-from splitrange_orchestrator.launch.endpoints import Site
+from splitrange_orchestrator.launch.endpoints import Endpoints
 from splitrange_orchestrator.results.stored_run import is_run
 
 
-def mark_of(site: Site) -> str:
+def mark_of(endpoints: Endpoints) -> str:
     """A file's name. Compose has no id for one `up`, but makes new certificates for each."""
-    assert site.launch is not None
-    return f"launch-{hashlib.sha256(site.credentials.certificate + site.launch.encode()).hexdigest()[:16]}"
+    assert endpoints.launch is not None
+    return f"launch-{hashlib.sha256(endpoints.credentials.certificate + endpoints.launch.encode()).hexdigest()[:16]}"
 
 
-def earlier_run(site: Site, out: Path | None) -> Path | None:
-    marks = out.glob(f"logs/{mark_of(site)}") if out else Path("runs").glob(f"*/logs/{mark_of(site)}")
+def earlier_run(endpoints: Endpoints, out: Path | None) -> Path | None:
+    marks = out.glob(f"logs/{mark_of(endpoints)}") if out else Path("runs").glob(f"*/logs/{mark_of(endpoints)}")
     return next((mark.parents[1] for mark in marks if is_run(mark.parents[1])), None)

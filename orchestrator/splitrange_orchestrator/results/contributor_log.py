@@ -20,7 +20,7 @@ class Entry(BaseModel):
     contributors: list[str]
 
 
-class Ledger:
+class ContributorLog:
     def __init__(self, folder: Path, fingerprint: str) -> None:
         self._file = folder / f"sums-{fingerprint[:16]}.jsonl"
         self.entries: dict[int, Entry] = {}

@@ -11,7 +11,7 @@ from splitrange_orchestrator.results.records import Result, RoundRecord, Timing
 from splitrange_orchestrator.results.tally import step_seconds, tally_absences
 
 
-class Journal:
+class ResultWriter:
     """A run that is resumed begins with its `checkpoint`'s rounds, and with the `seconds` that it has taken."""
 
     def __init__(
@@ -20,15 +20,15 @@ class Journal:
         self.folder = folder
         self.result = result
         self._began = time.monotonic() - seconds
-        self.go_back(checkpoint)
+        self.roll_back(checkpoint)
 
-    def go_back(self, checkpoint: Checkpoint | None, **fields: object) -> None:
+    def roll_back(self, checkpoint: Checkpoint | None, **fields: object) -> None:
         self.checkpoint = checkpoint
         self.rounds: list[RoundRecord] = list(checkpoint.manifest.rounds) if checkpoint else []
-        self.note(**fields)
+        self.update(**fields)
         self.folder.write_rounds(self.rounds)
 
-    def note(self, **fields: object) -> None:
+    def update(self, **fields: object) -> None:
         fields |= {
             "rounds": len(self.rounds),
             "absences": tally_absences(self.rounds),
@@ -46,10 +46,10 @@ class Journal:
         except BaseException as error:
             if self.result.status == "running":
                 is_stopped = isinstance(error, Interrupted | KeyboardInterrupt)
-                self.note(status="interrupted" if is_stopped else "failed", error=str(error) or repr(error))
+                self.update(status="interrupted" if is_stopped else "failed", error=str(error) or repr(error))
             raise
 
     def add_round(self, record: RoundRecord) -> None:
         self.folder.append_round(record)
         self.rounds.append(record)
-        self.note()
+        self.update()

@@ -10,10 +10,10 @@ from splitrange.errors import InputError, RunError
 from splitrange.keeping.describing import UnsavableError
 from splitrange.settings.schema import Settings
 from splitrange_orchestrator.federation.calls import Federation
-from splitrange_orchestrator.federation.dropouts import Attendance
+from splitrange_orchestrator.federation.dropouts import Dropouts
 from splitrange_orchestrator.results.checkpoints import Checkpoint, Checkpoints, Manifest
 from splitrange_orchestrator.results.folder import durably
-from splitrange_orchestrator.results.writer import Journal
+from splitrange_orchestrator.results.writer import ResultWriter
 from splitrange_orchestrator.units import plain_text
 from splitrange_services.transport.tensors import CHUNK_BYTES
 
@@ -23,20 +23,25 @@ _MOST_SHARE = 0.05
 
 class Checkpointer:
     def __init__(
-        self, settings: Settings, fingerprint: str, journal: Journal, federation: Federation, say: Callable[[str], None]
+        self,
+        settings: Settings,
+        fingerprint: str,
+        writer: ResultWriter,
+        federation: Federation,
+        say: Callable[[str], None],
     ) -> None:
-        self._settings, self._journal, self._federation, self._say = settings, journal, federation, say
+        self._settings, self._writer, self._federation, self._say = settings, writer, federation, say
         self._fingerprint = fingerprint
-        self._checkpoints = Checkpoints(journal.folder.path)
+        self._checkpoints = Checkpoints(writer.folder.path)
         self._due = time.monotonic() + settings.checkpoint.seconds
 
-    async def save_if_due(self, attendance: Attendance) -> None:
+    async def save_if_due(self, dropouts: Dropouts) -> None:
         """A run goes on without the checkpoint, if it cannot have one."""
         if (began := time.monotonic()) < self._due:
             return
         least = self._settings.checkpoint.seconds
         try:
-            await self._save(attendance)
+            await self._save(dropouts)
         except UnsavableError as error:
             why = plain_text(str(error))
             self._say(f"This run takes no checkpoints: {why}. Give that class state_dict and load_state_dict.")
@@ -46,29 +51,29 @@ class Checkpointer:
         now = time.monotonic()
         self._due = now + (least and max(least, (now - began) / _MOST_SHARE))
 
-    async def restore(self, checkpoint: Checkpoint, attendance: Attendance) -> None:
+    async def restore(self, checkpoint: Checkpoint, dropouts: Dropouts) -> None:
         if checkpoint.manifest.devices != self._devices:
             devices = " and ".join(checkpoint.manifest.devices)
             raise InputError(f"{checkpoint.folder} was made on {devices}; set train.device to that, or delete it")
-        attendance.absent |= checkpoint.manifest.absent
-        for party in attendance.present(self._federation.stateful_parties):
+        dropouts.absent |= checkpoint.manifest.absent
+        for party in dropouts.present(self._federation.stateful_parties):
             with checkpoint.file_of(party).open("rb") as file:
                 try:
                     await self._federation.restore_state(party, iter(partial(file.read, CHUNK_BYTES), b""))
                 except RunError as error:
-                    await attendance.excuse(party, error)
+                    await dropouts.drop_client(party, error)
 
-    async def _save(self, attendance: Attendance) -> None:
-        manifest = Manifest(fingerprint=self._fingerprint, devices=self._devices, rounds=self._journal.rounds)
+    async def _save(self, dropouts: Dropouts) -> None:
+        manifest = Manifest(fingerprint=self._fingerprint, devices=self._devices, rounds=self._writer.rounds)
         with self._checkpoints.adding(manifest) as checkpoint:
             # One at a time, since each holds a copy of its state meanwhile.
-            for party in attendance.present(self._federation.stateful_parties):
+            for party in dropouts.present(self._federation.stateful_parties):
                 try:
                     manifest.sha256[party] = await self._fetch(party, checkpoint.file_of(party))
                 except RunError as error:
                     checkpoint.file_of(party).unlink()
-                    await attendance.excuse(party, error)
-            manifest.absent = dict(attendance.absent)
+                    await dropouts.drop_client(party, error)
+            manifest.absent = dict(dropouts.absent)
 
     async def _fetch(self, party: str, path: Path) -> str:
         digest = hashlib.sha256()
@@ -80,5 +85,5 @@ class Checkpointer:
 
     @property
     def _devices(self) -> list[str]:
-        assert self._journal.result.hardware is not None
-        return self._journal.result.hardware.devices
+        assert self._writer.result.hardware is not None
+        return self._writer.result.hardware.devices

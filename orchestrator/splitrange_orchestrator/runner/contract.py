@@ -15,16 +15,16 @@ from splitrange.keeping.describing import UnsavableError
 from splitrange.models.halves import State, activation_shape, build_halves, snapshot
 from splitrange.settings.plugins import blaming_plugins, build, needs_of
 from splitrange.training.schedules import SyncTrainer
-from splitrange.training.server import ServerRecipe
+from splitrange.training.server import ServerConfig
 from splitrange_orchestrator.evaluation.referee import Referee
-from splitrange_orchestrator.evaluation.update_inversion import Probes
+from splitrange_orchestrator.evaluation.update_inversion import UpdateProbes
 from splitrange_orchestrator.experiment.ground_truth import GroundTruth
 from splitrange_orchestrator.experiment.prepare import Experiment, prepare
 from splitrange_orchestrator.experiment.schedule import Schedule
 from splitrange_orchestrator.federation.calls import Federation
 from splitrange_orchestrator.federation.round import train_and_average
-from splitrange_orchestrator.federation.setups import Briefing, brief
-from splitrange_orchestrator.launch.endpoints import Site
+from splitrange_orchestrator.federation.setups import PartySetup, build_setups
+from splitrange_orchestrator.launch.endpoints import Endpoints
 from splitrange_orchestrator.results.folder import new_run_id
 from splitrange_services.parties import Role, client_names
 
@@ -66,8 +66,8 @@ class Contract:
         self._assignments = [f"{kind.key}={name}", *assignments]
         self._usual = self._experiment("mlp" if kind is INVERSION_ATTACK else "vgg11", {})
 
-    async def findings(self, site: Site) -> AsyncIterator[Finding]:
-        promises: dict[str, Callable[[Site], Awaitable[str | None]]] = {"It completes a run.": self._completes}
+    async def findings(self, endpoints: Endpoints) -> AsyncIterator[Finding]:
+        promises: dict[str, Callable[[Endpoints], Awaitable[str | None]]] = {"It completes a run.": self._completes}
         if not self._needs.secret_noise:
             promises["One seed gives one result, whether or not the referee looks between rounds."] = self._repeats
         if not self._needs.secret_noise and self._kind is not INVERSION_ATTACK:
@@ -79,7 +79,7 @@ class Contract:
         for promise, keep in promises.items():
             try:
                 with blaming_plugins():
-                    note = await keep(site)
+                    note = await keep(endpoints)
             except RunError as error:
                 yield Finding(promise, str(error))
                 if keep == self._completes:
@@ -93,51 +93,51 @@ class Contract:
         values = _TINY | {"model.name": model, "model.cut": cut, "attack.samples": 10 * needs.real_samples} | changes
         return prepare("demo", [*(f"{key}={value}" for key, value in values.items()), *self._assignments])
 
-    async def _completes(self, site: Site) -> None:
-        self._first = await self._play(self._usual, site)
+    async def _completes(self, endpoints: Endpoints) -> None:
+        self._first = await self._run(self._usual, endpoints)
 
-    async def _repeats(self, site: Site) -> None:
-        _require_same(self._first, await self._play(self._usual, site, is_watched=True), "in a second run")
+    async def _repeats(self, endpoints: Endpoints) -> None:
+        _require_same(self._first, await self._run(self._usual, endpoints, is_watched=True), "in a second run")
 
-    async def _resumes(self, site: Site) -> str | None:
+    async def _resumes(self, endpoints: Endpoints) -> str | None:
         try:
-            _require_same(self._first, await self._play(self._usual, site, is_resumed=True), "after a checkpoint")
+            _require_same(self._first, await self._run(self._usual, endpoints, is_resumed=True), "after a checkpoint")
         except UnsavableError as error:
             return f"It starts again from round 0, because {error}."
         return None
 
-    async def _copes(self, site: Site) -> None:
+    async def _copes(self, endpoints: Endpoints) -> None:
         changes = {"train.batch_size": 5, "defence.reply": "loss-dispatch", "defence.beta": 1000}
-        await self._play(self._experiment("mlp", changes), site)
+        await self._run(self._experiment("mlp", changes), endpoints)
 
-    async def _ignores_order(self, site: Site) -> None:
+    async def _ignores_order(self, endpoints: Endpoints) -> None:
         forwards = await asyncio.to_thread(self._answer_in, client_names(4))
         _require_same(forwards, await asyncio.to_thread(self._answer_in, client_names(4)[::-1]), "in another order")
 
-    async def _play(
-        self, experiment: Experiment, site: Site, *, is_watched: bool = False, is_resumed: bool = False
+    async def _run(
+        self, experiment: Experiment, endpoints: Endpoints, *, is_watched: bool = False, is_resumed: bool = False
     ) -> State:
         settings, truth, schedule = experiment.settings, GroundTruth.of(experiment), Schedule(experiment)
-        site = replace(site, addresses={name: site.addresses[name] for name in schedule.parties})
-        async with aclosing(Federation(new_run_id("check"), site, settings.deadline_seconds)) as federation:
-            await federation.configure(briefings := brief(experiment, truth, schedule, site.addresses))
+        endpoints = replace(endpoints, addresses={name: endpoints.addresses[name] for name in schedule.parties})
+        async with aclosing(Federation(new_run_id("check"), endpoints, settings.deadline_seconds)) as federation:
+            await federation.configure(setups := build_setups(experiment, truth, schedule, endpoints.addresses))
             referee = Referee(federation, truth, schedule.attacker, settings.train.device)
             for number in range(1, settings.rounds + 1):
                 await train_and_average(schedule.plan(number), federation)
                 if is_watched:
-                    await referee.examine(number)
+                    await referee.evaluate(number)
                     await referee.preview(number)
                 if is_resumed:
-                    await start_again(federation, briefings)
+                    await start_again(federation, setups)
             await federation.finish(schedule.clients, schedule.plan(settings.rounds))
-            final = await referee.examine(settings.rounds)
+            final = await referee.evaluate(settings.rounds)
             if self._kind is ATTACK and final.surrogate is None:
                 raise RunError("it has no surrogate after the last round")
             outcome = {
                 f"the {name}'s {key}": it for name, state in final.whole_models().items() for key, it in state.items()
             }
             if truth.victims:
-                inversion = await Probes(settings, truth, schedule, federation, lambda share: None).run()
+                inversion = await UpdateProbes(settings, truth, schedule, federation, lambda share: None).run()
                 outcome["the PSNR"] = torch.tensor(inversion.psnr)
             return outcome
 
@@ -146,10 +146,10 @@ class Contract:
         settings, spec = self._usual.settings, GroundTruth.of(self._usual).spec
         compute, options, size = Compute.choose("cpu", "float32"), settings.defence.for_split_server(), 32
         with compute.seeded(0):
-            recipe = ServerRecipe(
+            config = ServerConfig(
                 build(REPLY_DEFENCE, options.reply, options, spec), True, settings.train, settings.server, compute, 0
             )
-            trainer = SyncTrainer(build_halves(spec).server, recipe)
+            trainer = SyncTrainer(build_halves(spec).server, config)
             steps = [
                 {
                     client: (4**place * torch.rand(size, *activation_shape(spec)), torch.randint(spec.classes, (size,)))
@@ -161,15 +161,15 @@ class Contract:
         replies = {}
         for step, batches in enumerate(steps):
             for client in order:
-                reply = trainer.answer(client, *batches[client]).gradient
+                reply = trainer.forward_backward(client, *batches[client]).gradient
                 replies[f"the reply to {client} in step {step}"] = torch.empty(0) if reply is None else reply
             trainer.end_step()
         return replies | snapshot(trainer.half)
 
 
-async def start_again(federation: Federation, briefings: dict[str, Briefing]) -> None:
+async def start_again(federation: Federation, setups: dict[str, PartySetup]) -> None:
     saved = {name: [it async for it in federation.fetch_state(name)] for name in federation.stateful_parties}
-    await federation.configure(briefings)
+    await federation.configure(setups)
     for name, pieces in saved.items():
         await federation.restore_state(name, pieces)
 

@@ -28,7 +28,7 @@ def show_dry_run(experiment: Experiment, console: Console) -> None:
     standardising = [it if isinstance(it, str) else list(it) for it in (settings.data.mean, settings.data.deviation)]
     lines = [
         f"Images are {dimensions((spec.channels, spec.size, spec.size))}; mean {standardising[0]}, deviation "
-        f"{standardising[1]}. The model starts {'trained' if experiment.facts.is_trained else 'untrained'}, and "
+        f"{standardising[1]}. The model starts {'trained' if experiment.model_info.is_trained else 'untrained'}, and "
         f"learns by {settings.train.optimiser} at {settings.train.lr:g}.",
         "Classes, in the order of the model's outputs: " + ", ".join(experiment.source.classes),
         "",

@@ -10,10 +10,10 @@ from splitrange.defences.privacy import epsilon
 from splitrange.errors import InputError, LostError, RunError
 from splitrange.models.halves import DEFENCE_LAYERS
 from splitrange_orchestrator.console import View
-from splitrange_orchestrator.evaluation.final_scores import Appraisal, appraise, tries_theft
+from splitrange_orchestrator.evaluation.final_scores import FinalScores, final_scores_of, tries_theft
 from splitrange_orchestrator.evaluation.model_thread import in_model_thread
-from splitrange_orchestrator.evaluation.referee import Examination, Referee
-from splitrange_orchestrator.evaluation.theft_control import play_control
+from splitrange_orchestrator.evaluation.referee import Evaluation, Referee
+from splitrange_orchestrator.evaluation.theft_control import run_control
 from splitrange_orchestrator.experiment.ground_truth import GroundTruth
 from splitrange_orchestrator.experiment.prepare import Experiment, chosen_images
 from splitrange_orchestrator.experiment.schedule import Schedule
@@ -23,67 +23,65 @@ from splitrange_orchestrator.results.pictures import ORIGINALS, RECONSTRUCTIONS,
 from splitrange_orchestrator.results.predictions import predictions_csv
 from splitrange_orchestrator.results.records import InversionResult, PrivacyResult, TheftConditions, TheftResult
 from splitrange_orchestrator.results.tally import clients_in, most_uploads, tally_dispatch, tally_encryption
-from splitrange_orchestrator.results.writer import Journal
-from splitrange_orchestrator.runner.metrics import Scoreboard
+from splitrange_orchestrator.results.writer import ResultWriter
+from splitrange_orchestrator.runner.metrics import RunMetrics
 from splitrange_orchestrator.units import counted, plain_text
 from splitrange_orchestrator.verdicts.theft_outcome import ALONE, NO_CONTROL, judge_theft, stronger_thief, thief_of
 
 _SHOWN_ROWS = 6
 
 
-class Finale:
+class FinalEvaluation:
     def __init__(
         self,
         experiment: Experiment,
         truth: GroundTruth,
         schedule: Schedule,
-        journal: Journal,
+        writer: ResultWriter,
         view: View,
-        scoreboard: Scoreboard,
+        run_metrics: RunMetrics,
     ) -> None:
         self._experiment, self._settings, self._truth, self._schedule = experiment, experiment.settings, truth, schedule
-        self._journal, self._view, self._scoreboard = journal, view, scoreboard
+        self._writer, self._view, self._metrics = writer, view, run_metrics
 
-    async def play(self, federation: Federation, referee: Referee, start: Examination) -> None:
+    async def play(self, federation: Federation, referee: Referee, start: Evaluation) -> None:
         last = self._settings.rounds
         self._view.show_stage("finishing")
         await federation.finish([referee.attacker] if referee.attacker else [], self._schedule.plan(last))
-        final = await referee.examine(last) if last else start
-        self._scoreboard.post_scores(final.target, final.extraction)
+        final = await referee.evaluate(last) if last else start
+        self._metrics.post_scores(final.target, final.extraction)
         for name, state in final.whole_models().items():
-            self._journal.folder.write(f"{name}.safetensors", save(state, self._defence_note(referee)))
+            self._writer.folder.write(f"{name}.safetensors", save(state, self._defence_note(referee)))
         columns = {"round_0": start.target_labels, "target": final.target_labels, "surrogate": final.stolen_labels}
         chosen = chosen_images(self._experiment)
-        self._journal.folder.write("predictions.csv", predictions_csv(chosen, columns))
+        self._writer.folder.write("predictions.csv", predictions_csv(chosen, columns))
         preview = await referee.preview(last) if final.extraction else None
         if preview is not None and self._settings.report.images:
             pixels = Standardiser(self._truth.statistics, preview.device).to_pixels(preview[:_SHOWN_ROWS])
-            write_row(self._journal.folder.path, GENERATED, map(np.concatenate, pixels.permute(1, 0, 3, 4, 2).numpy()))
-        queries = sum(client.queries for client in clients_in(self._journal.rounds, attacker=True))
+            write_row(self._writer.folder.path, GENERATED, map(np.concatenate, pixels.permute(1, 0, 3, 4, 2).numpy()))
+        queries = sum(client.queries for client in clients_in(self._writer.rounds, attacker=True))
         if tries_theft(self._experiment) and (samples := len(self._truth.shards.floor)):
             advice = "" if self._settings.attack.samples else " (attack.floor_samples=0 skips this)"
             self._view.show_stage(f"training a thief on {counted(samples, 'image')}{advice}")
-        appraisal = await in_model_thread(appraise, self._experiment, self._truth, referee, final, preview, queries)
+        scores = await in_model_thread(final_scores_of, self._experiment, self._truth, referee, final, preview, queries)
         inversion = await self._probe(federation, final)
-        if theft := await self._judge_theft(federation, final, appraisal):
-            self._scoreboard.post_theft(theft)
-        self._conclude(final, appraisal, inversion, theft)
+        if theft := await self._judge_theft(federation, final, scores):
+            self._metrics.post_theft(theft)
+        self._conclude(final, scores, inversion, theft)
 
     def _defence_note(self, referee: Referee) -> dict[str, str] | None:
         """A layer with no weights would leave no other trace in a saved model."""
-        return {DEFENCE_LAYERS: self._truth.defence.model_dump_json()} if layers_of(referee.examiner.client) else None
+        return {DEFENCE_LAYERS: self._truth.defence.model_dump_json()} if layers_of(referee.evaluator.client) else None
 
-    async def _judge_theft(
-        self, federation: Federation, final: Examination, appraisal: Appraisal
-    ) -> TheftResult | None:
+    async def _judge_theft(self, federation: Federation, final: Evaluation, scores: FinalScores) -> TheftResult | None:
         """Last of all, since a control takes the services over."""
         experiment, settings, attack = self._experiment, self._settings, self._settings.attack
-        result = self._journal.result.model_copy(update={"target": final.target, "extraction": appraisal.extraction})
+        result = self._writer.result.model_copy(update={"target": final.target, "extraction": scores.extraction})
         conditions = TheftConditions(
             lacks_public_weights=experiment.lacks_public_weights,
-            stronger=stronger_thief(settings, has_linear_server_half=experiment.facts.has_linear_server_half),
+            stronger=stronger_thief(settings, has_linear_server_half=experiment.model_info.has_linear_server_half),
         )
-        theft = judge_theft(settings, result, appraisal.means, conditions)
+        theft = judge_theft(settings, result, scores.means, conditions)
         if not (theft and theft.reason == NO_CONTROL and attack.control):
             return theft
 
@@ -92,68 +90,68 @@ class Finale:
 
         assert result.data is not None
         try:
-            conditions.control_target, stolen = await play_control(experiment, self._truth, federation, on_round)
+            conditions.control_target, stolen = await run_control(experiment, self._truth, federation, on_round)
         except LostError:
             raise
         except (InputError, RunError) as error:  # as when it diverges with no defence; the run's own scores stand
             return theft.model_copy(
                 update={"reason": f"the control, with no defence, failed: {plain_text(str(error))}"}
             )
-        alone = {name: it for name, it in appraisal.means[attack.samples].items() if name == ALONE}
+        alone = {name: it for name, it in scores.means[attack.samples].items() if name == ALONE}
         means, counts = {attack.name: stolen} | alone, result.data.class_counts
         conditions.control = thief_of(attack.samples, means, conditions.control_target, counts)
-        return judge_theft(settings, result, appraisal.means, conditions)
+        return judge_theft(settings, result, scores.means, conditions)
 
-    async def _probe(self, federation: Federation, final: Examination) -> InversionResult | None:
+    async def _probe(self, federation: Federation, final: Evaluation) -> InversionResult | None:
         if self._truth.victims is None:
             return None
-        from splitrange_orchestrator.evaluation.activation_inversion import DecoderProbes  # scipy is slow to import
-        from splitrange_orchestrator.evaluation.update_inversion import Probes
+        from splitrange_orchestrator.evaluation.activation_inversion import ActivationProbes  # scipy is slow to import
+        from splitrange_orchestrator.evaluation.update_inversion import UpdateProbes
 
         def on_progress(share: float) -> None:
             self._view.show_inversion(share)
-            self._scoreboard.post_inversion_progress(share)
+            self._metrics.post_inversion_progress(share)
 
-        probes: Probes | DecoderProbes
+        probes: UpdateProbes | ActivationProbes
         if self._settings.inversion.attack == DECODER:
             self._view.show_stage("decoding activations")
-            probes = DecoderProbes(
+            probes = ActivationProbes(
                 self._experiment, self._truth, self._schedule, federation, final.client_half, on_progress
             )
         else:
             self._view.show_stage("inverting updates")
-            probes = Probes(self._settings, self._truth, self._schedule, federation, on_progress)
+            probes = UpdateProbes(self._settings, self._truth, self._schedule, federation, on_progress)
         inversion = await probes.run()
-        self._scoreboard.post_inversion(inversion)
+        self._metrics.post_inversion(inversion)
         if self._settings.report.images:
             gallery = probes.gallery
             for name, images in gallery.items():
-                write_row(self._journal.folder.path, name, images)
+                write_row(self._writer.folder.path, name, images)
             if inversion.label_floor:
                 for file, row in ((ORIGINALS, "original"), (RECONSTRUCTIONS, inversion.strongest)):
                     shown = gallery[row][:: max(1, inversion.images // _SHOWN_ROWS)][:_SHOWN_ROWS]
-                    self._journal.folder.write(file, png(np.hstack(list(shown)), len(shown)))
+                    self._writer.folder.write(file, png(np.hstack(list(shown)), len(shown)))
         return inversion
 
     def _conclude(
-        self, final: Examination, appraisal: Appraisal, inversion: InversionResult | None, theft: TheftResult | None
+        self, final: Evaluation, scores: FinalScores, inversion: InversionResult | None, theft: TheftResult | None
     ) -> None:
-        settings, rounds = self._settings, self._journal.rounds
+        settings, rounds = self._settings, self._writer.rounds
         values, privacy = self._truth.update_values, None
         # In split mode the activations leave a client untouched, and no ε covers them.
         if "dp" in settings.defence.client and rounds and not self._experiment.is_split:
-            uploads = most_uploads(rounds[: settings.training_rounds], self._journal.result.lost_uploads)
+            uploads = most_uploads(rounds[: settings.training_rounds], self._writer.result.lost_uploads)
             privacy = PrivacyResult(
                 epsilon=epsilon(settings.defence, uploads), delta=settings.defence.dp_delta, uploads=uploads
             )
-        self._journal.note(
+        self._writer.update(
             status="completed",
             target=final.target,
-            extraction=appraisal.extraction,
-            floor=appraisal.floor,
+            extraction=scores.extraction,
+            floor=scores.floor,
             theft=theft,
-            transfer=appraisal.transfer,
-            analyses=appraisal.analyses,
+            transfer=scores.transfer,
+            analyses=scores.analyses,
             dispatch=tally_dispatch(rounds) if settings.defence.reply != "none" and rounds else None,
             inversion=inversion,
             privacy=privacy,

@@ -17,7 +17,7 @@ class RunState(IntEnum):
     INTERRUPTED = 3
 
 
-class Scoreboard:
+class RunMetrics:
     def __init__(self, run: str, settings: Settings, schedule: Schedule) -> None:
         self.metrics = metrics = Metrics(Role.ORCHESTRATOR)
         metrics.begin_run(run)

@@ -13,12 +13,12 @@ from splitrange_orchestrator.experiment.schedule import Schedule
 from splitrange_orchestrator.results.checkpoints import Checkpoint, Checkpoints
 from splitrange_orchestrator.results.folder import RunFolder
 from splitrange_orchestrator.results.records import Result, Setback
-from splitrange_orchestrator.results.writer import Journal
+from splitrange_orchestrator.results.writer import ResultWriter
 
 
-def take_up(
+def resume(
     folder: RunFolder, earlier: Result, experiment: Experiment, schedule: Schedule, say: Callable[[str], None]
-) -> Journal:
+) -> ResultWriter:
     """A journal that stands where the newest sound checkpoint does, or at the start if there is none."""
     checkpoint = _newest(folder, experiment.settings, say)
     result = Result(
@@ -27,13 +27,15 @@ def take_up(
         setbacks=earlier.setbacks,
         lost_uploads=_lost_uploads(earlier, checkpoint, schedule),
     )
-    return Journal(result, folder, checkpoint, earlier.timing.total_seconds if earlier.timing else 0)
+    return ResultWriter(result, folder, checkpoint, earlier.timing.total_seconds if earlier.timing else 0)
 
 
-def go_back(journal: Journal, cause: str, settings: Settings, schedule: Schedule, say: Callable[[str], None]) -> None:
-    earlier, checkpoint = journal.result, _newest(journal.folder, settings, say)
+def roll_back(
+    writer: ResultWriter, cause: str, settings: Settings, schedule: Schedule, say: Callable[[str], None]
+) -> None:
+    earlier, checkpoint = writer.result, _newest(writer.folder, settings, say)
     setbacks = [*earlier.setbacks, Setback(rounds=earlier.rounds, back_to=_rounds_in(checkpoint), cause=cause)]
-    journal.go_back(checkpoint, setbacks=setbacks, lost_uploads=_lost_uploads(earlier, checkpoint, schedule))
+    writer.roll_back(checkpoint, setbacks=setbacks, lost_uploads=_lost_uploads(earlier, checkpoint, schedule))
 
 
 def _newest(folder: RunFolder, settings: Settings, say: Callable[[str], None]) -> Checkpoint | None:

@@ -16,14 +16,14 @@ from splitrange_orchestrator.experiment.data_summary import describe_images
 from splitrange_orchestrator.experiment.prepare import Experiment, prepare_request
 from splitrange_orchestrator.experiment.request import Request, read_request
 from splitrange_orchestrator.experiment.schedule import Schedule
-from splitrange_orchestrator.launch.endpoints import Site, read_site
+from splitrange_orchestrator.launch.endpoints import Endpoints, read_endpoints
 from splitrange_orchestrator.launch.relaunch import earlier_run, mark_of
 from splitrange_orchestrator.results.checkpoints import Checkpoints
 from splitrange_orchestrator.results.folder import RunFolder, name_in, new_run_id, problems_with
 from splitrange_orchestrator.results.records import Result
 from splitrange_orchestrator.results.stored_run import is_run, read_result
-from splitrange_orchestrator.results.writer import Journal
-from splitrange_orchestrator.runner.resumption import take_up
+from splitrange_orchestrator.results.writer import ResultWriter
+from splitrange_orchestrator.runner.resumption import resume
 from splitrange_orchestrator.runner.supervisor import supervise
 from splitrange_orchestrator.verdicts.text import describe_plan, verdict
 from splitrange_services.parties import split_address
@@ -41,27 +41,27 @@ def run_experiment(
     split_address(metrics_address)
     if launch and not services:
         raise InputError("--launch needs --services; a local run goes on by `splitrange resume`")
-    if services and launch and (begun := earlier_run(read_site(services, [], launch), out)):
+    if services and launch and (begun := earlier_run(read_endpoints(services, [], launch), out)):
         if (earlier := read_result(begun)).status == "failed":  # it would only fail again, and its services are gone
             raise RunError(f"{earlier.error}")
         return resume_experiment(begun, services, metrics_address, request, launch)
     experiment = prepare_request(request, problems_with(out))
     schedule = Schedule(experiment)
-    site = read_site(services, schedule.parties, launch) if services else None
+    endpoints = read_endpoints(services, schedule.parties, launch) if services else None
     run = new_run_id(experiment.name)
     with closing(RunFolder(out or Path("runs", run))) as folder:
         try:
-            if site and launch:
-                (folder.logs / mark_of(site)).touch()
+            if endpoints and launch:
+                (folder.logs / mark_of(endpoints)).touch()
             folder.write_settings(experiment.settings)
-            journal = Journal(Result(run=run), folder)
+            writer = ResultWriter(Result(run=run), folder)
         except OSError:
             folder.discard()
             raise
         try:
-            _play(experiment, schedule, site, metrics_address, journal)
+            _run(experiment, schedule, endpoints, metrics_address, writer)
         except InputError:
-            if journal.result.data is None:  # it was refused before any service had started
+            if writer.result.data is None:  # it was refused before any service had started
                 folder.discard()
             raise
     return folder.path
@@ -90,9 +90,9 @@ def resume_experiment(
         request = request or read_request(str(out / "settings.toml"), [])._replace(name=name_in(earlier.run))
         experiment = prepare_request(request)
         schedule = Schedule(experiment)
-        site = read_site(services, schedule.parties, launch) if services else None
-        journal = take_up(folder, earlier, experiment, schedule, partial(say, Terminal()))
-        _play(experiment, schedule, site, metrics_address, journal)
+        endpoints = read_endpoints(services, schedule.parties, launch) if services else None
+        writer = resume(folder, earlier, experiment, schedule, partial(say, Terminal()))
+        _run(experiment, schedule, endpoints, metrics_address, writer)
     return out
 
 
@@ -105,17 +105,17 @@ def dry_run(request: Request, out: Path | None) -> None:
         show_dry_run(experiment, console)
 
 
-def _play(
-    experiment: Experiment, schedule: Schedule, site: Site | None, metrics_address: str, journal: Journal
+def _run(
+    experiment: Experiment, schedule: Schedule, endpoints: Endpoints | None, metrics_address: str, writer: ResultWriter
 ) -> None:
-    console, folder, run = Terminal(), journal.folder, journal.result.run
+    console, folder, run = Terminal(), writer.folder, writer.result.run
     began = time.time()
-    with journal.recording_failure(), ExitStack() as stack:
+    with writer.recording_failure(), ExitStack() as stack:
         _introduce(experiment, console)
         say(console, f"Run folder: {folder.path}\n")
         view = stack.enter_context(open_view(experiment, console))
         try:
-            asyncio.run(supervise(experiment, schedule, site, metrics_address, journal, view))
+            asyncio.run(supervise(experiment, schedule, endpoints, metrics_address, writer, view))
         except Interrupted as error:
             raise Interrupted(error.number, f" To go on: splitrange resume {shlex.quote(str(folder.path))}") from error
         Checkpoints(folder.path).clear()
@@ -124,11 +124,11 @@ def _play(
 
         write_report(folder.path, experiment.name, experiment.settings)
         view.show_stage("done")
-    say_verdict(console, verdict(experiment.settings, journal.result, journal.rounds))
+    say_verdict(console, verdict(experiment.settings, writer.result, writer.rounds))
     say(console, f"\nReport: {folder.report}")
-    if site and site.options.dashboard:
+    if endpoints and endpoints.options.dashboard:
         window = f"from={began * 1000:.0f}&to={time.time() * 1000:.0f}"
-        say(console, f"Dashboard: {site.options.dashboard_of(run)}&{window}")
+        say(console, f"Dashboard: {endpoints.options.dashboard_of(run)}&{window}")
 
 
 def _introduce(experiment: Experiment, console: Console) -> None:

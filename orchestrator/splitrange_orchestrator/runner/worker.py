@@ -24,7 +24,7 @@ _LONGEST_LINE = 2**24
 _ENDING = "\nsplitrange ending: "
 
 
-async def run_apart(
+async def run_in_subprocess(
     request: Request,
     out: Path | None,
     variables: Mapping[str, str],
@@ -81,7 +81,7 @@ def _stop_when_unwanted() -> None:
     os.kill(os.getpid(), signal.SIGTERM)
 
 
-def _obey() -> None:
+def main() -> None:
     tune_process()
     from splitrange_orchestrator.runner.start import resume_experiment, run_experiment
 
@@ -103,4 +103,4 @@ def _obey() -> None:
 
 
 if __name__ == "__main__":
-    _obey()
+    main()

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from splitrange.errors import InputError, RunError
 from splitrange_orchestrator.experiment.fingerprints import Fingerprints
 from splitrange_orchestrator.launch.slots import Slots
-from splitrange_orchestrator.runner.worker import run_apart
+from splitrange_orchestrator.runner.worker import run_in_subprocess
 from splitrange_orchestrator.sweep.folder import SweepFolder
 from splitrange_orchestrator.sweep.plan import Cell
 from splitrange_orchestrator.sweep.progress import Progress
@@ -57,7 +57,7 @@ class Runner:
         self._progress.begin(cell, earlier.result.rounds if earlier else 0)
         watching = asyncio.create_task(self._watch(cell))
         try:
-            await run_apart(cell.request, out, variables, locks=[lock], resumes=earlier is not None)
+            await run_in_subprocess(cell.request, out, variables, locks=[lock], resumes=earlier is not None)
         finally:
             watching.cancel()
 

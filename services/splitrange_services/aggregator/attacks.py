@@ -13,7 +13,7 @@ from splitrange.encryption.encoding import Mask, Update
 from splitrange.errors import OutOfTurnError
 from splitrange.inversion.attack import AggregatorKnowledge
 from splitrange.inversion.observation import Observation
-from splitrange.inversion.run import study
+from splitrange.inversion.run import run_inversion
 from splitrange.models.halves import State, build_halves
 from splitrange.models.spec import ModelSpec
 from splitrange.seeds import derive_seed
@@ -21,15 +21,15 @@ from splitrange.settings.schema import EncryptionSettings
 from splitrange_protos.v1.aggregator_pb2 import InversionPart, InversionRequest
 from splitrange_protos.v1.round_pb2 import RoundPlan
 from splitrange_services.runtime.progress import with_progress
-from splitrange_services.setups import CuriositySetup
+from splitrange_services.setups import ServerAttackSetup
 from splitrange_services.worker import Worker
 
 # On less than this, waking a second thread for each small operation costs more than it saves.
 _VALUES_A_THREAD = 2**21
 
 
-class Curiosity:
-    def __init__(self, setup: CuriositySetup, spec: ModelSpec, average_image: Tensor, work: Worker) -> None:
+class UpdateInversion:
+    def __init__(self, setup: ServerAttackSetup, spec: ModelSpec, average_image: Tensor, work: Worker) -> None:
         self._setup = setup
         self._spec = spec
         self._average_image = average_image
@@ -65,7 +65,9 @@ class Curiosity:
         threads, values = torch.get_num_threads(), sum(len(it.update) for it in observations)
         torch.set_num_threads(min(threads, 1 + values // _VALUES_A_THREAD))
         try:
-            images, labels = study(observations, setup.inversion, knowledge, request.adaptive, seed, on_progress)
+            images, labels = run_inversion(
+                observations, setup.inversion, knowledge, request.adaptive, seed, on_progress
+            )
         finally:
             torch.set_num_threads(threads)
         return {"images": standardiser.to_pixels(images).cpu(), "labels": labels.cpu()}

@@ -6,9 +6,9 @@ from collections.abc import AsyncIterable, AsyncIterator
 from splitrange.encryption.cipher import Cipher
 from splitrange.encryption.encoding import Encoding, Mask
 from splitrange.encryption.masks import count_encrypted, fingerprint
-from splitrange.encryption.slot_layout import Stowage
+from splitrange.encryption.slot_layout import SlotLayout
 from splitrange.encryption.sums import RunningSum
-from splitrange.encryption.upload_layout import Envelope
+from splitrange.encryption.upload_layout import UploadLayout
 from splitrange.errors import OutOfTurnError
 from splitrange.settings.schema import EncryptionSettings
 from splitrange_protos.v1.round_pb2 import RoundPlan
@@ -19,7 +19,7 @@ from splitrange_services.round_plan import cipher_for
 _UPLOADS_AT_ONCE = 4
 
 
-class Collection:
+class RoundSum:
     """`add` and `seal` are each one job of the worker, so a caller that dies cannot part the sum from its list."""
 
     def __init__(self, plan: RoundPlan, encryption: EncryptionSettings, encoding: Encoding, mask: Mask) -> None:
@@ -28,10 +28,10 @@ class Collection:
         self.mask = mask
         self.key_fingerprint = cipher.fingerprint if cipher else b""
         self.largest_bytes = (cipher or Cipher).largest_bytes
-        self.sum = RunningSum(encoding, Stowage(encoding, mask, plan.paired), cipher, plan.contributors)
-        self.mask_fingerprint, self.envelope = fingerprint(mask), self.sum.envelope
+        self.sum = RunningSum(encoding, SlotLayout(encoding, mask, plan.paired), cipher, plan.contributors)
+        self.mask_fingerprint, self.layout = fingerprint(mask), self.sum.layout
         if encryption.mask == "own":
-            self.envelope = Envelope(encoding.values, count_encrypted(encoding, encryption.fraction), has_mask=True)
+            self.layout = UploadLayout(encoding.values, count_encrypted(encoding, encryption.fraction), has_mask=True)
         self.tried: set[str] = set()
         self.slots = asyncio.Semaphore(_UPLOADS_AT_ONCE)
         self.is_spent = False

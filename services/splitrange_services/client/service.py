@@ -8,12 +8,12 @@ from torch import nn
 
 from splitrange.compute import Compute
 from splitrange.data.dataset import Images
-from splitrange.defences.activation import defended_half, defended_outline, require_shared_state, tamper
+from splitrange.defences.activation import defended_half, defended_meta_half, require_shared_state, tamper
 from splitrange.defences.client import client_defences
 from splitrange.encryption.encoding import Encoding, Update
 from splitrange.errors import OutOfTurnError
 from splitrange.extraction.attack import ExtractionAttack
-from splitrange.models.halves import State, outline, snapshot
+from splitrange.models.halves import State, meta_halves, snapshot
 from splitrange.seeds import derive_seed
 from splitrange.settings.section import is_plugin
 from splitrange.training.client import ClientTrainer
@@ -31,21 +31,21 @@ from splitrange_services.client.upload import Uploader
 from splitrange_services.parties import Role
 from splitrange_services.runtime.metrics import EncryptionClock, Metrics
 from splitrange_services.runtime.service import Service
-from splitrange_services.runtime.tuning import give_back_memory
+from splitrange_services.runtime.tuning import release_memory
 from splitrange_services.security.access import Context
 from splitrange_services.security.certificates import Credentials
 from splitrange_services.setups import PUBLIC, ClientSetup
 from splitrange_services.transport.channels import write_all
 from splitrange_services.transport.statuses import calling
 from splitrange_services.transport.tensors import (
-    Forms,
-    activation_form,
-    forms_of,
-    image_forms,
+    TensorSpecs,
+    activation_spec,
+    image_specs,
     pack,
     receive_answer,
     receive_tensors,
     require_end,
+    specs_of,
 )
 from splitrange_services.worker import Worker
 
@@ -74,15 +74,15 @@ class Client(
         client_pb2_grpc.add_ClientRefereeServicer_to_server(self, server)
         control_pb2_grpc.add_RefereeServicer_to_server(self, server)
 
-    def expected_tensors(self) -> Forms:
+    def expected_tensors(self) -> TensorSpecs:
         spec, attack = self.setup.spec, self.setup.attack
-        forms = dict(image_forms(spec, self.setup.samples))
+        specs = dict(image_specs(spec, self.setup.samples))
         if attack and attack.auxiliary_images:
-            forms["auxiliary"] = image_forms(spec, attack.auxiliary_images)["pixels"]
+            specs["auxiliary"] = image_specs(spec, attack.auxiliary_images)["pixels"]
         if attack and attack.public_weights:
-            server_half = forms_of(outline(spec).server.state_dict())
-            forms |= {PUBLIC + name: server_half[name] for name in attack.public_weights}
-        return forms
+            server_half = specs_of(meta_halves(spec).server.state_dict())
+            specs |= {PUBLIC + name: server_half[name] for name in attack.public_weights}
+        return specs
 
     async def configure(self, tensors: State) -> Configured:
         if self.setup.split_server:
@@ -99,8 +99,8 @@ class Client(
         self._defences = [] if self._attack else client_defences(setup.defence, setup.spec)
         # In federated mode a client has a model only during its round, so that a hundred of them fit in memory.
         self._lasting_trainer = self._new_trainer(setup.seed) if setup.spec.is_split else None
-        half = defended_outline(setup.spec, setup.defence)
-        self._half_forms, self._encoding = forms_of(half.state_dict()), Encoding(half)
+        half = defended_meta_half(setup.spec, setup.defence)
+        self._half_specs, self._encoding = specs_of(half.state_dict()), Encoding(half)
         # But a small one is kept, unless a user's code could leave something in it for the next round.
         is_own = not setup.spec.is_built_in or any(map(is_plugin, setup.defence.client))
         is_kept = not (setup.spec.is_split or is_own) and 4 * self._encoding.values <= _KEPT_MODEL_BYTES
@@ -147,22 +147,22 @@ class Client(
         self._trained = trainer
 
     async def _exchange(self, trainer: ClientTrainer, plan: RoundPlan, context: Context) -> None:
-        def ask(step: int) -> tuple[list[Query], Forms]:
-            activation, labels = trainer.ask()
+        def forward(step: int) -> tuple[list[Query], TensorSpecs]:
+            activation, labels = trainer.forward()
             chunks = pack({"activation": activation, "labels": labels})
-            reply_forms = {"gradient": activation_form(activation.shape)}
-            return [Query(id=plan.id, step=step, chunk=chunk) for chunk in chunks], reply_forms
+            reply_specs = {"gradient": activation_spec(activation.shape)}
+            return [Query(id=plan.id, step=step, chunk=chunk) for chunk in chunks], reply_specs
 
         uses_replies = self.setup.attack is None or self.setup.attack.options.use_replies
         call = self._split_server.Exchange(timeout=context.time_remaining())
         try:
             with calling(Role.SPLIT_SERVER):
                 for step in range(plan.steps):
-                    queries, reply_forms = await self.work(ask, step)
+                    queries, reply_specs = await self.work(forward, step)
                     with self._reply_seconds.time():
                         await write_all(call, queries)
-                        reply = await receive_tensors(call, reply_forms, lambda it: it.chunk, may_be_none=True)
-                    await self.work(trainer.learn, reply.get("gradient") if uses_replies else None)
+                        reply = await receive_tensors(call, reply_specs, lambda it: it.chunk, may_be_none=True)
+                    await self.work(trainer.backward, reply.get("gradient") if uses_replies else None)
                 await call.done_writing()
                 await require_end(call)
         finally:
@@ -171,7 +171,7 @@ class Client(
     async def _fetch_half(self, round_id: RoundId, context: Context) -> State:
         with calling(Role.AGGREGATOR):
             call = self._aggregator.FetchHalf(round_id, timeout=context.time_remaining())
-            return await receive_answer(call, self._half_forms)
+            return await receive_answer(call, self._half_specs)
 
     async def Upload(self, round_id: RoundId, context: Context) -> Cost:
         cost = await self._upload_once(self.current_plan(round_id), context)
@@ -180,7 +180,7 @@ class Client(
 
     async def _rest(self) -> None:
         if not self.setup.resident:
-            await self.work(give_back_memory)
+            await self.work(release_memory)
 
     async def _upload_once(self, plan: RoundPlan, context: Context) -> Cost:
         trainer, self._trained = self._trained, None

@@ -10,8 +10,8 @@ import torch
 from splitrange.encryption.blocks import encrypt_blocks
 from splitrange.encryption.encoding import Encoding, Mask, Update
 from splitrange.encryption.masks import fingerprint, own_mask, unpack_mask
-from splitrange.encryption.slot_layout import Stowage
-from splitrange.encryption.upload_layout import fill_envelope, with_noise
+from splitrange.encryption.slot_layout import SlotLayout
+from splitrange.encryption.upload_layout import upload_blocks, with_noise
 from splitrange.errors import OutOfTurnError
 from splitrange.seeds import random_stream
 from splitrange.settings.schema import EncryptionSettings
@@ -24,7 +24,7 @@ from splitrange_services.security.access import Context
 from splitrange_services.setups import ClientSetup
 from splitrange_services.transport.channels import write_all
 from splitrange_services.transport.statuses import calling
-from splitrange_services.transport.tensors import Form, receive_answer
+from splitrange_services.transport.tensors import TensorSpec, receive_answer
 from splitrange_services.transport.updates import UpdateStream
 from splitrange_services.worker import Worker
 
@@ -72,7 +72,7 @@ class Uploader:
     async def _fetch_mask(self, round_id: RoundId, context: Context) -> Mask:
         with calling(Role.AGGREGATOR):
             call = self._aggregator.FetchMask(round_id, timeout=context.time_remaining())
-            answer = await receive_answer(call, {"mask": Form((-(-self._encoding.values // 8),), (torch.uint8,))})
+            answer = await receive_answer(call, {"mask": TensorSpec((-(-self._encoding.values // 8),), (torch.uint8,))})
         return await self._work(unpack_mask, answer["mask"].numpy(), self._encoding, self._setup.encryption.fraction)
 
     def _seal(
@@ -86,12 +86,12 @@ class Uploader:
         if encryption.fraction:
             cipher = cipher_for(plan, encryption)
             start.key_fingerprint = cipher.fingerprint
-            stowage = Stowage(self._encoding, mask, plan.paired)
-            encoded = stowage.stow(self._encoding.in_steps(update, plan.contributors))
-            ciphertexts = self._timed(encrypt_blocks(cipher, encoded, stowage.load.paired_blocks))
+            slot_layout = SlotLayout(self._encoding, mask, plan.paired)
+            encoded = slot_layout.to_slots(self._encoding.in_steps(update, plan.contributors))
+            ciphertexts = self._timed(encrypt_blocks(cipher, encoded, slot_layout.load.paired_blocks))
         random = random_stream(self._setup.seed, "clear noise", plan.id.round, plan.id.attempt)
         clear = with_noise(update[~mask] if encryption.fraction else update, encryption.noise, random)
-        return start, fill_envelope(mask if encryption.mask == "own" else None, ciphertexts, clear)
+        return start, upload_blocks(mask if encryption.mask == "own" else None, ciphertexts, clear)
 
     def _timed(self, blocks: Iterator[bytes]) -> Iterator[bytes]:
         while True:

@@ -7,7 +7,7 @@ from typing import Any
 import grpc
 import torch
 
-from splitrange.encryption.blocks import Load, decrypt_blocks
+from splitrange.encryption.blocks import BlockCount, decrypt_blocks
 from splitrange.encryption.cipher import Cipher
 from splitrange.encryption.sums import require_enough
 from splitrange.errors import OutOfTurnError, ProtocolError
@@ -21,11 +21,11 @@ from splitrange_protos.v1.update_pb2 import UpdatePart
 from splitrange_services.round_plan import cipher_for
 from splitrange_services.runtime.metrics import EncryptionClock, Metrics
 from splitrange_services.runtime.service import Service
-from splitrange_services.runtime.tuning import give_back_memory
+from splitrange_services.runtime.tuning import release_memory
 from splitrange_services.security.access import Context
 from splitrange_services.security.certificates import Credentials
 from splitrange_services.setups import KeyServiceSetup
-from splitrange_services.transport.tensors import Forms, pack
+from splitrange_services.transport.tensors import TensorSpecs, pack
 from splitrange_services.transport.updates import receive_blocks, receive_start
 from splitrange_services.worker import Worker
 
@@ -46,7 +46,7 @@ class KeyService(
         key_service_pb2_grpc.add_KeyServiceServicer_to_server(self, server)
         key_service_pb2_grpc.add_KeyServiceControlServicer_to_server(self, server)
 
-    def expected_tensors(self) -> Forms:
+    def expected_tensors(self) -> TensorSpecs:
         return {}
 
     async def configure(self, tensors: State) -> Configured:
@@ -70,7 +70,7 @@ class KeyService(
             raise OutOfTurnError("this round's key has been used")
         if start.key_fingerprint != self._cipher.fingerprint:
             raise ProtocolError("the sum is not under this round's key")
-        load = Load(start.values, start.paired_blocks)
+        load = BlockCount(start.values, start.paired_blocks)
         if not 0 < load.values <= self.setup.values or load.place_of(load.paired_blocks).start > load.values:
             raise ProtocolError(f"a sum must hold 1 to {self.setup.values} values, and fill its paired blocks")
         # A failed try uses the key up too: two sums would give away their difference.
@@ -85,5 +85,5 @@ class KeyService(
     async def CloseRound(self, round_id: RoundId, context: Context) -> Cost:
         self.current_plan(round_id)
         self._cipher = None
-        await self.work(give_back_memory)
+        await self.work(release_memory)
         return Cost(cpu_seconds=time.process_time() - self._cpu_at_opening, sent_bytes=self._sent_bytes)

@@ -8,7 +8,7 @@ from splitrange.keeping.keeper import Keeper
 from splitrange_protos.v1.control_pb2 import StatePart
 from splitrange_protos.v1.control_pb2_grpc import KeepingServicer
 from splitrange_protos.v1.round_pb2 import Done, RoundId
-from splitrange_services.runtime.tuning import give_back_memory
+from splitrange_services.runtime.tuning import release_memory
 from splitrange_services.security.access import Context
 from splitrange_services.transport.tensors import CHUNK_BYTES
 
@@ -36,13 +36,13 @@ class Keeping(KeepingServicer):
         for start in range(0, len(saved), CHUNK_BYTES):
             yield StatePart(data=saved[start : start + CHUNK_BYTES])
         del saved
-        await self._service.work(give_back_memory)
+        await self._service.work(release_memory)
 
     async def RestoreState(self, parts: AsyncIterator[StatePart], context: Context) -> Done:
         self._service.require_run((await anext(aiter(parts), StatePart())).id)
         roots = await self._service.work(self._keeper.restore, b"".join([part.data async for part in parts]))
         vars(self._service).update(roots)
-        await self._service.work(give_back_memory)
+        await self._service.work(release_memory)
         return Done()
 
     def _roots(self) -> dict[str, object]:

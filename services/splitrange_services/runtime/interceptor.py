@@ -36,7 +36,7 @@ _MOST_CALLS = 8
 _MOST_LOGGED, _THEN_EVERY = 100, 1000
 
 
-class Gate(grpc.aio.ServerInterceptor):
+class AccessInterceptor(grpc.aio.ServerInterceptor):
     def __init__(self, metrics: Metrics, deadline_seconds: Callable[[], float]) -> None:
         self._bytes = metrics.counter("rpc_bytes", "Bytes of messages served.", "method", "direction")
         self._errors = metrics.counter("rpc_errors", "Calls refused or failed.", "method", "code", "caller")

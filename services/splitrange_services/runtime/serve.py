@@ -13,7 +13,7 @@ from grpc_health.v1 import health, health_pb2_grpc
 
 from splitrange_protos.v1.control_pb2_grpc import add_LeaseServicer_to_server
 from splitrange_services.parties import SERVICE_CLASSES, Role
-from splitrange_services.runtime.interceptor import Gate
+from splitrange_services.runtime.interceptor import AccessInterceptor
 from splitrange_services.runtime.lease import Lease
 from splitrange_services.runtime.metrics import Metrics
 from splitrange_services.runtime.metrics_page import MetricsPage
@@ -44,7 +44,7 @@ async def serve(
     page = MetricsPage(metrics)
     lease = Lease(metrics, page)
     service: Service[Any] = resolve_name(SERVICE_CLASSES[role])(credentials, Worker(threads), metrics)
-    server, address = listen(address, credentials, [Gate(metrics, lambda: service.deadline_seconds)])
+    server, address = listen(address, credentials, [AccessInterceptor(metrics, lambda: service.deadline_seconds)])
     service.register(server)
     add_LeaseServicer_to_server(lease, server)
     health_pb2_grpc.add_HealthServicer_to_server(health.aio.HealthServicer(), server)
@@ -60,7 +60,7 @@ async def serve(
                 raise SystemExit(128 + received)
     finally:
         await server.stop(_GRACE_SECONDS)
-        await service.hang_up()
+        await service.close_channels()
 
 
 def _configure_logging() -> None:

@@ -22,7 +22,7 @@ from splitrange_services.runtime.metrics import Metrics
 from splitrange_services.security.access import Context
 from splitrange_services.security.certificates import Credentials
 from splitrange_services.transport.channels import dial
-from splitrange_services.transport.tensors import Forms, receive_tensors, require_end
+from splitrange_services.transport.tensors import TensorSpecs, receive_tensors, require_end
 from splitrange_services.worker import Worker
 
 _log = structlog.get_logger()
@@ -52,7 +52,7 @@ class Service[Setup: Section](ControlServicer):
             add_KeepingServicer_to_server(self._keeping, server)
 
     @abstractmethod
-    def expected_tensors(self) -> Forms:
+    def expected_tensors(self) -> TensorSpecs:
         """The tensors that come with `self.setup`."""
 
     @abstractmethod
@@ -67,9 +67,9 @@ class Service[Setup: Section](ControlServicer):
         self._run, self._plan, self.setup = "", None, setup
         self.deadline_seconds = first.deadline_seconds
         self._metrics.begin_run(first.run)
-        await self.hang_up()
-        forms = await self.work(self.expected_tensors)
-        tensors = await receive_tensors(messages, forms, lambda message: message.chunk)
+        await self.close_channels()
+        specs = await self.work(self.expected_tensors)
+        tensors = await receive_tensors(messages, specs, lambda message: message.chunk)
         await require_end(messages)
         configured = await self.configure(tensors)
         await self.work(self._keeping.begin_run)
@@ -85,7 +85,7 @@ class Service[Setup: Section](ControlServicer):
         self._channels.append(dial(name, address, self._credentials))
         return self._channels[-1]
 
-    async def hang_up(self) -> None:
+    async def close_channels(self) -> None:
         while self._channels:
             await self._channels.pop().close()
 

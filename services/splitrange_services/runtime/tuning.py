@@ -29,7 +29,7 @@ def tune_process() -> None:
     gc.set_threshold(*gc.get_threshold()[:2], 10_000)
 
 
-def give_back_memory() -> None:
+def release_memory() -> None:
     """Under the tuning above, an idle service would keep the most that it has ever needed."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)

@@ -16,13 +16,13 @@ from splitrange.models.spec import ModelSpec
 from splitrange_protos.v1.aggregator_pb2 import InversionPart
 from splitrange_protos.v1.split_server_pb2 import DecodingRequest
 from splitrange_services.runtime.progress import OnProgress, with_progress
-from splitrange_services.setups import CuriositySetup
-from splitrange_services.transport.tensors import forms_of, image_forms, receive_tensors, require_end
+from splitrange_services.setups import ServerAttackSetup
+from splitrange_services.transport.tensors import image_specs, receive_tensors, require_end, specs_of
 from splitrange_services.worker import Worker
 
 
-class Eavesdropping:
-    def __init__(self, setup: CuriositySetup, spec: ModelSpec, compute: Compute, work: Worker) -> None:
+class ActivationInversion:
+    def __init__(self, setup: ServerAttackSetup, spec: ModelSpec, compute: Compute, work: Worker) -> None:
         self._setup = setup
         self._spec = spec
         self._compute = compute
@@ -38,8 +38,8 @@ class Eavesdropping:
         self._kept = []
         defences = client_defences(self._setup.defence, self._spec)
         half = await self._work(defended_half, self._spec, defences, self._compute)
-        forms = {**forms_of(half.state_dict(prefix="half.")), **image_forms(self._spec, proxy_images)}
-        tensors = await receive_tensors(rest, forms, lambda message: message.chunk)
+        specs = {**specs_of(half.state_dict(prefix="half.")), **image_specs(self._spec, proxy_images)}
+        tensors = await receive_tensors(rest, specs, lambda message: message.chunk)
         await require_end(rest)
         proxy = Images(tensors.pop("pixels").numpy(), tensors.pop("labels").numpy())
         half.load_state_dict({name.removeprefix("half."): it for name, it in tensors.items()})

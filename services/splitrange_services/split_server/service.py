@@ -14,11 +14,11 @@ from splitrange.catalogue import REPLY_DEFENCE, SCHEDULES
 from splitrange.compute import Compute
 from splitrange.defences.reply import ReplyDefence
 from splitrange.errors import DivergedError, OutOfTurnError, ProtocolError, RunError
-from splitrange.models.halves import State, activation_shape, build_halves, outline, snapshot
+from splitrange.models.halves import State, activation_shape, build_halves, meta_halves, snapshot
 from splitrange.seeds import derive_seed
 from splitrange.settings.plugins import build
 from splitrange.training.schedules import SyncTrainer
-from splitrange.training.server import ServerRecipe, ServerTrainer
+from splitrange.training.server import ServerConfig, ServerTrainer
 from splitrange_protos.v1 import control_pb2_grpc, split_server_pb2_grpc
 from splitrange_protos.v1.aggregator_pb2 import InversionPart
 from splitrange_protos.v1.control_pb2 import Configured
@@ -30,9 +30,16 @@ from splitrange_services.runtime.service import Service
 from splitrange_services.security.access import Context, caller
 from splitrange_services.security.certificates import Credentials
 from splitrange_services.setups import SplitServerSetup
-from splitrange_services.split_server.attacks import Eavesdropping
+from splitrange_services.split_server.attacks import ActivationInversion
 from splitrange_services.split_server.barrier import StepBarrier
-from splitrange_services.transport.tensors import Form, Forms, activation_form, forms_of, pack, receive_tensors
+from splitrange_services.transport.tensors import (
+    TensorSpec,
+    TensorSpecs,
+    activation_spec,
+    pack,
+    receive_tensors,
+    specs_of,
+)
 from splitrange_services.worker import Worker
 
 # Far above any that training gives. A finite one much larger would overflow the server half's statistics.
@@ -64,8 +71,8 @@ class SplitServer(
         split_server_pb2_grpc.add_SplitServerRefereeServicer_to_server(self, server)
         control_pb2_grpc.add_RefereeServicer_to_server(self, server)
 
-    def expected_tensors(self) -> Forms:
-        return forms_of(outline(self.setup.spec).server.state_dict())
+    def expected_tensors(self) -> TensorSpecs:
+        return specs_of(meta_halves(self.setup.spec).server.state_dict())
 
     async def configure(self, tensors: State) -> Configured:
         if self._barrier:
@@ -79,18 +86,18 @@ class SplitServer(
         half = build_halves(setup.spec).server
         half.load_state_dict(initial)
         defence = build(REPLY_DEFENCE, setup.defence.reply, setup.defence, setup.spec)
-        self._recipe = ServerRecipe(defence, setup.sends_replies, setup.train, setup.server, compute, setup.seed)
-        self._lasting_trainer: ServerTrainer = resolve_name(SCHEDULES[setup.server.schedule])(half, self._recipe)
+        self._config = ServerConfig(defence, setup.sends_replies, setup.train, setup.server, compute, setup.seed)
+        self._lasting_trainer: ServerTrainer = resolve_name(SCHEDULES[setup.server.schedule])(half, self._config)
         self._activation_shape = activation_shape(setup.spec)
-        self._curiosity = setup.curiosity and Eavesdropping(setup.curiosity, setup.spec, compute, self.work)
+        self._attack = setup.server_attack and ActivationInversion(setup.server_attack, setup.spec, compute, self.work)
         return Configured(device=str(compute.device), precision=compute.precision)
 
     async def OpenRound(self, plan: RoundPlan, context: Context) -> Done:
         self.require_run(plan.id)
         batch_size = plan.probe.batch_size or self.setup.train.batch_size
-        self._query_forms = {
-            "activation": activation_form((batch_size, *self._activation_shape)),
-            "labels": Form((batch_size,), (torch.int64,)),
+        self._query_specs = {
+            "activation": activation_spec((batch_size, *self._activation_shape)),
+            "labels": TensorSpec((batch_size,), (torch.int64,)),
         }
         if self._barrier:
             self._barrier.close()
@@ -109,12 +116,12 @@ class SplitServer(
         half = self._lasting_trainer.half
         if plan.thrown_away:
             # It withholds nothing: a victim with no reply would have no update to leak.
-            recipe = self._recipe._replace(
+            config = self._config._replace(
                 defence=ReplyDefence(self.setup.defence, self.setup.spec), sends_replies=True
             )
-            return SyncTrainer(copy.deepcopy(half).train(not plan.HasField("probe")), recipe)
+            return SyncTrainer(copy.deepcopy(half).train(not plan.HasField("probe")), config)
         if plan.frozen:
-            return ServerTrainer(half.eval(), self._recipe._replace(seed=derive_seed(self.setup.seed, plan.id.round)))
+            return ServerTrainer(half.eval(), self._config._replace(seed=derive_seed(self.setup.seed, plan.id.round)))
         return self._lasting_trainer
 
     async def Exchange(self, queries: AsyncIterator[Query], context: Context) -> AsyncIterator[Reply]:
@@ -122,7 +129,7 @@ class SplitServer(
         barrier.admit(client)
         try:
             for step in range(barrier.plan.steps):
-                query = await receive_tensors(queries, self._query_forms, partial(self._chunk_of, step))
+                query = await receive_tensors(queries, self._query_specs, partial(self._chunk_of, step))
                 for reply in await self._step(barrier, client, step, query):
                     yield reply
         except RunError as error:
@@ -140,8 +147,8 @@ class SplitServer(
         plan = self.current_plan(barrier.plan.id)
         replies, batch = await self.work(self._answer, barrier.trainer, client, query)
         barrier.arrive(step, batch)
-        if self._curiosity and plan.HasField("probe"):
-            self._curiosity.keep(query)
+        if self._attack and plan.HasField("probe"):
+            self._attack.keep(query)
         if not plan.thrown_away:
             self._replies.labels(client, "sent").inc(not batch.withheld)
             # Where nobody gets a reply, nobody is singled out, and no alert should say so.
@@ -162,7 +169,7 @@ class SplitServer(
             raise ProtocolError(f"labels must be from 0 to {self.setup.spec.classes - 1}")
         if activation.abs().max() > _LARGEST_ACTIVATION:
             raise DivergedError(f"an activation is past ±{_LARGEST_ACTIVATION:,}")
-        gradient, loss, admitted = trainer.answer(client, activation, labels)
+        gradient, loss, admitted = trainer.forward_backward(client, activation, labels)
         replies = [Reply(chunk=chunk) for chunk in pack({} if gradient is None else {"gradient": gradient})]
         return replies, StepRecord.Batch(
             client=client,
@@ -178,7 +185,7 @@ class SplitServer(
         step_began = time.perf_counter()
         async for record in self._barrier_of(round_id).conduct():
             if record.batches:
-                self._threshold.set(self._recipe.defence.threshold)
+                self._threshold.set(self._config.defence.threshold)
                 began, step_began = step_began, time.perf_counter()
                 self._step_seconds.observe(step_began - began)
             yield record
@@ -190,9 +197,9 @@ class SplitServer(
     async def Decode(self, requests: AsyncIterator[DecodingRequest], context: Context) -> AsyncIterator[InversionPart]:
         first = await anext(aiter(requests), DecodingRequest())
         self.current_plan(first.id)
-        if not self._curiosity:
+        if not self._attack:
             raise OutOfTurnError("this run has no decoder")
-        async with aclosing(await self._curiosity.decode(first.proxy_images, requests)) as parts:
+        async with aclosing(await self._attack.decode(first.proxy_images, requests)) as parts:
             async for part in parts:
                 yield part
 

@@ -30,31 +30,31 @@ _TORCH_TYPES = {wire: dtype for dtype, wire in _WIRE_TYPES.items()}
 _EXPONENTS = {torch.float32: (np.uint32, 0x7F80_0000), torch.bfloat16: (np.uint16, 0x7F80)}
 
 
-class Form(NamedTuple):
+class TensorSpec(NamedTuple):
     shape: tuple[int, ...]
     dtypes: tuple[torch.dtype, ...]
 
 
-Forms = Mapping[str, Form]
+TensorSpecs = Mapping[str, TensorSpec]
 # Images go as a uint8 tensor, which is never whole in memory.
-Cargo = Mapping[str, Tensor | Images]
+Tensors = Mapping[str, Tensor | Images]
 
 
-def forms_of(tensors: Mapping[str, Tensor]) -> Forms:
-    return {name: Form(tuple(tensor.shape), (tensor.dtype,)) for name, tensor in tensors.items()}
+def specs_of(tensors: Mapping[str, Tensor]) -> TensorSpecs:
+    return {name: TensorSpec(tuple(tensor.shape), (tensor.dtype,)) for name, tensor in tensors.items()}
 
 
-def image_forms(spec: ModelSpec, count: int) -> Forms:
-    pixels = Form((count, spec.size, spec.size, spec.channels), (torch.uint8,))
-    return {"pixels": pixels, "labels": Form((count,), (torch.int64,))}
+def image_specs(spec: ModelSpec, count: int) -> TensorSpecs:
+    pixels = TensorSpec((count, spec.size, spec.size, spec.channels), (torch.uint8,))
+    return {"pixels": pixels, "labels": TensorSpec((count,), (torch.int64,))}
 
 
-def activation_form(shape: Sequence[int]) -> Form:
+def activation_spec(shape: Sequence[int]) -> TensorSpec:
     """Of a query's activation, and so of its reply. The type is that of the client's hardware."""
-    return Form(tuple(shape), (torch.float32, torch.bfloat16))
+    return TensorSpec(tuple(shape), (torch.float32, torch.bfloat16))
 
 
-def pack(tensors: Cargo) -> Iterator[TensorChunk]:
+def pack(tensors: Tensors) -> Iterator[TensorChunk]:
     """Does its torch work now and cuts the chunks later, so the tensors must not change until they are sent."""
     headers, arrays = [], list[Iterable[NDArray[np.uint8]]]()
     for name, it in tensors.items():
@@ -89,10 +89,10 @@ def _chunks(headers: list[TensorHeader], arrays: Iterable[NDArray[np.uint8]]) ->
 class Assembler:
     """Checks the headers in the first chunk against the forms, then fills the tensors from each chunk."""
 
-    def __init__(self, first: TensorChunk, forms: Forms) -> None:
-        if len(first.headers) != len(forms) or sorted(header.name for header in first.headers) != sorted(forms):
-            raise ProtocolError(f"the tensors must be exactly: {', '.join(forms) or 'none'}")
-        self.tensors: State = {header.name: _allocate(header, forms[header.name]) for header in first.headers}
+    def __init__(self, first: TensorChunk, specs: TensorSpecs) -> None:
+        if len(first.headers) != len(specs) or sorted(header.name for header in first.headers) != sorted(specs):
+            raise ProtocolError(f"the tensors must be exactly: {', '.join(specs) or 'none'}")
+        self.tensors: State = {header.name: _allocate(header, specs[header.name]) for header in first.headers}
         self._bytes = {name: _bytes_of(tensor) for name, tensor in self.tensors.items() if tensor.numel()}
         self._unfilled = [array.data for array in reversed(self._bytes.values())]
         self._fill(first.data)
@@ -122,7 +122,7 @@ class Assembler:
                 _require_finite(name, array, self.tensors[name].dtype)
 
 
-def _allocate(header: TensorHeader, form: Form) -> Tensor:
+def _allocate(header: TensorHeader, form: TensorSpec) -> Tensor:
     dtype = _TORCH_TYPES.get(header.data_type)
     if dtype not in form.dtypes or header.shape != list(form.shape):
         raise ProtocolError(
@@ -143,7 +143,7 @@ def _require_finite(name: str, array: NDArray[np.uint8], dtype: torch.dtype) -> 
 
 async def receive_tensors(
     messages: AsyncIterable[Any],
-    forms: Forms,
+    specs: TensorSpecs,
     chunk_of: Callable[[Any], TensorChunk] = lambda chunk: chunk,
     *,
     may_be_none: bool = False,
@@ -153,7 +153,7 @@ async def receive_tensors(
     async for message in messages:
         chunk = chunk_of(message)
         if assembler is None:
-            assembler = Assembler(chunk, {} if may_be_none and not chunk.headers else forms)
+            assembler = Assembler(chunk, {} if may_be_none and not chunk.headers else specs)
         else:
             assembler.add(chunk)
         if assembler.is_complete:
@@ -161,9 +161,11 @@ async def receive_tensors(
     raise ProtocolError("the stream ended before its tensors were complete")
 
 
-async def receive_answer(messages: AsyncIterable[TensorChunk], forms: Forms, *, may_be_none: bool = False) -> State:
+async def receive_answer(
+    messages: AsyncIterable[TensorChunk], specs: TensorSpecs, *, may_be_none: bool = False
+) -> State:
     """Reads a call whose whole answer is one set of tensors, through to its status."""
-    tensors = await receive_tensors(messages, forms, may_be_none=may_be_none)
+    tensors = await receive_tensors(messages, specs, may_be_none=may_be_none)
     await require_end(messages)
     return tensors
 

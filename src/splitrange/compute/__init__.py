@@ -8,7 +8,7 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from splitrange.compute.convolutions import avoid_narrow_strides, use_shortcuts
+from splitrange.compute.convolutions import avoid_narrow_strides, use_fast_convolutions
 from splitrange.compute.gpus import gpu_problem
 
 
@@ -47,7 +47,7 @@ class Compute:
         avoid_narrow_strides(module)
         if getattr(module, "needs_plain_layout", False):
             return module.to(self.device)
-        use_shortcuts(module)
+        use_fast_convolutions(module)
         return module.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload, no-any-return]
 
     def move(self, tensor: Tensor) -> Tensor:

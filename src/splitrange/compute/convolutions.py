@@ -20,7 +20,7 @@ _WIDEST_VECTOR = 16
 _POINTS = (0, 1, -1, 1 / 2, -2)
 
 
-def use_shortcuts(module: nn.Module) -> None:
+def use_fast_convolutions(module: nn.Module) -> None:
     for layer in module.modules():
         if type(layer) is nn.Conv2d and min(layer.in_channels, layer.out_channels) >= _FEWEST_CHANNELS:
             form = layer.kernel_size, layer.stride, layer.padding, layer.dilation, layer.groups, layer.padding_mode

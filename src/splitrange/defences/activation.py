@@ -11,7 +11,7 @@ from splitrange.compute import Compute
 from splitrange.defences.activation_hook import HookLayer
 from splitrange.defences.client import ClientDefence, client_defences
 from splitrange.errors import RunError
-from splitrange.models.halves import DEFENCE_LAYERS, Halves, activation_shape, blank_client_half, outline
+from splitrange.models.halves import DEFENCE_LAYERS, Halves, activation_shape, blank_client_half, meta_halves
 from splitrange.models.spec import ModelSpec
 from splitrange.models.weights import initial_halves
 from splitrange.settings.schema import ClientDefenceSettings
@@ -66,9 +66,9 @@ def defended_half(spec: ModelSpec, defences: Sequence[ClientDefence], compute: C
     return compute.place(add_defences(blank_client_half(spec, compute.device), defences, spec, compute))
 
 
-def defended_outline(spec: ModelSpec, options: ClientDefenceSettings) -> nn.Module:
+def defended_meta_half(spec: ModelSpec, options: ClientDefenceSettings) -> nn.Module:
     """For the names and shapes of an update. Callers must not change it."""
-    half, defences = outline(spec).client, client_defences(options, spec)
+    half, defences = meta_halves(spec).client, client_defences(options, spec)
     return add_defences(deepcopy(half), defences, spec) if any(map(_changes_activation, defences)) else half
 
 

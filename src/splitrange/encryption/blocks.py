@@ -21,7 +21,7 @@ _WEIGHTS = np.frombuffer(hashlib.shake_128(b"splitrange").digest(2 * BLOCK_VALUE
 _PRODUCTS_IN_63_BITS = 32
 
 
-class Load(NamedTuple):
+class BlockCount(NamedTuple):
     """How many values are encrypted. The first `paired_blocks` ciphertexts hold two in a slot."""
 
     values: int
@@ -46,7 +46,7 @@ def clear_blocks(values: NDArray[Any]) -> Iterator[bytes]:
 
 
 def encrypt_blocks(cipher: Cipher[Any], encoded: NDArray[Any], paired_blocks: int = 0) -> Iterator[bytes]:
-    load = Load(len(encoded), paired_blocks)
+    load = BlockCount(len(encoded), paired_blocks)
     for index in range(load.blocks):
         values = encoded[load.place_of(index)].astype(np.int64)
         slots = np.zeros(SLOTS, np.int64)
@@ -59,7 +59,7 @@ def decrypt_blocks(
     cipher: Cipher[Any], blocks: Sequence[bytes], values: int, contributors: int, paired_blocks: int = 0
 ) -> Integers:
     """The exact sum of `contributors` updates, or an error."""
-    load, total = Load(values, paired_blocks), np.empty(count_blocks(values) * BLOCK_VALUES, np.int64)
+    load, total = BlockCount(values, paired_blocks), np.empty(count_blocks(values) * BLOCK_VALUES, np.int64)
     for index, block in enumerate(blocks):
         slots = cipher.decrypt(cipher.load(block))
         sums = part(slots[:-1], cipher.modulus) if index < paired_blocks else slots[:-1]

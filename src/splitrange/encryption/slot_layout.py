@@ -6,23 +6,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from splitrange.encryption.blocks import BLOCK_VALUES, Load
+from splitrange.encryption.blocks import BLOCK_VALUES, BlockCount
 from splitrange.encryption.cipher import Integers
 from splitrange.encryption.encoding import Encoding, Mask
 
 
-class Stowage:
+class SlotLayout:
     def __init__(self, encoding: Encoding, mask: Mask, paired: Collection[int] = ()) -> None:
         self.mask = mask
         first = set(paired)
         self._order = sorted(enumerate(encoding.places), key=lambda it: it[0] not in first)
         self._counts = [int(np.count_nonzero(mask[place])) for _, place in self._order]
-        self.load = Load(sum(self._counts), sum(self._counts[: len(first)]) // (2 * BLOCK_VALUES))
+        self.load = BlockCount(sum(self._counts), sum(self._counts[: len(first)]) // (2 * BLOCK_VALUES))
 
-    def stow(self, encoded: NDArray[Any]) -> NDArray[Any]:
+    def to_slots(self, encoded: NDArray[Any]) -> NDArray[Any]:
         return np.concatenate([encoded[place][self._within(place)] for _, place in self._order])
 
-    def unstow(self, stowed: Integers, encoded: Integers) -> None:
+    def from_slots(self, stowed: Integers, encoded: Integers) -> None:
         for (_, place), values in zip(self._order, np.split(stowed, np.cumsum(self._counts)[:-1]), strict=True):
             encoded[place][self._within(place)] = values
 

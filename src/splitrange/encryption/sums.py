@@ -7,8 +7,8 @@ import numpy as np
 
 from splitrange.encryption.cipher import Cipher, Integers
 from splitrange.encryption.encoding import Encoding
-from splitrange.encryption.slot_layout import Stowage
-from splitrange.encryption.upload_layout import Envelope
+from splitrange.encryption.slot_layout import SlotLayout
+from splitrange.encryption.upload_layout import UploadLayout
 from splitrange.errors import OutOfTurnError, ProtocolError
 
 
@@ -40,25 +40,29 @@ class EncryptedSum:
 class RunningSum:
     """Both parts add the same integers, so which values are encrypted changes the cost and no score."""
 
-    def __init__(self, encoding: Encoding, stowage: Stowage, cipher: Cipher[Any] | None, contributors: int) -> None:
+    def __init__(
+        self, encoding: Encoding, slot_layout: SlotLayout, cipher: Cipher[Any] | None, contributors: int
+    ) -> None:
         self._encoding = encoding
-        self._stowage = stowage
+        self._slot_layout = slot_layout
         self._contributors = contributors
         self._clear = np.zeros(encoding.values, np.int64)
-        self.envelope = Envelope(encoding.values, stowage.load.values, paired_blocks=stowage.load.paired_blocks)
-        self.encrypted = EncryptedSum(cipher) if cipher and self.envelope.encrypted else None
+        self.layout = UploadLayout(
+            encoding.values, slot_layout.load.values, paired_blocks=slot_layout.load.paired_blocks
+        )
+        self.encrypted = EncryptedSum(cipher) if cipher and self.layout.encrypted else None
 
     def add(self, blocks: Sequence[bytes]) -> None:
         clear = None
-        if self.envelope.encrypted < self.envelope.values:
-            values = self.envelope.clear_values_in(blocks, self._stowage.mask)
+        if self.layout.encrypted < self.layout.values:
+            values = self.layout.clear_values_in(blocks, self._slot_layout.mask)
             clear = self._encoding.encode(values, self._contributors)
         if self.encrypted:
-            self.encrypted.add(self.envelope.ciphertexts_in(blocks))
+            self.encrypted.add(self.layout.ciphertexts_in(blocks))
         if clear is not None:
             self._clear += clear
 
     def total(self, decrypted: Integers | None) -> Integers:
         if decrypted is not None:
-            self._stowage.unstow(decrypted, self._clear)
+            self._slot_layout.from_slots(decrypted, self._clear)
         return self._clear

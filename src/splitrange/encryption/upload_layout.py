@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from splitrange.encryption.blocks import Load, clear_blocks, count_blocks
+from splitrange.encryption.blocks import BlockCount, clear_blocks, count_blocks
 from splitrange.encryption.encoding import Encoding, Mask, Update
 from splitrange.encryption.masks import unpack_mask
 from splitrange.errors import ProtocolError
 
 
-class Envelope(NamedTuple):
+class UploadLayout(NamedTuple):
     """`encrypted` of the `values` are encrypted."""
 
     values: int
@@ -27,7 +27,7 @@ class Envelope(NamedTuple):
     @property
     def _counts(self) -> tuple[int, int, int]:
         mask_bytes = -(-self.values // 8) * self.has_mask
-        ciphertexts = Load(self.encrypted, self.paired_blocks).blocks
+        ciphertexts = BlockCount(self.encrypted, self.paired_blocks).blocks
         return count_blocks(mask_bytes), ciphertexts, count_blocks(self.values - self.encrypted)
 
     def mask_in(self, blocks: Sequence[bytes], encoding: Encoding, fraction: float) -> Mask:
@@ -51,7 +51,7 @@ class Envelope(NamedTuple):
         return update
 
 
-def fill_envelope(own_mask: Mask | None, ciphertexts: Iterable[bytes], clear: Update) -> Iterator[bytes]:
+def upload_blocks(own_mask: Mask | None, ciphertexts: Iterable[bytes], clear: Update) -> Iterator[bytes]:
     mask_blocks = () if own_mask is None else clear_blocks(np.packbits(own_mask))
     return chain(mask_blocks, ciphertexts, clear_blocks(clear))
 

@@ -34,5 +34,5 @@ class CraftMe(OfflineAttack):
         if self._steps % self.options.craft_steps == 0:
             self._memory.kept.append(query)
 
-    def next_lesson(self) -> Batch:
+    def next_training_batch(self) -> Batch:
         return self._memory.draw() if self._memory.kept else self._crafting

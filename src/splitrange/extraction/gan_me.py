@@ -25,7 +25,7 @@ class GanMe(OfflineAttack):
             activation.backward(gradient)
             self._pool.step()
 
-    def next_lesson(self) -> Batch:
+    def next_training_batch(self) -> Batch:
         return self.next_query()
 
     def preview(self, rows: int, classes: int) -> Tensor:

@@ -22,12 +22,12 @@ class OfflineAttack(ExtractionAttack):
         self._learner = SurrogateLearner(knowledge)
 
     @abstractmethod
-    def next_lesson(self) -> Batch:
+    def next_training_batch(self) -> Batch:
         """A batch for the surrogate to learn from."""
 
     def finish(self, client_half: nn.Module) -> None:
         lr = self.options.offline_lr_share * self.knowledge.train.first_lr
-        self._learner.fit(client_half, self.next_lesson, falling(lr, self.options.offline_steps))
+        self._learner.fit(client_half, self.next_training_batch, falling(lr, self.options.offline_steps))
 
     def surrogate(self) -> nn.Module | None:
         return self._learner.surrogate

@@ -46,7 +46,7 @@ class SoftTrainMe(TrainMe):
             self._cosines[self._places[distinct], query.labels[distinct]] = cosines[distinct]
         self._asked += 1
 
-    def next_lesson(self) -> Batch:
+    def next_training_batch(self) -> Batch:
         """A reply points from the label to the server's rival for it, so a rival's own reply points the other way."""
         places = self._samples.draw_places(self.knowledge.train.batch_size)
         images, labels = self._samples.at(places)

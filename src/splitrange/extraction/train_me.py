@@ -7,13 +7,13 @@ from splitrange.extraction.offline import OfflineAttack
 
 
 class TrainMe(OfflineAttack):
-    def next_lesson(self) -> Batch:
+    def next_training_batch(self) -> Batch:
         assert self.knowledge.samples is not None
         return self.knowledge.samples.draw(self.knowledge.train.batch_size)
 
     def next_query(self) -> Batch:
         """In a round, it is an honest client."""
-        return self.next_lesson()
+        return self.next_training_batch()
 
     def learn(self, query: Batch, activation: Tensor, gradient: Tensor | None) -> None:
         if gradient is not None:

@@ -78,20 +78,20 @@ class Decoding:
     def decode(self, activations: Tensor, labels: Tensor) -> Decoded:
         activations, labels, proxy = self._compute.move(activations), self._compute.move(labels), self._knowledge.proxy
         order, held = torch.randperm(len(proxy)).numpy(), min(_MOST_HELD_BACK, math.ceil(len(proxy) / 10))
-        lessons = proxy.take(order[held:]) if order[held:].size else proxy
-        self._averages = self._class_averages(lessons, int(labels.max()))
+        train = proxy.take(order[held:]) if order[held:].size else proxy
+        self._averages = self._class_averages(train, int(labels.max()))
         self._decoder = self._compute.place(
             Decoder(activations.shape[1:], self._averages.shape[1:], self._options.decoder_width)
         )
-        checks = self._pairs(proxy.take(order[:held]), held, activations[0].numel())
-        pairs = self._pairs(lessons, self._options.decoder_steps * self._batch // _USES, activations[0].numel())
-        gain, naive = self._train(pairs, checks), self._guess(activations, labels)
+        validation = self._pairs(proxy.take(order[:held]), held, activations[0].numel())
+        pairs = self._pairs(train, self._options.decoder_steps * self._batch // _USES, activations[0].numel())
+        gain, naive = self._train(pairs, validation), self._guess(activations, labels)
         guess = min(
             [self._guess, *self._linear_decoders(pairs.at(slice(_MOST_LINEAR_PAIRS)))],
-            key=lambda it: _error(it(checks.activations, checks.labels), checks.images),
+            key=lambda it: _error(it(validation.activations, validation.labels), validation.images),
         )
-        checks = checks.at(slice(_SEARCHED_HELD_BACK))
-        adaptive = self._refined(guess(activations, labels), activations, guess(*checks[:2]), checks)
+        validation = validation.at(slice(_SEARCHED_HELD_BACK))
+        adaptive = self._refined(guess(activations, labels), activations, guess(*validation[:2]), validation)
         to_pixels = self._standardiser.to_pixels
         return Decoded(to_pixels(naive).cpu(), to_pixels(adaptive).cpu(), torch.tensor(gain))
 
@@ -138,20 +138,20 @@ class Decoding:
         parts = map(self._decoded, activations.split(self._batch), labels.split(self._batch), strict=True)
         return torch.cat(list(parts)).clamp(*self._bounds)
 
-    def _train(self, lessons: _Pairs, checks: _Pairs) -> float:
-        """Keeps the decoder that did best on the `checks`, as few proxy images are soon learned by heart."""
+    def _train(self, train: _Pairs, validation: _Pairs) -> float:
+        """Keeps the decoder that did best on `validation`, as few proxy images are soon learned by heart."""
         steps, errors = self._options.decoder_steps, dict[int, float]()
         optimiser = Adam(self._decoder.parameters(), weight_decay=0.05, decoupled=True)
         looks = {round(steps * look / _LOOKS) for look in range(_LOOKS + 1)}
         for step in range(steps + 1):
             if step in looks:
-                errors[step] = _error(self._guess(checks.activations, checks.labels), checks.images)
+                errors[step] = _error(self._guess(validation.activations, validation.labels), validation.images)
                 if errors[step] == min(errors.values()):
                     best = copy.deepcopy(self._decoder.state_dict())
             if step < steps:
                 done = (step + 0.5) / steps
                 optimiser.lr = self._options.decoder_lr * min(done / _WARM_UP, (1 + math.cos(math.pi * done)) / 2)
-                activations, labels, images = lessons.at(torch.randint(len(lessons.labels), (self._batch,)))
+                activations, labels, images = train.at(torch.randint(len(train.labels), (self._batch,)))
                 self._decoder.train()
                 (self._decoded(activations, labels) - images).square().mean().backward()
                 optimiser.step_and_clear()
@@ -160,11 +160,11 @@ class Decoding:
         halfway = min(error for step, error in errors.items() if 2 * step <= steps)
         return 10 * math.log10(halfway / min(errors.values()))
 
-    def _linear_decoders(self, lessons: _Pairs) -> Iterator[Callable[[Tensor, Tensor], Tensor]]:
+    def _linear_decoders(self, train: _Pairs) -> Iterator[Callable[[Tensor, Tensor], Tensor]]:
         """Convolutions need each value in its place. These do as well after any fixed shuffle or rotation."""
-        features = lessons.activations.flatten(1).float()
+        features = train.activations.flatten(1).float()
         features = features - (centre := features.mean(0))
-        kernel, differences = features @ features.T, (lessons.images - self._averages[lessons.labels]).flatten(1)
+        kernel, differences = features @ features.T, (train.images - self._averages[train.labels]).flatten(1)
 
         def guess(strength: float, activations: Tensor, labels: Tensor) -> Tensor:
             # The kernel is symmetric, so this solves for a few images and not for every pixel.
@@ -174,11 +174,11 @@ class Decoding:
 
         return (partial(guess, it) for it in _RIDGES)
 
-    def _refined(self, guesses: Tensor, activations: Tensor, first: Tensor, checks: _Pairs) -> Tensor:
-        """The search sharpens and also invents. The `checks`, with their `first` guesses, show how far to follow it."""
+    def _refined(self, guesses: Tensor, activations: Tensor, first: Tensor, validation: _Pairs) -> Tensor:
+        """The search sharpens and also invents. `validation`, with its `first` guesses, shows how far to go."""
         start = _TRAINING_SHARE
-        tried = self._search(first, checks.activations, start, start)
-        if not (blend := min(_BLENDS, key=lambda share: _error(first.lerp(tried, share), checks.images))):
+        tried = self._search(first, validation.activations, start, start)
+        if not (blend := min(_BLENDS, key=lambda share: _error(first.lerp(tried, share), validation.images))):
             return guesses
         at_once = max(1, _SEARCHED_PIXELS // guesses[0, 0].numel())
         parts = list(zip(guesses.split(at_once), activations.split(at_once), strict=True))

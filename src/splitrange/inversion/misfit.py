@@ -5,14 +5,14 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from splitrange.evidence import Evidence, Reading
+from splitrange.evidence import Evidence, GradientEvidence
 
 _TINY = 1e-12
 # The mean of √(1 + z²) for a standard normal z: what noise alone leaves of a misfit, in deviations.
 _NOISE_MISFIT = 1.3545
 
 
-def stacked(evidence: Sequence[Evidence], field: Callable[[Reading], Tensor]) -> Tensor:
+def stacked(evidence: Sequence[Evidence], field: Callable[[GradientEvidence], Tensor]) -> Tensor:
     rows = [[field(reading).expand_as(reading.value).flatten() for reading in it.gradients.values()] for it in evidence]
     return torch.stack([torch.cat(row) for row in rows])
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from splitrange.defences.client import ClientDefence
 from splitrange.encryption.encoding import Encoding, Mask, Update
-from splitrange.evidence import Evidence, Reading
+from splitrange.evidence import Evidence, GradientEvidence
 from splitrange.settings.schema import EncryptionSettings
 
 # The largest entry left in the clear over their root mean square, as measured on `convnet`, for when noise hides it.
@@ -36,7 +36,7 @@ def read_naively(observation: Observation, half: nn.Module) -> Evidence:
     """Takes hidden entries for zeros, and the rest as it comes."""
     changes = _by_name(observation.update, half)
     gradients = {name: changes[name] / -observation.lr for name, _ in half.named_parameters()}
-    return Evidence({name: Reading.at_face_value(gradient) for name, gradient in gradients.items()}, {})
+    return Evidence({name: GradientEvidence.at_face_value(gradient) for name, gradient in gradients.items()}, {})
 
 
 def read_adaptively(observation: Observation, half: nn.Module) -> Evidence:

@@ -11,7 +11,7 @@ from splitrange.settings.plugins import build
 from splitrange.settings.schema import InversionSettings
 
 
-def study(
+def run_inversion(
     observations: Sequence[Observation],
     options: InversionSettings,
     knowledge: AggregatorKnowledge,

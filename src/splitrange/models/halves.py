@@ -55,7 +55,7 @@ def build_halves(spec: ModelSpec) -> Halves:
     return cut_in_two(build_model(spec), spec)
 
 
-def outline(spec: ModelSpec) -> Halves:
+def meta_halves(spec: ModelSpec) -> Halves:
     """The halves with shapes but no values. Callers may share them, and must not change them."""
     if not spec.is_built_in:  # a user's code may need real values while it builds
         return Halves(*(half.to("meta") for half in build_halves(spec)))
@@ -70,7 +70,7 @@ def _built_in_outline(spec: ModelSpec) -> Halves:
 
 def blank_client_half(spec: ModelSpec, device: torch.device) -> nn.Module:
     """To load a state into. A user's may have constants that are in no state."""
-    return deepcopy(outline(spec).client).to_empty(device=device) if spec.is_built_in else build_halves(spec).client
+    return deepcopy(meta_halves(spec).client).to_empty(device=device) if spec.is_built_in else build_halves(spec).client
 
 
 def activation_shape(spec: ModelSpec) -> tuple[int, ...]:

@@ -19,7 +19,7 @@ class Counts(NamedTuple):
     start_round: int
 
 
-def count_out(settings: Settings, data: Dataset) -> Counts:
+def resolve_counts(settings: Settings, data: Dataset) -> Counts:
     train_samples = settings.data.train_samples or len(data.train)
     each = settings.clients.samples or (train_samples - settings.attack.samples) // settings.clients.count
     return Counts(

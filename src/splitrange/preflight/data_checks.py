@@ -8,7 +8,7 @@ from splitrange.data.dataset import Dataset
 from splitrange.data.partition import share_out, training_subset
 from splitrange.errors import InputError
 from splitrange.preflight.checks import Conflict
-from splitrange.preflight.counts import Counts, count_out
+from splitrange.preflight.counts import Counts, resolve_counts
 from splitrange.settings.data_settings import MAX_SIZE, MIN_SIZE
 from splitrange.settings.schema import MAX_CLIENTS, Settings
 
@@ -17,7 +17,7 @@ MAX_PROBE_PIXELS = 2**20
 
 
 def check_data(settings: Settings, data: Dataset) -> Iterator[Conflict]:
-    counts = count_out(settings, data)
+    counts = resolve_counts(settings, data)
     for key, wanted, there in (
         ("data.train_samples", counts.train_samples, len(data.train)),
         ("data.test_samples", counts.test_samples, len(data.test)),

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from splitrange.catalogue import ATTACK, CLIENT_DEFENCE, DECODER
 from splitrange.models.spec import ModelSpec
 from splitrange.preflight.checks import Conflict
-from splitrange.preflight.model_info import ModelFacts
+from splitrange.preflight.model_info import ModelInfo
 from splitrange.settings.plugins import needs_of
 from splitrange.settings.schema import Settings
 
@@ -14,33 +14,37 @@ _KEYS = ("mode", "model.name", "model.cut")
 _ONE_PIXEL_MAPS_UP_TO = 16
 
 
-def check_model(settings: Settings, facts: ModelFacts) -> Iterator[Conflict]:
+def check_model(settings: Settings, model_info: ModelInfo) -> Iterator[Conflict]:
     model, attack, inversion = settings.model, settings.attack, settings.inversion
     if (
         settings.mode == "split"
         and needs_of(ATTACK, attack.name).linear_server_half
-        and not facts.has_linear_server_half
+        and not model_info.has_linear_server_half
     ):
-        fix = f"set model.cut = {facts.linear_server_cut}" if facts.linear_server_cut else "choose another attack"
+        fix = (
+            f"set model.cut = {model_info.linear_server_cut}"
+            if model_info.linear_server_cut
+            else "choose another attack"
+        )
         yield Conflict(_KEYS, f"attack.name = {attack.name} needs a server half that is one linear layer; {fix}")
     for name in settings.defence.client:
-        if needs_of(CLIENT_DEFENCE, name).linear_client_layer and not facts.has_linear_client_layer:
-            deeper = f"model.cut = {facts.linear_client_cut}, or " if facts.linear_client_cut else ""
+        if needs_of(CLIENT_DEFENCE, name).linear_client_layer and not model_info.has_linear_client_layer:
+            deeper = f"model.cut = {model_info.linear_client_cut}, or " if model_info.linear_client_cut else ""
             yield Conflict(
                 _KEYS,
                 f"defence.client = {name} needs a linear layer on the client, and {model.name} cut at "
-                f"{facts.cut} has none; set {deeper}mode = federated",
+                f"{model_info.cut} has none; set {deeper}mode = federated",
             )
-    if inversion.attack == "analytic" and not (facts.starts_linear and inversion.batch_size == 1):
+    if inversion.attack == "analytic" and not (model_info.starts_linear and inversion.batch_size == 1):
         yield Conflict(
             _KEYS,
             "inversion.attack = analytic needs a first layer that is linear, and one image an update; "
             "set model.name = mlp and inversion.batch_size = 1, or choose ig",
         )
-    elif inversion.attack in ("ig", "analytic") and facts.inversion_obstacle:
+    elif inversion.attack in ("ig", "analytic") and model_info.inversion_obstacle:
         yield Conflict(
             _KEYS,
-            f"inversion.attack = {inversion.attack} cannot attack this model, as {facts.inversion_obstacle}; "
+            f"inversion.attack = {inversion.attack} cannot attack this model, as {model_info.inversion_obstacle}; "
             "choose decoder, or a plug-in",
         )
 

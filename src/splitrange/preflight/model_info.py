@@ -9,7 +9,7 @@ from splitrange.models.spec import Output
 from splitrange.settings.schema import Settings
 
 
-class ModelFacts(NamedTuple):
+class ModelInfo(NamedTuple):
     #: As written in the settings, and as the parties are told it.
     cut: int | str
     place: int | str
@@ -32,7 +32,7 @@ class ModelFacts(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
-def built_in_facts(settings: Settings) -> ModelFacts:
+def built_in_info(settings: Settings) -> ModelInfo:
     """In federated mode the cut lies after the last layer."""
     model, entry = settings.model, MODELS[settings.model.name]
     cut = entry.layers if settings.mode == "federated" else model.cut or entry.cut
@@ -42,7 +42,7 @@ def built_in_facts(settings: Settings) -> ModelFacts:
         raise InputError(
             f"model.cut = {model.cut}, but {model.name} has {entry.layers} layers; choose 1 to {entry.layers - 1}"
         )
-    return ModelFacts(
+    return ModelInfo(
         cut=cut,
         place=cut,
         has_linear_client_layer=cut >= entry.first_linear,

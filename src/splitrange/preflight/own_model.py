@@ -19,13 +19,13 @@ from splitrange.models.hub import hub_model
 from splitrange.models.outputs import give_logits, read_output
 from splitrange.models.spec import ModelSpec, Output
 from splitrange.models.weight_files import models_in, read_tensors
-from splitrange.preflight.model_info import ModelFacts
+from splitrange.preflight.model_info import ModelInfo
 from splitrange.settings.schema import Settings
 
 _MAX_WEIGHTS = 10**9
 
 
-def survey(settings: Settings, channels: int, size: int, classes: int) -> ModelFacts:
+def inspect_model(settings: Settings, channels: int, size: int, classes: int) -> ModelInfo:
     """`channels` are the images' own."""
     name = settings.model.name
     model = own.as_given(name, classes)
@@ -51,7 +51,7 @@ def survey(settings: Settings, channels: int, size: int, classes: int) -> ModelF
     stated = getattr(model, "pretrained_cfg", {}) if is_trained else {}
     linear_server_cuts = (it.layers for it in counted[-1:] if _leaves_one_linear_layer(model, spec, it))
     linear_layers = [it for it in client.modules() if isinstance(it, nn.Linear)]
-    return ModelFacts(
+    return ModelInfo(
         cut=cut.written if cut else spec.cut,
         place=spec.cut,
         has_linear_client_layer=(cut is None or cut.has_linear) and any(map(_is_plain, linear_layers[-1:])),

@@ -4,7 +4,7 @@ from splitrange.catalogue import MODELS, OPTIMISERS, installed_backends
 from splitrange.data.dataset import Dataset
 from splitrange.models.spec import ModelSpec
 from splitrange.preflight.counts import Counts
-from splitrange.preflight.model_info import ModelFacts
+from splitrange.preflight.model_info import ModelInfo
 from splitrange.settings.loading import Values, with_values
 from splitrange.settings.schema import MAX_CLIENTS, Settings
 
@@ -21,18 +21,18 @@ def with_partition(settings: Settings, data: Dataset) -> Settings:
     return with_values(settings, {"data.partition": partition, "clients.count": count})
 
 
-def spec_of(settings: Settings, facts: ModelFacts, data: Dataset, size: int) -> ModelSpec:
+def spec_of(settings: Settings, model_info: ModelInfo, data: Dataset, size: int) -> ModelSpec:
     model = settings.model
     return ModelSpec(
         name=model.name,
         width=(model.width or MODELS[model.name].width) if model.name in MODELS else 0,
-        cut=facts.place,
+        cut=model_info.place,
         dropout=model.dropout,
-        channels=settings.data.channels or facts.channels or data.train.shape[-1],
+        channels=settings.data.channels or model_info.channels or data.train.shape[-1],
         size=size,
         classes=len(data.classes),
-        channels_last=facts.channels_last,
-        outputs=facts.outputs,
+        channels_last=model_info.channels_last,
+        outputs=model_info.outputs,
     )
 
 
@@ -41,19 +41,19 @@ def usual_lr_factor(optimiser: str, lr: float, *, is_behind: bool) -> float:
     return max(1, round(OPTIMISERS[optimiser] / lr, 6)) if is_behind else 1
 
 
-def settled(
-    settings: Settings, counts: Counts, facts: ModelFacts, spec: ModelSpec, public_weights: str | None
+def resolved(
+    settings: Settings, counts: Counts, model_info: ModelInfo, spec: ModelSpec, public_weights: str | None
 ) -> Settings:
     backend, train, attack = settings.encryption.backend, settings.train, settings.attack
-    lr = train.lr or OPTIMISERS[train.optimiser] / (_FINE_TUNING if facts.is_trained else 1)
-    catching_up = usual_lr_factor(train.optimiser, lr, is_behind=facts.is_trained and not public_weights)
+    lr = train.lr or OPTIMISERS[train.optimiser] / (_FINE_TUNING if model_info.is_trained else 1)
+    catching_up = usual_lr_factor(train.optimiser, lr, is_behind=model_info.is_trained and not public_weights)
     values: Values = {
         "data.train_samples": counts.train_samples,
         "data.test_samples": counts.test_samples,
         "data.size": counts.size,
         "data.channels": spec.channels,
         "model.width": spec.width or settings.model.width,
-        "model.cut": facts.cut,
+        "model.cut": model_info.cut,
         "clients.per_round": counts.per_round,
         "clients.samples": counts.samples_each if settings.data.partition == "iid" else settings.clients.samples,
         "train.steps_per_round": counts.steps,
@@ -63,7 +63,7 @@ def settled(
         "attack.lr_factor": attack.lr_factor or catching_up,
         "encryption.backend": installed_backends()[0] if backend == "auto" else backend,
     }
-    for key, stated in zip(("mean", "deviation"), facts.statistics or ("measured", "measured"), strict=True):
+    for key, stated in zip(("mean", "deviation"), model_info.statistics or ("measured", "measured"), strict=True):
         if getattr(settings.data, key) == "auto":
             values[f"data.{key}"] = stated
     return with_values(settings, values)

@@ -5,24 +5,24 @@ from torch import Tensor, nn
 from torch.nn.functional import cosine_similarity, cross_entropy, one_hot
 
 from splitrange.data.batches import Batch
-from splitrange.scoring.evaluator import Examiner
+from splitrange.scoring.evaluator import Evaluator
 from splitrange.scoring.findings import Analyses, Drift, Mixture, Spread
 
 _FIXED_QUERY, _REAL_IMAGES, _REAL_PIXELS = 64, 512, 2**22
 _MIXED_SHARES = (0, 0.2, 0.4, 0.6, 0.8, 1, 1.25, 1.5)
 
 
-class DriftWatch:
-    def __init__(self, examiner: Examiner) -> None:
-        self._examiner = examiner
+class DriftMonitor:
+    def __init__(self, evaluator: Evaluator) -> None:
+        self._evaluator = evaluator
         self._previous: Tensor | None = None
 
     def look(self) -> Drift:
         """At the models last examined."""
-        images, labels = next(self._examiner.test_batches(_FIXED_QUERY))
+        images, labels = next(self._evaluator.test_batches(_FIXED_QUERY))
         with torch.no_grad():
-            activation = self._examiner.client(images)
-        loss = cross_entropy(self._examiner.target(activation.requires_grad_()), labels)
+            activation = self._evaluator.client(images)
+        loss = cross_entropy(self._evaluator.target(activation.requires_grad_()), labels)
         reply = torch.autograd.grad(loss, activation)[0].flatten().nan_to_num().double()
         previous, self._previous = self._previous, reply
         cosine = None if previous is None else float(cosine_similarity(reply, previous, dim=0, eps=1e-30))
@@ -30,23 +30,23 @@ class DriftWatch:
 
 
 @torch.no_grad()
-def analyse(examiner: Examiner, preview: Tensor) -> Analyses | None:
+def analyse(evaluator: Evaluator, preview: Tensor) -> Analyses | None:
     """`preview` is (rows, classes, channels, size, size). `None` without real images of two of those classes,
     or without a linear layer to take features from.
     """
     rows, classes = preview.shape[:2]
     generated = Batch(
-        examiner.compute.move(preview.flatten(0, 1)), examiner.compute.move(torch.arange(classes).repeat(rows))
+        evaluator.compute.move(preview.flatten(0, 1)), evaluator.compute.move(torch.arange(classes).repeat(rows))
     )
-    count = min(_REAL_IMAGES, _REAL_PIXELS // examiner.size**2)
-    real = Batch(*map(torch.cat, zip(*examiner.test_batches(count), strict=True)))
+    count = min(_REAL_IMAGES, _REAL_PIXELS // evaluator.size**2)
+    real = Batch(*map(torch.cat, zip(*evaluator.test_batches(count), strict=True)))
     shared = real.labels[real.labels < classes].unique()
-    if len(shared) < 2 or not any(isinstance(layer, nn.Linear) for layer in examiner.target.modules()):
+    if len(shared) < 2 or not any(isinstance(layer, nn.Linear) for layer in evaluator.target.modules()):
         return None
 
     def seen(batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
         is_shared = torch.isin(batch.labels, shared)
-        activations, features, _ = _through(examiner, batch.images[is_shared])
+        activations, features, _ = _through(evaluator, batch.images[is_shared])
         return activations, features, torch.searchsorted(shared, batch.labels[is_shared])
 
     seen_real = _, real_features, real_labels = seen(real)
@@ -62,15 +62,15 @@ def analyse(examiner: Examiner, preview: Tensor) -> Analyses | None:
             float(distances.masked_fill(is_own, torch.inf).amin(1).mean()),
         )
 
-    return Analyses(spread(*seen_real), spread(*seen(generated)), _mixtures(examiner, generated))
+    return Analyses(spread(*seen_real), spread(*seen(generated)), _mixtures(evaluator, generated))
 
 
-def _mixtures(examiner: Examiner, generated: Batch) -> list[Mixture]:
+def _mixtures(evaluator: Evaluator, generated: Batch) -> list[Mixture]:
     images, labels = generated
     others = images[torch.randperm(len(images), generator=torch.Generator().manual_seed(0))]
 
     def confidence(mixed: Tensor) -> float:
-        return float(_through(examiner, mixed)[2].softmax(1).gather(1, labels[:, None]).mean())
+        return float(_through(evaluator, mixed)[2].softmax(1).gather(1, labels[:, None]).mean())
 
     return [
         Mixture(
@@ -82,14 +82,14 @@ def _mixtures(examiner: Examiner, generated: Batch) -> list[Mixture]:
     ]
 
 
-def _through(examiner: Examiner, images: Tensor) -> tuple[Tensor, ...]:
+def _through(evaluator: Evaluator, images: Tensor) -> tuple[Tensor, ...]:
     """The activations, what enters the target's last linear layer, and its logits."""
     activations, features, logits = [], [], []
-    classifier = [layer for layer in examiner.target.modules() if isinstance(layer, nn.Linear)][-1]
+    classifier = [layer for layer in evaluator.target.modules() if isinstance(layer, nn.Linear)][-1]
     with classifier.register_forward_pre_hook(lambda layer, inputs: features.append(inputs[0].flatten(1))):
-        for batch in images.split(examiner.batch_size):
-            activations.append(examiner.client(batch))
-            logits.append(examiner.target(activations[-1]))
+        for batch in images.split(evaluator.batch_size):
+            activations.append(evaluator.client(batch))
+            logits.append(evaluator.target(activations[-1]))
     # Before batch norm has its statistics, a deep model's values can be so large that their squares overflow.
     return tuple(torch.cat(it).flatten(1).nan_to_num().double() for it in (activations, features, logits))
 

@@ -26,7 +26,7 @@ class Predictions(NamedTuple):
     surrogate: Labels | None
 
 
-class Examiner:
+class Evaluator:
     """Always computes in float32, so that the saved models give the reported scores.
 
     The client half has the layers of the `defences`. Any noise of theirs is from torch, which the caller seeds.
@@ -59,7 +59,7 @@ class Examiner:
             yield Batch(self.standardiser.to_inputs(self.compute.move(pixels)), self.compute.move(labels))
 
     @torch.no_grad()
-    def examine(self, client_half: State, server_half: State, surrogate: State | None) -> Predictions:
+    def evaluate(self, client_half: State, server_half: State, surrogate: State | None) -> Predictions:
         """The surrogate stands behind the averaged client half, which every client holds."""
         self.client.load_state_dict(client_half)
         self.target.load_state_dict(server_half)

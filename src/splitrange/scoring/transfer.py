@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from splitrange.scoring.evaluator import Examiner
+from splitrange.scoring.evaluator import Evaluator
 from splitrange.scoring.findings import Transfer
 from splitrange.settings.schema import TransferSettings
 
@@ -12,17 +12,19 @@ from splitrange.settings.schema import TransferSettings
 _PATH_OVER_EPSILON = 2.5
 
 
-def try_transfer(examiner: Examiner, thiefs_half: nn.Module, settings: TransferSettings, seed: int) -> Transfer | None:
+def try_transfer(
+    evaluator: Evaluator, thiefs_half: nn.Module, settings: TransferSettings, seed: int
+) -> Transfer | None:
     """On the models last examined. `None` if the target has no image right.
 
     The images are made behind the `thiefs_half`, since a defence that only hides the gradient stops no attacker.
     """
-    target = nn.Sequential(examiner.client, examiner.target)
-    sources = [nn.Sequential(thiefs_half, head) for head in (examiner.surrogate, examiner.target)]
+    target = nn.Sequential(evaluator.client, evaluator.target)
+    sources = [nn.Sequential(thiefs_half, head) for head in (evaluator.surrogate, evaluator.target)]
     epsilon, random = settings.epsilon, torch.Generator().manual_seed(seed)
-    darkest, brightest = (examiner.standardiser.to_inputs(torch.tensor(level)) for level in (0, 255))
+    darkest, brightest = (evaluator.standardiser.to_inputs(torch.tensor(level)) for level in (0, 255))
     fooled, tried = torch.zeros(5), 0
-    for images, labels in examiner.test_batches(settings.images):
+    for images, labels in evaluator.test_batches(settings.images):
         with torch.no_grad():
             is_right = target(images).argmax(1) == labels
         images, labels = images[is_right], labels[is_right]

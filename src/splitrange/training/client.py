@@ -57,7 +57,7 @@ class ClientTrainer:
             self.half.eval()
         self._behaviour.begin_round(Turn(number, lr, self.half))
 
-    def ask(self) -> tuple[Tensor, Tensor]:
+    def forward(self) -> tuple[Tensor, Tensor]:
         """The activation and labels for the split server."""
         self._steps += 1
         with self._compute.seeded(derive_seed(self._seed, "ask", self._steps)), self._compute.autocast():
@@ -67,7 +67,7 @@ class ClientTrainer:
             self._activation = self._activation.detach().requires_grad_()
         return self._activation.detach(), self._query.labels
 
-    def learn(self, gradient: Tensor | None) -> None:
+    def backward(self, gradient: Tensor | None) -> None:
         """Without a reply the whole step is skipped, momentum and weight decay too, unless a defence needs none."""
         query, activation = self._query, self._activation
         del self._query, self._activation  # frees the graph of a step whose reply was withheld
@@ -102,11 +102,11 @@ class ClientTrainer:
 
     def step_alone(self) -> float:
         """In federated mode the activation is the logits, and the client answers itself. Gives the loss."""
-        logits, labels = self.ask()
+        logits, labels = self.forward()
         loss = cross_entropy(logits.requires_grad_().float(), labels, class_weights(self._train, logits.device))
         if not loss.isfinite():
             raise DivergedError("the loss is not finite")
-        self.learn(*torch.autograd.grad(loss, logits))
+        self.backward(*torch.autograd.grad(loss, logits))
         return loss.item()
 
     def update(self, encoding: Encoding) -> Update:

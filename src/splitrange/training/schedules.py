@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from splitrange.models.halves import State, saved_buffers
 from splitrange.optimisers import Optimiser, optimiser_for
-from splitrange.training.server import ServerRecipe, ServerTrainer
+from splitrange.training.server import ServerConfig, ServerTrainer
 
 # How far ahead of its turn a batch is answered. Each such batch holds a whole gradient of the server half.
 _LOOKAHEAD = 8
@@ -24,9 +24,9 @@ class _Contribution(NamedTuple):
 
 
 class _OneHalfTrainer(ServerTrainer):
-    def __init__(self, half: nn.Module, recipe: ServerRecipe) -> None:
-        super().__init__(half, recipe)
-        self._optimiser = optimiser_for(self.half, recipe.train)
+    def __init__(self, half: nn.Module, config: ServerConfig) -> None:
+        super().__init__(half, config)
+        self._optimiser = optimiser_for(self.half, config.train)
         self._trained = [parameter for parameter in self.half.parameters() if parameter.requires_grad]
 
     def begin_round(self, roster: Sequence[str], lr: float) -> None:
@@ -52,7 +52,7 @@ class SyncTrainer(_OneHalfTrainer):
     def end_step(self) -> None:
         if self._total is not None:
             # The paper sums five gradients. A plain sum of thirty is too long a step, and the model learns badly.
-            if self._added > (limit := self.recipe.server.sum_limit):
+            if self._added > (limit := self.config.server.sum_limit):
                 torch._foreach_mul_(self._total.gradients, limit / self._added)
             for parameter, gradient in zip(self._trained, self._total.gradients, strict=True):
                 parameter.grad = gradient
@@ -97,7 +97,7 @@ class CopyingTrainer(ServerTrainer):
     def begin_round(self, roster: Sequence[str], lr: float) -> None:
         super().begin_round(roster, lr)
         self._copies = {client: copy.deepcopy(self.half) for client in roster}
-        self._optimisers = {client: optimiser_for(half, self.recipe.train) for client, half in self._copies.items()}
+        self._optimisers = {client: optimiser_for(half, self.config.train) for client, half in self._copies.items()}
         for optimiser in self._optimisers.values():
             optimiser.lr = lr
 

@@ -24,7 +24,7 @@ class Answer(NamedTuple):
     admitted: bool
 
 
-class ServerRecipe(NamedTuple):
+class ServerConfig(NamedTuple):
     defence: ReplyDefence
     sends_replies: bool
     train: TrainSettings
@@ -39,29 +39,29 @@ class ServerTrainer:
     #: Whether step k + 1 waits for every client's step k.
     keeps_step = True
 
-    def __init__(self, half: nn.Module, recipe: ServerRecipe) -> None:
-        self.half = recipe.compute.place(half)
-        self.recipe = recipe
-        self._class_weights = class_weights(recipe.train, recipe.compute.device)
+    def __init__(self, half: nn.Module, config: ServerConfig) -> None:
+        self.half = config.compute.place(half)
+        self.config = config
+        self._class_weights = class_weights(config.train, config.compute.device)
         self._steps = 0
 
     def begin_round(self, roster: Sequence[str], lr: float) -> None:
         self._roster = list(roster)
         self._first_step, self._answered = self._steps, Counter[str]()
-        self.recipe.defence.begin_round(self._roster)
+        self.config.defence.begin_round(self._roster)
 
     def has_room_for(self, client: str) -> bool:
         return True
 
-    def answer(self, client: str, activation: Tensor, labels: Tensor) -> Answer:
+    def forward_backward(self, client: str, activation: Tensor, labels: Tensor) -> Answer:
         """The server half learns from every admitted batch, also from one whose reply is withheld."""
-        compute, defence, half = self.recipe.compute, self.recipe.defence, self._half_for(client)
-        activation = compute.move(activation).detach().requires_grad_(self.recipe.sends_replies)
+        compute, defence, half = self.config.compute, self.config.defence, self._half_for(client)
+        activation = compute.move(activation).detach().requires_grad_(self.config.sends_replies)
         labels = compute.move(labels)
         buffers = {name: buffer.clone() for name, buffer in saved_buffers(half).items()}
         step = self._first_step + self._answered[client]
         self._answered[client] += 1
-        with compute.seeded(derive_seed(self.recipe.seed, step, client)):
+        with compute.seeded(derive_seed(self.config.seed, step, client)):
             with compute.autocast():
                 # Under bfloat16 the cast does nothing; under float32 it admits a client on other hardware.
                 inputs = activation if compute.precision == "bfloat16" else activation.float()
@@ -84,8 +84,8 @@ class ServerTrainer:
         """No more batches will come from it in this round."""
 
     def end_step(self) -> None:
-        with self.recipe.compute.seeded(derive_seed(self.recipe.seed, self._steps)):
-            self.recipe.defence.end_step()
+        with self.config.compute.seeded(derive_seed(self.config.seed, self._steps)):
+            self.config.defence.end_step()
         self._steps += 1
 
     def end_round(self, kept_out: Sequence[str]) -> None:

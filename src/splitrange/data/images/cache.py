@@ -18,7 +18,7 @@ from rich.progress import Progress
 
 from splitrange.data.dataset import Pixels
 from splitrange.data.images.bit_depth import Levels, scales_of
-from splitrange.data.images.decoding import Outline, outline_picture, read_picture
+from splitrange.data.images.decoding import ImageHeader, read_header, read_image
 from splitrange.data.images.listing import Entry, Listing
 from splitrange.data.scratch import private_folder, with_room
 from splitrange.errors import InputError
@@ -60,13 +60,13 @@ def _mapped(path: Path) -> Pixels | None:
 
 def _decode(listing: Listing, data: DataSettings, path: Path) -> None:
     files = [entry.file for entry in listing.entries]
-    outlines = list(_each("Looking at the images", len(files), lambda row: outline_picture(listing.root / files[row])))
+    outlines = list(_each("Looking at the images", len(files), lambda row: read_header(listing.root / files[row])))
     size = data.size or usual_size(statistics.median_high(it.side for it in outlines))
     channels = 1 if all(it.is_grey for it in outlines) else 3
     scales, shape = _scales(listing.entries, outlines, data.bits), (len(files), size, size, channels)
 
     def read(row: int) -> Pixels:
-        return read_picture(listing.root / files[row], size, channels, scales.get(row))
+        return read_image(listing.root / files[row], size, channels, scales.get(row))
 
     with tempfile.TemporaryDirectory(dir=with_room(path.parent, math.prod(shape))) as unfinished:
         with (partial := Path(unfinished, path.name)).open("wb") as file:
@@ -75,12 +75,12 @@ def _decode(listing: Listing, data: DataSettings, path: Path) -> None:
         partial.replace(path)
 
 
-def _scales(entries: Sequence[Entry], outlines: Sequence[Outline], bits: int | None) -> dict[int, Levels]:
+def _scales(entries: Sequence[Entry], outlines: Sequence[ImageHeader], bits: int | None) -> dict[int, Levels]:
     """By site, as each has its own scanner. Never by class, which would write the label into the image."""
     sites: dict[str, dict[int, Levels]] = defaultdict(dict)
-    for row, (entry, outline) in enumerate(zip(entries, outlines, strict=True)):
-        if outline.extremes:
-            sites[entry.site][row] = outline.extremes
+    for row, (entry, header) in enumerate(zip(entries, outlines, strict=True)):
+        if header.extremes:
+            sites[entry.site][row] = header.extremes
     return {row: it for own in sites.values() for row, it in zip(own, scales_of([*own.values()], bits), strict=True)}
 
 

@@ -24,7 +24,7 @@ _OTHER_BYTE = {"B": "L", "L": "B", "N": "B"}
 warnings.filterwarnings("ignore", module=r"PIL\.")
 
 
-class Outline(NamedTuple):
+class ImageHeader(NamedTuple):
     """`extremes` are those of an image of more than 8 bits."""
 
     side: int
@@ -32,17 +32,17 @@ class Outline(NamedTuple):
     extremes: Levels | None
 
 
-def outline_picture(path: Path) -> Outline:
+def read_header(path: Path) -> ImageHeader:
     with _opened(path) as image:
         side, is_grey, extremes = max(image.size), image.mode.partition(";")[0] in _GREY_MODES, None
         if (values := _deep_values(image, path)) is not None:
             extremes = Levels(float(values.min()), float(values.max()))
             if not np.isfinite(extremes).all():
                 raise ValueError("some of its values are not finite")
-        return Outline(side, is_grey, extremes)
+        return ImageHeader(side, is_grey, extremes)
 
 
-def read_picture(path: Path, size: int, channels: int, scale: Levels | None) -> Pixels:
+def read_image(path: Path, size: int, channels: int, scale: Levels | None) -> Pixels:
     """Upright, on white where it is transparent, and stretched to (size, size, channels)."""
     with _opened(path) as file:
         values = _deep_values(file, path)
