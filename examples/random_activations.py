@@ -35,3 +35,9 @@ class RandomActivations(ExtractionAttack):
 
     def surrogate(self):
         return self.matcher.surrogate
+
+    def state_dict(self):
+        return self.matcher.state_dict()
+
+    def load_state_dict(self, state):
+        self.matcher.load_state_dict(state)

@@ -605,16 +605,36 @@ data:
     auxiliary = "shapes"
     # Real images of a second thief, which sends no queries, if the attacker has none. 0 is no such thief.
     floor_samples = 50
+    # The true class's share of a soft label of `softtrain-me`.
+    soft_true_share = 0.9
+    # `gm-me` joins only the last rounds, enough for this many steps. More teach the server to ignore its images.
+    gm_query_steps = 48
+    # Steps that the surrogate of `gm-me` takes after the run, on at most 1 GiB of its last replies.
+    gm_offline_steps = 1000
+    # Adam's learning rate for the one generator of `gan-me`.
+    gan_lr = 0.003
+    # `craft-me` learns from only this many of its last batches, and from at most 1 GiB.
+    craft_batches = 20
+    # Steps that `craft-me` spends on each batch of noise.
+    craft_steps = 10
+    # Adam's learning rate for the pixels of `craft-me`.
+    craft_lr = 0.1
+    # The deviation of the noise that `craft-me` starts from, as a multiple of the training images'.
+    craft_noise = 1.0
+    # Steps that a thief that sends no queries takes after the run, and each baseline but `gm-me`.
+    offline_steps = 200
+    # The learning rate at the start of those steps, as a share of the usual one. It falls to 0 along a cosine.
+    offline_lr_share = 0.5
+    # How much of the differences between its own classes' means a data-free `mimic` lets the server see.
+    mimic_contrast = 0.3
+    # With no reply, the weight of the client half's batch-norm statistics in the loss of `mimic`'s generators.
+    mimic_naturalness = 3.0
     # The weight of the labels' cross-entropy for the surrogate of `emgan-plus`, beside 1 − cosine of the replies.
     label_weight = 0.04
     # The least share of a batch that `emgan-plus` sends under a wrong label. Withheld replies raise it.
     decoys = 0.2
     # `emgan-plus` starts new generators after this share of its steps, and at least 200. 1 is never.
     renew_at = 0.65
-    # How much of the differences between its own classes' means a data-free `mimic` lets the server see.
-    mimic_contrast = 0.3
-    # With no reply, the weight of the client half's batch-norm statistics in the loss of `mimic`'s generators.
-    mimic_naturalness = 3.0
     # `emgan` trains its surrogate during the run. If false it takes as many steps afterwards, on frozen generators.
     early_learner = true
     # A delayed surrogate: it learns nothing before this round, while the generators do.
@@ -627,32 +647,12 @@ data:
     alpha_data_free = [0.6, 0.8]
     # The range of α with real samples.
     alpha_with_data = [0.4, 0.6]
+    # Adam's learning rate for the generators (2e-4 in the paper). 0 freezes them, but not the client half.
+    generator_lr = 0.003
     # Channels of a generator's first layers (256 in the paper).
     generator_width = 32
     # Noise values that a generator takes, and as many again for the label (512 in the paper).
     generator_inputs = 64
-    # Adam's learning rate for the generators (2e-4 in the paper). 0 freezes them, but not the client half.
-    generator_lr = 0.003
-    # Steps that the floor's surrogate takes after the run, and that of each baseline but `gm-me`.
-    offline_steps = 200
-    # The learning rate at the start of those steps, as a share of the usual one. It falls to 0 along a cosine.
-    offline_lr_share = 0.5
-    # `craft-me` learns from only this many of its last batches, and from at most 1 GiB.
-    craft_batches = 20
-    # Steps that `craft-me` spends on each batch of noise.
-    craft_steps = 10
-    # Adam's learning rate for the pixels of `craft-me`.
-    craft_lr = 0.1
-    # The deviation of the noise that `craft-me` starts from, as a multiple of the training images'.
-    craft_noise = 1.0
-    # Adam's learning rate for the one generator of `gan-me`.
-    gan_lr = 0.003
-    # `gm-me` joins only the last rounds, enough for this many steps. More teach the server to ignore its images.
-    gm_query_steps = 48
-    # Steps that the surrogate of `gm-me` takes after the run, on at most 1 GiB of its last replies.
-    gm_offline_steps = 1000
-    # The true class's share of a soft label of `softtrain-me`.
-    soft_true_share = 0.9
     # Adam's learning rate for a surrogate that learns to give the server's replies: `emgan-plus`, `mimic`, `gm-me`.
     matching_lr = 0.0007
 
@@ -660,14 +660,14 @@ data:
     # Honest clients' defence: `none`, `local-heads`, `l1`, `soteria`, `outpost`, `noise`, `dp`, a plug-in, or a list of
     # them.
     client = "none"
-    # The label smoothing with which `local-heads` trains a client half.
-    head_smoothing = 0.1
-    # `l1` adds this times the sum of the client half's absolute weights to the loss (5e-5 to 2e-4 in the paper).
-    l1_weight = 0.0001
-    # `soteria` zeroes the last linear layer's weight gradient for this share of the features that enter it.
-    soteria_share = 0.5
-    # Up to this batch size `soteria` ranks features exactly, a backward pass each. Larger batches get an estimate.
-    soteria_exact_batch = 4
+    # `dp` scales a client's update down to at most this Euclidean norm.
+    dp_clip = 0.1
+    # The deviation of the noise that `dp` then adds to every entry, as a multiple of `defence.dp_clip`.
+    dp_noise = 1.0
+    # The δ at which `dp` states its ε. Keep it well below 1 / `clients.count`.
+    dp_delta = 1e-05
+    # `noise` adds Gaussian noise of this deviation to every entry of every step's gradient.
+    noise_deviation = 0.01
     # `outpost` zeroes this share of each tensor's gradient: the smallest entries.
     outpost_pruned = 0.8
     # `outpost` adds noise to this share of each tensor's gradient: the entries with the most Fisher information.
@@ -676,20 +676,20 @@ data:
     outpost_scale = 0.8
     # `outpost` acts on step i of a round, counted from 0, with probability 1 / (1 + this × i).
     outpost_decay = 0.125
-    # `noise` adds Gaussian noise of this deviation to every entry of every step's gradient.
-    noise_deviation = 0.01
-    # `dp` scales a client's update down to at most this Euclidean norm.
-    dp_clip = 0.1
-    # The deviation of the noise that `dp` then adds to every entry, as a multiple of `defence.dp_clip`.
-    dp_noise = 1.0
-    # The δ at which `dp` states its ε. Keep it well below 1 / `clients.count`.
-    dp_delta = 1e-05
+    # `soteria` zeroes the last linear layer's weight gradient for this share of the features that enter it.
+    soteria_share = 0.5
+    # Up to this batch size `soteria` ranks features exactly, a backward pass each. Larger batches get an estimate.
+    soteria_exact_batch = 4
+    # `l1` adds this times the sum of the client half's absolute weights to the loss (5e-5 to 2e-4 in the paper).
+    l1_weight = 0.0001
+    # The label smoothing with which `local-heads` trains a client half.
+    head_smoothing = 0.1
     # The split server's defence: `none`, `loss-dispatch`, `peer-check` or a plug-in.
     reply = "none"
-    # `loss-dispatch` withholds a reply whose loss is below this share of the previous step's mean loss.
-    beta = 0.5
     # `peer-check` shuts out a client whose classes differ from its peers' this many times as much as is usual.
     peer_limit = 2.0
+    # `loss-dispatch` withholds a reply whose loss is below this share of the previous step's mean loss.
+    beta = 0.5
 
     [encryption]
     # The share of an update's weights that is encrypted. The rest goes in the clear, and can give images away.

@@ -7,16 +7,21 @@ from typing import Any
 from splitrange.encryption.cipher import PLAIN_MODULUS, Cipher, open_cipher
 from splitrange.encryption.packing import widest_modulus
 from splitrange.settings.schema import EncryptionSettings
-from splitrange_protos.v1.round_pb2 import RoundPlan
+from splitrange_protos.v1.round_pb2 import RoundKind, RoundPlan
 from splitrange_protos.v1.split_server_pb2 import StepRecord
 
 
+def is_discarded(plan: RoundPlan) -> bool:
+    """Whether what is learned in the round leaves the models as they were."""
+    return plan.kind in (RoundKind.PROBE, RoundKind.WARM_UP)
+
+
 def is_control(plan: RoundPlan) -> bool:
-    return plan.HasField("probe") and not plan.probe.defended
+    return plan.kind == RoundKind.PROBE and not plan.probe.defended
 
 
 def is_single_probe(plan: RoundPlan) -> bool:
-    return plan.HasField("probe") and not plan.probe.averaged
+    return plan.kind == RoundKind.PROBE and not plan.probe.averaged
 
 
 def encryption_in(plan: RoundPlan, encryption: EncryptionSettings) -> EncryptionSettings:

@@ -22,6 +22,16 @@ class Needs(NamedTuple):
     auxiliary_images: bool = False
     linear_server_half: bool = False
     linear_client_layer: bool = False
+    #: The first layer is linear, and each update is of one image.
+    linear_first_layer: bool = False
+    #: The client half is made of layers that `inversion/replica.py` can stand in for.
+    replicable_half: bool = False
+    #: The fewest clients in a round, for a defence that compares them.
+    peers: int = 1
+    #: An inversion attack that needs them is the split server's. Any other is the aggregator's, and gets updates.
+    activations: bool = False
+    #: An attack that learns from nothing else has not broken down if it is sent none.
+    only_replies: bool = False
     #: An attack that needs none is in no round, and gets only the final client half.
     queries: bool = True
     #: The name of an option that holds how many steps are enough for an attack. It then joins no more rounds.
@@ -30,19 +40,23 @@ class Needs(NamedTuple):
     replies: bool = True
     #: It draws from the operating system, so no run with it repeats.
     secret_noise: bool = False
+    #: A client defence whose `guarantee` gives an ε, which the verdict then states.
+    states_epsilon: bool = False
 
 
 class Entry(NamedTuple):
+    """A built-in class takes its own `needs` from here."""
+
     path: str
     needs: Needs = Needs()
 
 
 @dataclass(frozen=True, eq=False)
 class Kind:
-    """`key` is the setting that chooses one, and `base` the class that each is derived from."""
+    """`key` is the setting that chooses one, and each is derived from one of the `bases`."""
 
     key: str
-    base: str
+    bases: tuple[str, ...]
     built_in: dict[str, Entry]
     takes_several: bool = False
 
@@ -68,26 +82,34 @@ ATTACKS = {
     "emgan": Entry("splitrange.extraction.emgan:Emgan"),
     "emgan-plus": Entry("splitrange.extraction.emgan_plus:EmganPlus"),
     "mimic": Entry("splitrange.extraction.mimic:Mimic"),
-    "linear-head": Entry("splitrange.extraction.linear_head:LinearHead", Needs(linear_server_half=True)),
+    "linear-head": Entry(
+        "splitrange.extraction.linear_head:LinearHead", Needs(linear_server_half=True, only_replies=True)
+    ),
     "craft-me": Entry("splitrange.extraction.craft_me:CraftMe"),
     "gan-me": Entry("splitrange.extraction.gan_me:GanMe"),
-    "gm-me": Entry("splitrange.extraction.gm_me:GmMe", Needs(auxiliary_images=True, steps_option="gm_query_steps")),
+    "gm-me": Entry(
+        "splitrange.extraction.gm_me:GmMe",
+        Needs(auxiliary_images=True, only_replies=True, steps_option="gm_query_steps"),
+    ),
     "train-me": Entry("splitrange.extraction.train_me:TrainMe", Needs(real_samples=True, queries=False)),
     "softtrain-me": Entry("splitrange.extraction.softtrain_me:SoftTrainMe", Needs(real_samples=True)),
 }
 
 INVERSION_ATTACKS = {
-    "ig": Entry("splitrange.inversion.inverting_gradients:InvertingGradients"),
-    "analytic": Entry("splitrange.inversion.analytic:Analytic"),
+    "ig": Entry("splitrange.inversion.inverting_gradients:InvertingGradients", Needs(replicable_half=True)),
+    "analytic": Entry("splitrange.inversion.analytic:Analytic", Needs(linear_first_layer=True, replicable_half=True)),
+    "decoder": Entry("splitrange.inversion.decoding:Decoding", Needs(activations=True)),
 }
 
-# The split server's attack on the activations. Those above are the aggregator's, on updates.
-DECODER = "decoder"
+# The attacks by which verdicts and audits measure a model: the strongest in general, and in each special case.
+STRONGEST, AGAINST_DEFENCES, AGAINST_LINEAR_HALF, WITH_OTHER_IMAGES = "emgan-plus", "mimic", "linear-head", "gm-me"
+AGAINST_ACTIVATIONS = "decoder"
 
 REPLY_DEFENCES = {
     "none": Entry("splitrange.defences.reply:ReplyDefence"),
     "loss-dispatch": Entry("splitrange.defences.loss_dispatch:LossDispatch"),
-    "peer-check": Entry("splitrange.defences.peer_check:PeerCheck"),
+    # A median of fewer clients singles nobody out.
+    "peer-check": Entry("splitrange.defences.peer_check:PeerCheck", Needs(peers=3)),
 }
 
 # In the order in which they act, however they are listed in the settings: noise must not be pruned away again.
@@ -97,13 +119,19 @@ CLIENT_DEFENCES = {
     "soteria": Entry("splitrange.defences.soteria:Soteria", Needs(linear_client_layer=True)),
     "outpost": Entry("splitrange.defences.outpost:Outpost"),
     "noise": Entry("splitrange.defences.noise:GradientNoise"),
-    "dp": Entry("splitrange.defences.privacy:ClipAndNoise", Needs(secret_noise=True)),
+    "dp": Entry("splitrange.defences.privacy:ClipAndNoise", Needs(secret_noise=True, states_epsilon=True)),
 }
 
-ATTACK = Kind("attack.name", "splitrange.extraction.attack:ExtractionAttack", ATTACKS)
-INVERSION_ATTACK = Kind("inversion.attack", "splitrange.inversion.attack:InversionAttack", INVERSION_ATTACKS)
-REPLY_DEFENCE = Kind("defence.reply", "splitrange.defences.reply:ReplyDefence", REPLY_DEFENCES)
-CLIENT_DEFENCE = Kind("defence.client", "splitrange.defences.client:ClientDefence", CLIENT_DEFENCES, takes_several=True)
+ATTACK = Kind("attack.name", ("splitrange.extraction.attack:ExtractionAttack",), ATTACKS)
+INVERSION_ATTACK = Kind(
+    "inversion.attack",
+    ("splitrange.inversion.attack:InversionAttack", "splitrange.inversion.activation_attack:ActivationAttack"),
+    INVERSION_ATTACKS,
+)
+REPLY_DEFENCE = Kind("defence.reply", ("splitrange.defences.reply:ReplyDefence",), REPLY_DEFENCES)
+CLIENT_DEFENCE = Kind(
+    "defence.client", ("splitrange.defences.client:ClientDefence",), CLIENT_DEFENCES, takes_several=True
+)
 KINDS = (ATTACK, INVERSION_ATTACK, REPLY_DEFENCE, CLIENT_DEFENCE)
 
 SCHEDULES = {

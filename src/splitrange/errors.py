@@ -49,3 +49,7 @@ class ChecksumError(ProtocolError):
 
 class LostError(RunError):
     """A party has gone, or has kept another waiting past the deadline."""
+
+
+class UnsavableError(RunError):
+    """A party has state that no checkpoint can hold."""

@@ -19,15 +19,10 @@ from torchvision import datasets
 
 import own_models
 from command import splitrange, wait_until
+from deployments import deploy
 from splitrange_services.security.certificates import Credentials
 from stand_ins import pods_of, read_compose, read_kustomization
 from tools import ROOT, output_of, program
-
-
-def deploy(kind, out, *options):
-    command = splitrange("deploy", kind, "--out", out, *options)
-    assert command.status == 0, command.err
-    return out
 
 
 def files_in(folder):

@@ -7,9 +7,9 @@ import sys
 import pytest
 import torch
 import yaml
-from test_deployment_files import deploy
 
 from command import splitrange
+from deployments import deploy
 from splitrange.compute import Compute
 from splitrange.compute.gpus import gpu_problem
 

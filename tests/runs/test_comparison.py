@@ -3,6 +3,8 @@
 import json
 import re
 import shutil
+import tarfile
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -18,14 +20,23 @@ from splitrange_orchestrator.comparison.tables import tables_of
 from splitrange_orchestrator.results.stored_run import StoredRun
 from tools import output_of
 
-MODEL = Path(__file__).parents[1].joinpath("released") / "0.4.0"
+RELEASED = Path(__file__).parents[1] / "released" / "0.6.0.tar.xz"
 NAMES = ["<b>x</b> | *y*", "=1+1", r"_50% & $\evil{#}$ ~^", "[λ] ≈ ε"]
+
+
+@cache
+def real_run():
+    with tarfile.open(RELEASED) as archive:
+        names = ("result.json", "settings.toml", "rounds.jsonl")
+        return {name: archive.extractfile(f"run/{name}").read() for name in names}
 
 
 def run_with(folder, seed, stolen, settings=(), **parts):
     """A real run's folder, with another seed and score."""
-    shutil.copytree(MODEL, folder)
-    result, text = json.loads((MODEL / "result.json").read_text()), (MODEL / "settings.toml").read_text("utf-8")
+    folder.mkdir(parents=True)
+    for name, content in real_run().items():
+        (folder / name).write_bytes(content)
+    result, text = json.loads(real_run()["result.json"]), real_run()["settings.toml"].decode()
     result["target"] |= {"accuracy": 0.9, "balanced_accuracy": 0.8}
     result["extraction"] |= {"accuracy": stolen, "balanced_accuracy": stolen / 2}
     for name, it in parts.items():

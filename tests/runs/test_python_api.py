@@ -11,7 +11,6 @@ import torch
 import torchvision
 
 import own_models
-import splitrange_orchestrator
 from command import PATIENCE_SECONDS, pid_of, read_csv, read_result, read_rounds, wait_until
 from live import SMALL
 from splitrange.models import own
@@ -117,5 +116,7 @@ def test_an_interrupt_stops_the_services_before_it_is_raised(tmp_path):
     assert not psutil.pid_exists(pid_of(tmp_path, "aggregator"))
 
 
-def test_the_package_offers_what_it_lists():
-    assert all(callable(getattr(splitrange_orchestrator, name)) for name in splitrange_orchestrator.__all__)
+def test_the_package_offers_its_names_without_loading_torch():
+    names = "CompletedRun, InputError, RunError, run, run_async"
+    code = f"import sys; from splitrange_orchestrator import {names}; print('torch' in sys.modules, run.__name__)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False run\n"

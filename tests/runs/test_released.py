@@ -1,4 +1,4 @@
-"""Run folders that released versions wrote, without their logs. Those before 0.6.0 lack their models too."""
+"""Folders that 0.6.0 wrote, without their logs."""
 
 import json
 import re
@@ -8,48 +8,23 @@ import tomllib
 from pathlib import Path
 
 import pytest
+import torch
+from safetensors.torch import load_file
 
 from command import read_csv, read_result, read_rounds, splitrange
+from splitrange.catalogue import ATTACKS
 from splitrange.settings.loading import flatten
 from splitrange_orchestrator.audit.records import Audit
 from splitrange_orchestrator.experiment.prepare import prepare
 from splitrange_orchestrator.results.records import Result, RoundRecord
 
-FOLDERS = sorted(Path(__file__).parents[1].joinpath("released").glob("*/"))
-
-
-@pytest.mark.parametrize("folder", FOLDERS, ids=lambda it: it.name)
-def test_a_released_run_folder_opens_whole(folder):
-    lines = (folder / "rounds.jsonl").read_text("utf-8").splitlines()
-    for kind, text in [(Result, (folder / "result.json").read_text("utf-8")), *((RoundRecord, it) for it in lines)]:
-        assert kind.model_validate_json(text).model_dump(exclude_unset=True) == json.loads(text)
-    written = flatten(tomllib.loads((folder / "settings.toml").read_text("utf-8")))
-    read = flatten(prepare(str(folder / "settings.toml"), []).settings.model_dump(mode="json"))
-    assert {key: read[key] for key in written} == written
-
-
-@pytest.mark.parametrize("folder", FOLDERS, ids=lambda it: it.name)
-def test_its_report_is_rebuilt_with_every_image_that_it_had(folder, tmp_path):
-    def images():
-        return re.findall("<img [^>]*>", report.read_text("utf-8")) if report.exists() else []
-
-    report = shutil.copytree(folder, tmp_path / "run") / "report.html"
-    before = images()
-    assert splitrange("report", report.parent).status == 0
-    assert images() == before
-    assert f"{read_result(folder)['target']['accuracy']:.1%}" in report.read_text("utf-8")
-
-
-def test_runs_of_all_versions_are_compared_under_a_caution(tmp_path):
-    assert "differ in version" in splitrange("report", *FOLDERS, "--out", tmp_path).out
-    compared = sorted(float(row["target.accuracy"]) for row in read_csv(tmp_path / "runs.csv"))
-    assert compared == sorted(read_result(folder)["target"]["accuracy"] for folder in FOLDERS)
+RELEASED = Path(__file__).parents[1] / "released"
 
 
 @pytest.fixture
 def stored(tmp_path):
     """What 0.6.0 wrote: the folders `run`, `stopped`, `sweep` and `audit`."""
-    with tarfile.open(Path(__file__).parents[1].joinpath("released") / "0.6.0.tar.xz") as archive:
+    with tarfile.open(RELEASED / "0.6.0.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
     return tmp_path
 
@@ -60,6 +35,22 @@ def test_every_record_of_0_6_0_is_read_whole(stored):
     for kind, file in files:
         read = kind.model_validate_json(text := file.read_text("utf-8"))
         assert read.model_dump(mode="json", exclude_unset=True) == json.loads(text)
+
+
+def test_its_rounds_and_settings_are_read_whole(stored):
+    for line in (stored / "run" / "rounds.jsonl").read_text("utf-8").splitlines():
+        assert RoundRecord.model_validate_json(line).model_dump(exclude_unset=True) == json.loads(line)
+    written = flatten(tomllib.loads((file := stored / "run" / "settings.toml").read_text("utf-8")))
+    read = flatten(prepare(str(file), []).settings.model_dump(mode="json"))
+    assert {key: read[key] for key in written} == written
+
+
+def test_runs_of_two_versions_are_compared_under_a_caution(stored, services):
+    services.run(stored / "today")
+    folders = [stored / "run", stored / "today"]
+    assert "differ in version" in splitrange("report", *folders, "--out", stored / "both").out
+    compared = sorted(float(row["target.accuracy"]) for row in read_csv(stored / "both" / "runs.csv"))
+    assert compared == sorted(read_result(folder)["target"]["accuracy"] for folder in folders)
 
 
 @pytest.mark.parametrize(
@@ -104,3 +95,37 @@ def test_a_run_that_it_stopped_goes_on_from_its_checkpoint(stored):
     assert "Going on from round 3" in splitrange("resume", stored / "stopped").out
     assert read_rounds(stored / "stopped")[:3] == finished
     assert read_result(stored / "stopped")["target"]["accuracy"] > 0.6
+
+
+STOPPED = [*ATTACKS, "emgan-late", "federated", "decoder", "stateless-plugins", "saving-plugin"]
+
+
+@pytest.fixture
+def stopped(tmp_path):
+    """Runs of three rounds that 0.6.0 stopped after two. Between them they have every kind of state."""
+    with tarfile.open(RELEASED / "0.6.0-stopped.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    return tmp_path
+
+
+@pytest.mark.parametrize("name", STOPPED)
+def test_a_run_that_it_stopped_ends_as_one_that_never_stopped(stopped, services, name):
+    finished = read_rounds(out := stopped / name)
+    services.run(undisturbed := stopped / "undisturbed", source=out / "settings.toml", base={})
+    assert "Going on from round 2." in services.command("resume", out)
+    assert (read_rounds(out)[:2], len(read_rounds(out)), read_result(out)["absences"]) == (finished, 3, {})
+    for file in undisturbed.glob("*.safetensors"):
+        expected, found = (torch.cat([*map(torch.ravel, load_file(it).values())]) for it in (file, out / file.name))
+        # The first two rounds were rounded by another CPU, and Adam magnifies that.
+        assert (found - expected).norm() < (1e-4 if file.stem == "target" else 3e-3) * expected.norm()
+
+
+def test_a_plugins_state_that_cannot_be_carried_over_is_named_and_left_whole(stopped):
+    def contents():
+        return {file: file.read_bytes() for file in out.rglob("*") if file.is_file() and "logs" not in file.parts}
+
+    out = stopped / "stateful-plugin"
+    before, command = contents(), splitrange("resume", out)
+    assert command.status == 2
+    assert "what RandomActivations keeps in matcher cannot be carried over" in command.err
+    assert contents() == before

@@ -8,7 +8,7 @@ import torch
 
 from command import outcome, read_result, read_rounds, run_arguments, splitrange, started, wait_until
 from splitrange.defences.privacy import epsilon
-from splitrange.settings.defence_options import ClientDefenceOptions
+from splitrange.settings.defence_options import PrivacyOptions
 from splitrange_orchestrator.runner.contract import start_again
 
 # Every kind of party has state here.
@@ -103,7 +103,7 @@ def test_a_running_folder_is_left_alone_and_replayed_rounds_cost_privacy(service
     spent = read_result(tmp_path)["rounds"] + 1
     assert "starts again" in services.command("resume", tmp_path)
     privacy = read_result(tmp_path)["privacy"]
-    assert (privacy["uploads"], privacy["epsilon"]) == (20 + spent, epsilon(ClientDefenceOptions(), 20 + spent))
+    assert (privacy["uploads"], privacy["epsilon"]) == (20 + spent, epsilon(PrivacyOptions(), 20 + spent))
 
 
 ITERATING = """

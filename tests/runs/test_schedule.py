@@ -7,6 +7,7 @@ from splitrange_orchestrator.experiment.prepare import prepare
 from splitrange_orchestrator.experiment.schedule import Schedule
 from splitrange_orchestrator.federation.setups import build_setups
 from splitrange_orchestrator.launch.cores import share_cores
+from splitrange_protos.v1.round_pb2 import RoundKind
 
 
 def schedule_of(*assignments):
@@ -51,7 +52,7 @@ def test_frozen_rounds_leave_the_training_rounds_as_they_are_and_start_the_learn
     plain, longer = schedule_of("rounds=10"), schedule_of("rounds=20", "train.frozen_rounds=10")
     plans = [longer.plan(number) for number in range(1, 21)]
     assert plans[:10] == [plain.plan(number) for number in range(1, 11)]
-    assert [(it.lr, it.frozen) for it in plans[10:]] == [(it.lr, True) for it in plans[:10]]
+    assert [(it.lr, it.kind) for it in plans[10:]] == [(it.lr, RoundKind.FROZEN) for it in plans[:10]]
 
 
 def test_the_attacker_can_have_any_id():

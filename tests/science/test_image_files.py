@@ -14,12 +14,11 @@ from PIL import Image
 from torchvision.datasets import ImageFolder
 from torchvision.transforms import Resize
 
+from image_files import load, named, put
 from splitrange.data.images.listing import Entry
 from splitrange.data.images.splits import _is_test
 from splitrange.data.sources.imagenet import _CLASSES
-from splitrange.data.sources.load import load_source
 from splitrange.errors import InputError
-from splitrange.settings.data_settings import DataSettings
 from splitrange_orchestrator.experiment.ground_truth import GroundTruth
 from splitrange_orchestrator.experiment.prepare import prepare
 
@@ -27,23 +26,6 @@ from splitrange_orchestrator.experiment.prepare import prepare
 RAMP = np.add.outer(np.arange(16) * 12, np.arange(16) * 5)
 GREY = [RAMP.astype(np.uint8), (RAMP.T // 3).astype(np.uint8)]
 COLOUR = [np.stack([it, it // 2, 255 - it], -1) for it in GREY]
-
-
-def load(path, seed=0, **keys):
-    return load_source(DataSettings(source=str(path), **keys), seed)
-
-
-def put(root, *files, pixels=None):
-    """Unless `pixels` are given, no two are alike."""
-    for file in files:
-        (root / file).parent.mkdir(parents=True, exist_ok=True)
-        own = np.random.default_rng(zlib.crc32(os.fsencode(file))).integers(0, 256, (16, 16), np.uint8)
-        Image.fromarray(own if pixels is None else pixels).save(root / file, "png")
-    return root
-
-
-def named(data, images):
-    return {data.files[row]: data.classes[label] for row, label in zip(images.rows, images.labels, strict=True)}
 
 
 def png(width, height, depth, kind, rows):

@@ -7,8 +7,8 @@ import openpyxl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from test_image_files import load, named, put
 
+from image_files import load, named, put
 from splitrange.errors import InputError
 from splitrange.settings.loading import read_file
 from splitrange.text_files import read_text

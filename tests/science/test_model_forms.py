@@ -10,11 +10,11 @@ import pytest
 import torch
 import transformers
 from safetensors.torch import load_file
-from test_own_models import CPU, OWN, prepared, problem
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
 import own_models
 from command import read_result, run_arguments, splitrange
+from own_experiments import CPU, OWN, prepared, problem
 from splitrange.models.cuts import list_cuts
 from splitrange.models.halves import build_halves, build_model, cut_in_two
 from splitrange.models.weights import initial_halves

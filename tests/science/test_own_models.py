@@ -15,10 +15,8 @@ from torch.nn.functional import cross_entropy
 
 import own_models
 from command import read_result, splitrange
-from live import assignments
-from splitrange.compute import Compute
+from own_experiments import CPU, OWN, prepared, problem
 from splitrange.data.batches import Augmentation, BatchStream
-from splitrange.errors import InputError
 from splitrange.extraction.attack import AttackerKnowledge
 from splitrange.extraction.generator import Generator
 from splitrange.extraction.matcher import GradientMatcher
@@ -28,21 +26,6 @@ from splitrange.models.spec import ModelSpec
 from splitrange.models.weights import initial_halves
 from splitrange.settings.schema import TrainSettings
 from splitrange_orchestrator.evaluation.referee import Referee
-from splitrange_orchestrator.experiment.prepare import prepare
-
-OWN, CPU = own_models.__file__, Compute.choose("cpu", "float32")
-
-
-def prepared(name, **changes):
-    keys = {key.replace("__", "."): value for key, value in changes.items()}
-    return prepare("demo", assignments({"model.name": name if ":" in name else f"{OWN}:{name}"} | keys))
-
-
-def problem(name, **changes):
-    with pytest.raises(InputError) as refusal:
-        prepared(name, **changes)
-    (only,) = refusal.value.problems
-    return only
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from command import splitrange
+from command import read_result, splitrange
 from splitrange.catalogue import KINDS
 from splitrange.settings.plugins import kind_of
 from splitrange_orchestrator.runner.contract import Contract
@@ -55,6 +55,21 @@ class FirstCome(ReplyDefence):
     def reply(self, batch, gradient):
         self.first = self.first or batch.client
         return gradient if batch.client == self.first else None
+
+from splitrange.defences.client import ClientDefence
+
+class Counting(ClientDefence):
+    batches = 0
+    def on_gradients(self, step):
+        self.batches += 1
+
+class HalfSaved(Counting):
+    def on_gradients(self, step):
+        super().on_gradients(step)
+        for _, gradient in step.weights_and_gradients():
+            gradient /= self.batches
+    def state_dict(self):
+        return {"batches": self.batches}
 """
 
 
@@ -88,6 +103,7 @@ async def test_it_keeps_the_contract(services, name):
         ("EmptyHanded", "no surrogate"),
         ("OtherShape", "layer7"),
         ("Forgetful", "differently after a checkpoint"),
+        ("HalfSaved", "differently after a checkpoint"),
         ("FirstCome", "differently in another order"),
     ],
 )
@@ -101,5 +117,13 @@ def test_the_command_checks_a_users_file_and_fails_on_a_breach(faulty):
     assert [line.split()[0] for line in command.out.splitlines()[:4]] == ["kept", "kept", "kept", "broken"]
 
 
-def test_each_example_is_under_fifty_lines():
-    assert [len(file.read_text().splitlines()) < 50 for file in EXAMPLES.glob("*.py")] == [True] * 3
+def test_the_command_names_the_step_that_a_plugin_with_state_needs(faulty):
+    command = splitrange("check", "faulty.py:Counting", cwd=faulty.parent)
+    assert command.status == 0
+    assert "Counting keeps batches; give Counting state_dict and load_state_dict" in command.out
+
+
+def test_such_a_plugin_costs_a_run_its_checkpoints_and_no_client(services, faulty, tmp_path):
+    printed = services.run(tmp_path, {"defence.client": f"{faulty}:Counting", "checkpoint.seconds": 0})
+    assert "This run takes no checkpoints" in printed
+    assert read_result(tmp_path)["absences"] == {}

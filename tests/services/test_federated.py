@@ -9,14 +9,15 @@ import torch
 from conftest import require_backend
 from hypothesis import given
 from hypothesis import strategies as st
-from test_split_training import CPU, PLAIN, batches_of, sgd
 from torch.nn.functional import cross_entropy
 
+from plain_training import CPU, PLAIN, batches_of, sgd
 from splitrange.catalogue import MODELS
 from splitrange.encryption.masks import largest
 from splitrange.models.halves import build_model
 from splitrange_orchestrator.federation.round import train_and_average
 from splitrange_protos.v1.aggregator_pb2_grpc import AggregatorStub
+from splitrange_protos.v1.round_pb2 import RoundKind
 
 FEDERATED = PLAIN | {"mode": "federated", "model.name": "resnet20"}
 
@@ -97,9 +98,9 @@ async def test_the_shared_mask_hides_all_at_first_and_then_the_largest_of_the_av
     assert sizes[mask & ~is_always].min() >= sizes[~mask].max()
 
 
-async def test_a_thrown_away_round_changes_neither_half_but_moves_the_mask(services):
+async def test_a_warm_up_round_changes_neither_half_but_moves_the_mask(services):
     async with services.configured({"encryption.fraction": 0.2}) as run:
-        await train_and_average(replace(run.schedule.plan(1), thrown_away=True), run.federation)
+        await train_and_average(replace(run.schedule.plan(1), kind=RoundKind.WARM_UP), run.federation)
         for holder in ("aggregator", "split-server"):
             torch.testing.assert_close(await run.half(holder, 1), run.setups[holder].tensors, atol=0, rtol=0)
         assert not (await shared_mask(services, run, 2)).all()

@@ -10,7 +10,6 @@ import grpc
 import pytest
 import torch
 from prometheus_client.parser import text_string_to_metric_families
-from test_protocol import update_parts, upload
 
 from command import read_result, read_rounds
 from live import refusal
@@ -27,6 +26,7 @@ from splitrange_protos.v1.tensor_pb2 import TensorChunk, TensorHeader
 from splitrange_protos.v1.update_pb2 import UpdatePart
 from splitrange_services.transport.channels import listen
 from splitrange_services.transport.tensors import pack
+from uploads import update_parts, upload
 
 HOSTILE = "client-0"
 # Ten, so that the server must also make room past the one that it waits for.

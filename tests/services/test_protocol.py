@@ -1,50 +1,23 @@
 """Real services, called by a test that plays a client or the aggregator, and breaks the protocol."""
 
-import hashlib
-
-import numpy as np
 import pytest
 import torch
 
 from live import read_all, refusal
-from splitrange.encryption.blocks import encrypt_blocks
 from splitrange.encryption.cipher import open_cipher
-from splitrange.encryption.masks import fingerprint
 from splitrange.errors import RunError
 from splitrange.models.halves import activation_shape
 from splitrange_orchestrator.experiment.schedule import Round
 from splitrange_protos.v1.aggregator_pb2 import InversionRequest
-from splitrange_protos.v1.aggregator_pb2_grpc import AggregatorControlStub, AggregatorRefereeStub, AggregatorStub
+from splitrange_protos.v1.aggregator_pb2_grpc import AggregatorControlStub, AggregatorRefereeStub
 from splitrange_protos.v1.key_service_pb2_grpc import KeyServiceStub
-from splitrange_protos.v1.round_pb2 import Probe, RoundId
+from splitrange_protos.v1.round_pb2 import Probe, RoundId, RoundKind
 from splitrange_protos.v1.split_server_pb2 import Query
 from splitrange_protos.v1.split_server_pb2_grpc import SplitServerStub
-from splitrange_protos.v1.update_pb2 import UpdatePart
 from splitrange_services.transport.tensors import pack
+from uploads import update_parts, upload
 
 ROSTER = ["client-0", "client-1", "client-2", "client-3"]
-
-
-def update_parts(run, message, value=0, contributors=(), cipher=None):
-    cipher, values = (
-        cipher or open_cipher(run.experiment.settings.encryption, message.public_key),
-        run.truth.update_values,
-    )
-    blocks = list(encrypt_blocks(cipher, np.full(values, value)))
-    start = UpdatePart.Start(
-        id=message.id, key_fingerprint=cipher.fingerprint, contributors=contributors, values=values
-    )
-    start.mask_fingerprint = fingerprint(np.ones(values, bool))
-    return [
-        UpdatePart(start=start),
-        *(UpdatePart(chunk=UpdatePart.Chunk(blocks=[block])) for block in blocks),
-        UpdatePart(end=UpdatePart.End(chunks=len(blocks), sha256=hashlib.sha256(b"".join(blocks)).digest())),
-    ]
-
-
-async def upload(services, client, parts):
-    async with services.channel(client, "aggregator") as channel:
-        return await AggregatorStub(channel).Upload(iter(parts), timeout=60)
 
 
 async def decrypt(services, parts):
@@ -180,7 +153,7 @@ async def test_a_probe_is_never_decrypted_and_a_cancelled_attack_frees_the_aggre
         await run.play(1)
         probe = Probe(batch_size=1, defended=True, images=[0])
         message = await run.federation.open_round(
-            Round(2, run.schedule.honest[:1], 1, 0.1, thrown_away=True, probe=probe)
+            Round(2, run.schedule.honest[:1], 1, 0.1, kind=RoundKind.PROBE, probe=probe)
         )
         await run.federation.train(message, run.schedule.honest[:1], lambda: None)
         await run.federation.upload(message, run.schedule.honest[:1])

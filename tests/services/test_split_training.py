@@ -8,19 +8,10 @@ import torch
 from torch.nn.functional import cross_entropy
 
 from live import read_all
-from splitrange.compute import Compute
-from splitrange.data.batches import BatchStream
+from plain_training import CPU, PLAIN, batches_of, sgd
 from splitrange.models.halves import build_model
-from splitrange.seeds import derive_seed
 from splitrange_protos.v1.client_pb2_grpc import ClientControlStub
 from splitrange_protos.v1.split_server_pb2_grpc import SplitServerControlStub
-
-CPU = Compute.choose("cpu", "float32")
-
-
-def batches_of(run, name):
-    setup, shard = run.setups[name].setup, run.truth.shards.honest[run.schedule.honest.index(name)]
-    return BatchStream(shard, setup.statistics, setup.augmentation, CPU, derive_seed(setup.seed, "batches"))
 
 
 def initial_model(run):
@@ -29,16 +20,9 @@ def initial_model(run):
     return CPU.place(model)
 
 
-def sgd(module, **options):
-    return torch.optim.SGD(module.parameters(), lr=0.02, momentum=0.9, weight_decay=5e-4, **options)
-
-
 async def play(run, number):
     played, state = await run.play(number)
     return played.batches, state
-
-
-PLAIN = {"attack.name": "none", "model.dropout": 0, "train.lr": 0.02, "train.lr_drops": [], "train.batch_size": 16}
 
 
 @pytest.mark.parametrize(("cut", "rounds", "steps"), [(6, 5, 1), (6, 2, 3), (1, 2, 2), (8, 2, 2), (10, 2, 2)])

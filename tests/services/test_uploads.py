@@ -22,7 +22,7 @@ from splitrange_orchestrator.federation.calls import Federation
 from splitrange_orchestrator.federation.setups import build_setups
 from splitrange_orchestrator.launch.endpoints import Endpoints
 from splitrange_protos.v1 import aggregator_pb2_grpc
-from splitrange_protos.v1.round_pb2 import Done, Probe, RoundPlan
+from splitrange_protos.v1.round_pb2 import Done, Probe, RoundKind, RoundPlan
 from splitrange_services.transport.channels import listen
 from splitrange_services.transport.tensors import pack
 
@@ -62,6 +62,7 @@ async def tapped(services, changes, mask=None, steps=None, defended=True):
             await federation.configure({client: setups[client]})
             probe = None if steps else Probe(batch_size=len(IMAGES), defended=defended, images=IMAGES)
             message = RoundPlan(id=federation.round_id(1), steps=steps or 1, lr=LR, contributors=1, probe=probe)
+            message.kind = RoundKind.PROBE if probe else RoundKind.TRAINING
             message.public_key = cipher.public_key
             await federation.train(message, [client], lambda: None)
             await federation.upload(message, [client])

@@ -110,7 +110,7 @@ class Services:
 async def start_services(logs, clients=16):
     names = ["split-server", "aggregator", "key-service", *client_names(clients)]
     credentials = issue_credentials(["orchestrator", "stranger", "client-999", *names])
-    async with open_launcher(logs, "torch._dynamo", "torchvision", "timm") as launcher:
+    async with open_launcher(logs, "torchvision", "timm") as launcher:
         endpoints = launcher.endpoints_of(dict.fromkeys(names, CoreShare(1, 0)), credentials)
         await launcher.start_all()
         yield Services(endpoints, credentials, logs)

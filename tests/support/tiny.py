@@ -44,10 +44,10 @@ def splitrange(*words):
 
 
 def python(file, *words):
-    import splitrange_orchestrator.api as door
+    import splitrange_orchestrator.api as api
 
-    whole = door.run_async
-    door.run_async = lambda source, overrides, out=None, **more: whole(source, overrides | TINY, out, **more)
+    whole = api.run_async
+    api.run_async = lambda source, overrides, out=None, **more: whole(source, overrides | TINY, out, **more)
     sys.argv = [file, *words, *["--scans=60", "--steps=1"] * file.endswith("make.py")]
     runpy.run_path(file, run_name="__main__")
 

@@ -1,12 +1,14 @@
 """What an audit takes from the result of each of its runs."""
 
+from splitrange.catalogue import ATTACK
+from splitrange.settings.plugins import needs_of
 from splitrange_orchestrator.audit.records import Reconstruction, Theft
 from splitrange_orchestrator.results.records import Result
 from splitrange_orchestrator.verdicts.leak_outcome import EARLY, Exposure, LeakLimits, attack_doubts, worst_attacker
 from splitrange_orchestrator.verdicts.theft_outcome import has_collapsed
 
-# These learn from replies alone. A defence that sends them next to none leaves them nothing, and breaks nothing.
-_REPLY_READERS, _NEXT_TO_NO_REPLIES = ("gm-me", "linear-head"), 0.99
+# Such a defence leaves nothing to an attack that learns from replies alone, and breaks nothing.
+_NEXT_TO_NO_REPLIES = 0.99
 
 
 def reconstruction_of(run: str, result: Result, limits: LeakLimits) -> Reconstruction:
@@ -33,5 +35,5 @@ def note_theft(theft: Theft, result: Result) -> None:
     theft.stolen, theft.alone, theft.why_not = thief.means[theft.attack], thief.alone, ""
     theft.target = result.target.balanced_accuracy
     withheld = (result.dispatch and result.dispatch.attacker_withheld) or 0
-    is_starved = theft.attack in _REPLY_READERS and withheld >= _NEXT_TO_NO_REPLIES
+    is_starved = needs_of(ATTACK, theft.attack).only_replies and withheld >= _NEXT_TO_NO_REPLIES
     theft.has_collapsed = has_collapsed(result.extraction) and not is_starved

@@ -5,7 +5,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from splitrange.catalogue import CLIENT_DEFENCES, DECODER
+from splitrange.catalogue import (
+    AGAINST_ACTIVATIONS,
+    AGAINST_DEFENCES,
+    AGAINST_LINEAR_HALF,
+    CLIENT_DEFENCES,
+    STRONGEST,
+    WITH_OTHER_IMAGES,
+)
 from splitrange.data.partition import share_out
 from splitrange.errors import InputError
 from splitrange.models.cuts import Cut, list_cuts
@@ -56,7 +63,7 @@ class Trials:
 
     def attacks_on(self, candidate: Candidate) -> list[tuple[str, int]]:
         """Each with its count of real images: the strongest that we have, and the settings' own plug-in."""
-        first, own = "mimic" if candidate.defences else "emgan-plus", self._settings.attack
+        first, own = AGAINST_DEFENCES if candidate.defences else STRONGEST, self._settings.attack
         attacks = [(first, 0), *[(first, self.samples)] * bool(self.samples)]
         if self._with(candidate, {}).sends_replies:
             is_linear = any(
@@ -65,7 +72,7 @@ class Trials:
             )
             # Where it applies it is the strongest, unless a defence of the replies stands in its way.
             place = 0 if is_linear and not candidate.defences else len(attacks)
-            attacks.insert(place, ("linear-head" if is_linear else "gm-me", 0))
+            attacks.insert(place, (AGAINST_LINEAR_HALF if is_linear else WITH_OTHER_IMAGES, 0))
         return attacks + [(own.name, own.samples)] * is_plugin(own.name)
 
     def training(self, candidate: Candidate, *, with_decoder: bool) -> Settings:
@@ -104,7 +111,7 @@ class Trials:
         return self._with(candidate, self._decoder() | {"train.frozen_rounds": 0} | changes)
 
     def _decoder(self) -> Values:
-        keys = {"attack": DECODER, "images": self._images, "batch_size": 1, "control": False}
+        keys = {"attack": AGAINST_ACTIVATIONS, "images": self._images, "batch_size": 1, "control": False}
         return {f"inversion.{key}": value for key, value in keys.items()}
 
     def _with(self, candidate: Candidate, changes: Values) -> Settings:

@@ -55,7 +55,7 @@ def cautions_of(comparison: Comparison) -> Iterator[str]:
 def _has_nothing_to_steal(result: Result) -> bool:
     target, data = result.target, result.data
     return bool(
-        result.extraction and target and data and not beats_guessing(target.balanced_accuracy, data.class_counts)
+        result.extraction and target and data and not beats_guessing(target.balanced_accuracy, data.test_counts)
     )
 
 

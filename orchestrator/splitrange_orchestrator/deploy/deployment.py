@@ -9,7 +9,7 @@ from typing import Self
 
 import tomli_w
 
-from splitrange.catalogue import ATTACK, DECODER
+from splitrange.catalogue import ATTACK
 from splitrange.data.sources.auxiliary import SHAPES
 from splitrange.data.sources.downloads import DOWNLOADS
 from splitrange.data.sources.load import NAMED_SOURCES
@@ -99,7 +99,7 @@ class Deployment:
     def gpus_of(self, role: str) -> int:
         """With `auto`, the orchestrator scores on its CPU and leaves the GPUs to training."""
         scores_on_gpu = role == "orchestrator" and self.settings.train.device.startswith("cuda")
-        inverts = role == "aggregator" and self.settings.inversion.attack not in ("none", DECODER)
+        inverts = role == "aggregator" and self.settings.inversion.attacks_updates
         return self.gpus if role in ("split-server", "client") or scores_on_gpu or inverts else 0
 
     def serve_arguments(self, party: str, metrics_host: str) -> list[str]:

@@ -7,18 +7,21 @@ import numpy as np
 import torch
 from torch import nn
 
+from splitrange.catalogue import INVERSION_ATTACK
 from splitrange.compute import Compute
 from splitrange.data.batches import Augmentation, BatchStream
 from splitrange.data.dataset import Images, Pixels
 from splitrange.data.resize import resize
 from splitrange.defences.activation import defended_half
 from splitrange.defences.client import client_defences
-from splitrange.inversion.decoding import UNLABELLED, Decoding, ServerKnowledge
+from splitrange.inversion.activation_attack import UNLABELLED, ActivationAttack, ServerKnowledge
 from splitrange.models.cuts import list_cuts
 from splitrange.models.halves import State, build_model, cut_in_two
 from splitrange.scoring.likeness import likeness
 from splitrange.seeds import derive_seed, random_stream
 from splitrange.settings.attack_options import DecoderOptions
+from splitrange.settings.plugins import build
+from splitrange.settings.schema import InversionSettings
 from splitrange_orchestrator.evaluation.leak_scores import (
     Comparison,
     floor_of,
@@ -149,15 +152,16 @@ class ActivationProbes:
         mismatches = (mismatch() for _ in range(mismatch_turns(len(images))))
         return leak_of(Comparison(originals, images, self._guesses), mismatches)
 
-    def _decode_here(self, half: nn.Module, proxy: Images, options: DecoderOptions) -> Pixels:
+    def _decode_here(self, half: nn.Module, proxy: Images, options: InversionSettings) -> Pixels:
         """For a control, which has what no server is given, and so runs in no service."""
         settings, statistics, compute = self._settings, self._truth.statistics, self._compute
-        decoding = Decoding(options, ServerKnowledge(half, proxy, statistics, compute), lambda share: None)
+        knowledge = ServerKnowledge(half, proxy, statistics, compute)
         stream = BatchStream(self._originals, statistics, Augmentation(), compute, 0)
         images, labels = stream.at(torch.arange(len(self._originals)))
         with compute.seeded(derive_seed(settings.seed, "control")):
             activations = torch.cat([half(part) for part in images.split(settings.train.batch_size)]).detach()
-            return decoding.decode(activations, labels).adaptive.movedim(1, -1).numpy()
+            attack: ActivationAttack = build(INVERSION_ATTACK, options.attack, options, knowledge, lambda share: None)
+            return attack.decode(activations, labels).adaptive.movedim(1, -1).numpy()
 
     def _first_layer(self) -> nn.Module:
         spec, model = self._truth.spec, build_model(self._truth.spec)
@@ -179,10 +183,12 @@ class ActivationProbes:
         return Images(np.concatenate([proxy.pixels, more.pixels]), np.concatenate([proxy.labels, more.labels]))
 
 
-def _at_full_strength(options: DecoderOptions) -> DecoderOptions:
+def _at_full_strength(options: InversionSettings) -> InversionSettings:
     """A decoder that was cut short can still work at the first cut, so that control would not show it up."""
     sizes = ("decoder_steps", "decoder_width", "decoder_search_steps")
-    return DecoderOptions(**{key: max(getattr(it, key) for it in (options, DecoderOptions())) for key in sizes})
+    usual = DecoderOptions()
+    largest = {key: max(getattr(options, key), getattr(usual, key)) for key in sizes}
+    return options.model_copy(update=largest | {"decoder_lr": usual.decoder_lr})
 
 
 def _proxy_images(experiment: Experiment, truth: GroundTruth) -> Images:

@@ -28,7 +28,7 @@ from splitrange_orchestrator.federation.round import train_and_average
 from splitrange_orchestrator.results.records import InversionResult, Leak
 from splitrange_orchestrator.verdicts.leak_outcome import AVERAGE, worst_attacker
 from splitrange_protos.v1.aggregator_pb2 import InversionRequest
-from splitrange_protos.v1.round_pb2 import Cost, Probe
+from splitrange_protos.v1.round_pb2 import Cost, Probe, RoundKind
 from splitrange_services.transport.tensors import TensorSpec
 
 # Updates are attacked side by side, which is quicker, as far as these bounds on memory allow.
@@ -85,7 +85,8 @@ class UpdateProbes:
         # Without noise on the clear part, no mask changes an average.
         if not self._settings.rounds and encryption.is_partial and (encryption.mask == "shared" or encryption.noise):
             # Before any average the shared mask hides everything, which would flatter it.
-            await train_and_average(replace(self._schedule.plan(1), attempt=0, thrown_away=True), self._federation)
+            warm_up = replace(self._schedule.plan(1), attempt=0, kind=RoundKind.WARM_UP)
+            await train_and_average(warm_up, self._federation)
         for group in self._groups([[victim] for victim in self._victims.each]):
             self._uploads += [await self._probe(roster, Probe(defended=True)) for roster in group]
             await self._attack(group, "naive", is_last=False)

@@ -8,7 +8,7 @@ from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
-from splitrange.catalogue import ATTACK, DECODER
+from splitrange.catalogue import ATTACK
 from splitrange.data.sources.imagenet import IMAGENET12
 from splitrange.data.sources.load import load_source
 from splitrange.settings.data_settings import DataSettings
@@ -22,8 +22,10 @@ from splitrange_orchestrator.experiment.request import PATH_KEYS
 
 # No score depends on these.
 _BESIDE_THE_POINT = ("audit.", "checkpoint.", "deadline_seconds", "data.imagenet")
-# The release that last changed what a checkpoint holds.
+# In place of the version, so that a checkpoint still fits after an upgrade. It must never change.
 _CHECKPOINT_RELEASE = "0.6.0"
+# A key that is newer than that would change the fingerprint of every stopped run, so each must be listed here.
+_NEWER_KEYS = ("attack.control",)
 
 
 class Fingerprints:
@@ -42,7 +44,7 @@ class Fingerprints:
         is_read = {
             "data.source": True,
             "attack.auxiliary": needs_of(ATTACK, settings.attack.name).auxiliary_images,
-            "inversion.proxy": settings.inversion.attack == DECODER,
+            "inversion.proxy": settings.inversion.attacks_activations,
         }
         for key in filter(is_read.get, is_read):
             if values[key] == IMAGENET12 or values[key] not in PATH_KEYS[key]:
@@ -68,7 +70,7 @@ class Fingerprints:
 def lasting_fingerprint(settings: Settings) -> str:
     """Of a run's settled settings, without what each machine settles for itself, or what no round depends on."""
     unsettled = dict.fromkeys(["train.device", "train.precision", "encryption.backend"], "auto")
-    return Fingerprints(_CHECKPOINT_RELEASE).of(with_values(settings, unsettled), without=["attack.control"])
+    return Fingerprints(_CHECKPOINT_RELEASE).of(with_values(settings, unsettled), without=_NEWER_KEYS)
 
 
 def counts_for_result(key: str) -> bool:

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple
 
-from splitrange.catalogue import ATTACK, DECODER, MODELS
+from splitrange.catalogue import ATTACK, MODELS
 from splitrange.data.dataset import Dataset, Images
 from splitrange.data.images.classes import in_order
 from splitrange.data.images.listing import folded
@@ -125,7 +125,7 @@ def experiment_of(name: str, checked: CheckedSettings) -> Experiment:
     auxiliary = proxy = None
     if needs_of(ATTACK, settings.attack.name).auxiliary_images:
         auxiliary = load_auxiliary(settings.attack.auxiliary, data, settings.data, settings.seed, "attack.auxiliary")
-    if settings.inversion.attack == DECODER and settings.inversion.proxy != TEST_PROXY:
+    if settings.inversion.attacks_activations and settings.inversion.proxy != TEST_PROXY:
         proxy = load_auxiliary(settings.inversion.proxy, data, settings.data, settings.seed, "inversion.proxy")
     train, test = (replace(images, channels=spec.channels) for images in (data.train, data.test))
     source = replace(data, train=train, test=test)

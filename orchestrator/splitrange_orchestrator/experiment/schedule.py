@@ -12,7 +12,7 @@ from splitrange.seeds import random_stream
 from splitrange.settings.plugins import needs_of
 from splitrange.settings.schema import Settings
 from splitrange_orchestrator.experiment.prepare import Experiment
-from splitrange_protos.v1.round_pb2 import Probe
+from splitrange_protos.v1.round_pb2 import Probe, RoundKind
 from splitrange_services.parties import Role, client_names
 
 
@@ -32,9 +32,8 @@ class Round:
     steps: int
     lr: float
     attempt: int = 1
-    thrown_away: bool = False
+    kind: RoundKind.ValueType = RoundKind.TRAINING
     probe: Probe | None = None
-    frozen: bool = False
     minimum: int = 1
     #: In a probe, the places in each client's shard of the images that it uses.
     images: Mapping[str, Sequence[int]] = field(default_factory=dict)
@@ -42,7 +41,7 @@ class Round:
     @classmethod
     def of_probe(cls, settings: Settings, attempt: int, probe: Probe, images: Mapping[str, Sequence[int]]) -> Self:
         lr = settings.train.first_lr
-        return cls(settings.rounds + 1, sorted(images), 1, lr, attempt, thrown_away=True, probe=probe, images=images)
+        return cls(settings.rounds + 1, sorted(images), 1, lr, attempt, RoundKind.PROBE, probe, images=images)
 
 
 class Schedule:
@@ -63,8 +62,8 @@ class Schedule:
         training, frozen = self._settings.training_rounds, self._settings.train.frozen_rounds
         is_frozen = bool(frozen) and number > training
         done = Fraction(number - 1 - training, frozen) if is_frozen else Fraction(number - 1, training or 1)
-        minimum = self._settings.clients.minimum
-        return Round(number, roster, self._counts.steps, self._lr(done), frozen=is_frozen, minimum=minimum)
+        kind, minimum = RoundKind.FROZEN if is_frozen else RoundKind.TRAINING, self._settings.clients.minimum
+        return Round(number, roster, self._counts.steps, self._lr(done), kind=kind, minimum=minimum)
 
     def _within_budget(self) -> set[int]:
         """The last rounds, since a surrogate is scored against the final target."""

@@ -6,7 +6,6 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from splitrange.catalogue import DECODER
 from splitrange.data.dataset import Images, Indices, Pixels
 from splitrange.preflight.data_checks import MAX_PROBE_PIXELS
 from splitrange.seeds import random_stream
@@ -46,7 +45,7 @@ class Victims:
 
         updates, roster = settings.inversion.images // size, min(settings.clients.per_round or len(shards), len(shards))
         why_not = _why_no_averages(settings, roster, train.shape[1])
-        averages = 0 if why_not or settings.inversion.attack == DECODER else math.ceil(updates / roster)
+        averages = 0 if why_not or settings.inversion.attacks_activations else math.ceil(updates / roster)
         victims = [victim(number) for number in range(max(updates, averages * roster))]
         others = _without(train, victims) or _without(train, victims[:updates])
         rosters = [victims[place * roster :][:roster] for place in range(averages)]

@@ -12,8 +12,7 @@ from grpc_health.v1.health_pb2 import HealthCheckRequest
 from grpc_health.v1.health_pb2_grpc import HealthStub
 
 from splitrange.data.dataset import Images
-from splitrange.errors import ProtocolError, RunError
-from splitrange.keeping.describing import UnsavableError
+from splitrange.errors import ProtocolError, RunError, UnsavableError
 from splitrange.models.halves import State
 from splitrange_orchestrator.concurrency import OnFault, all_of, each_of, fail
 from splitrange_orchestrator.experiment.schedule import Round
@@ -27,7 +26,7 @@ from splitrange_protos.v1.client_pb2_grpc import ClientControlStub, ClientRefere
 from splitrange_protos.v1.control_pb2 import Configuration, Configured, StatePart
 from splitrange_protos.v1.control_pb2_grpc import ControlStub, KeepingStub, RefereeStub
 from splitrange_protos.v1.key_service_pb2_grpc import KeyServiceControlStub
-from splitrange_protos.v1.round_pb2 import Cost, RoundId, RoundPlan
+from splitrange_protos.v1.round_pb2 import Cost, RoundId, RoundKind, RoundPlan
 from splitrange_protos.v1.split_server_pb2 import DecodingRequest
 from splitrange_protos.v1.split_server_pb2_grpc import SplitServerControlStub, SplitServerRefereeStub
 from splitrange_protos.v1.tensor_pb2 import TensorChunk
@@ -102,18 +101,17 @@ class Federation:
         self._is_restored = False
         round_id, size = self.round_id(plan.number, plan.attempt), len(plan.roster)
 
-        def message(**fields: Any) -> RoundPlan:
-            fields |= {"thrown_away": plan.thrown_away, "frozen": plan.frozen}
-            return RoundPlan(id=round_id, lr=plan.lr, probe=plan.probe, **fields)
+        def plan_with(**fields: Any) -> RoundPlan:
+            return RoundPlan(id=round_id, lr=plan.lr, kind=plan.kind, probe=plan.probe, **fields)
 
-        summing = message(roster=plan.roster, contributors=size)
-        if self._key_service and not (plan.probe or plan.frozen):
+        summing = plan_with(roster=plan.roster, contributors=size)
+        if self._key_service and plan.kind in (RoundKind.TRAINING, RoundKind.WARM_UP):
             summing.paired.extend((await self._call(Role.AGGREGATOR, self._aggregator.ChoosePairs, summing)).tensors)
         key = await self._open_sum(summing)
         if self.is_split:
             stub = SplitServerControlStub(self.channels[Role.SPLIT_SERVER])
-            await self._call(Role.SPLIT_SERVER, stub.OpenRound, message(roster=plan.roster, steps=plan.steps))
-        return message(steps=plan.steps, public_key=key, contributors=size, paired=summing.paired)
+            await self._call(Role.SPLIT_SERVER, stub.OpenRound, plan_with(roster=plan.roster, steps=plan.steps))
+        return plan_with(steps=plan.steps, public_key=key, contributors=size, paired=summing.paired)
 
     async def _open_sum(self, plan: RoundPlan) -> bytes:
         """Under a fresh key, which it gives."""
@@ -147,9 +145,7 @@ class Federation:
 
     async def upload_again(self, message: RoundPlan, clients: list[str], on_fault: OnFault) -> dict[str, Cost]:
         """Into a new sum, with one value to a slot."""
-        plan = RoundPlan(
-            id=message.id, roster=clients, contributors=message.contributors, thrown_away=message.thrown_away
-        )
+        plan = RoundPlan(id=message.id, roster=clients, contributors=message.contributors, kind=message.kind)
         again = RoundPlan(id=message.id, contributors=message.contributors, public_key=await self._open_sum(plan))
         calls = {name: _cost_of(name, self._client(name).UploadAgain(again)) for name in clients}
         return await each_of(calls, self._deadline, on_fault)
@@ -166,6 +162,7 @@ class Federation:
     async def narrow_roster(self, message: RoundPlan, roster: list[str]) -> None:
         """Opens the round's sum anew, which drops any upload that came early, and refuses the others' from now on."""
         plan = RoundPlan(id=message.id, roster=roster, public_key=message.public_key, contributors=message.contributors)
+        plan.kind = message.kind
         plan.paired.extend(message.paired)
         await self._call(Role.AGGREGATOR, self._aggregator.OpenRound, plan)
 

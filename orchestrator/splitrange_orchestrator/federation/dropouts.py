@@ -16,6 +16,7 @@ from splitrange_orchestrator.federation.round import FaultPolicy
 from splitrange_orchestrator.results.contributor_log import ContributorLog, Entry
 from splitrange_orchestrator.results.records import RoundRecord
 from splitrange_orchestrator.units import counted, plain_text
+from splitrange_protos.v1.round_pb2 import RoundKind
 from splitrange_services.transport.statuses import CRASHED, status_of
 
 # Of rounds in a row: those that a client leaves before it is shut out, and those with no average before a run fails.
@@ -25,7 +26,7 @@ _GRACE_SECONDS = 10
 
 
 class Dropouts(FaultPolicy):
-    """A round that the ledger has is played as it was before, and has no average if it cannot be."""
+    """A round that is in the contributor log is played as it was before, and has no average if it cannot be."""
 
     def __init__(
         self,
@@ -120,6 +121,7 @@ class Dropouts(FaultPolicy):
         return super().uploaders(self.present(clients), suspects)
 
     def commit_contributors(self, plan: Round, contributors: list[str]) -> bool:
+        """Writes them to the log, and says whether their sum may be decrypted."""
         is_opened = super().commit_contributors(plan, contributors)
         if not self._earlier:
             listed = contributors if is_opened else []
@@ -132,7 +134,7 @@ class Dropouts(FaultPolicy):
             if self._earlier.contributors and not is_opened:
                 self.unaveraged = "it had been averaged before the run went back, over a client that is now missing"
         left = self.present(self._drawn)
-        if not (is_opened or plan.frozen or self.unaveraged) and len(left) < plan.minimum:
+        if not (is_opened or plan.kind == RoundKind.FROZEN or self.unaveraged) and len(left) < plan.minimum:
             self.unaveraged = f"it was left with {counted(len(left), 'client')}, and clients.minimum is {plan.minimum}"
         self._next_round = plan.number + 1
         for name in left:
@@ -142,10 +144,14 @@ class Dropouts(FaultPolicy):
     def discard(self, error: RunError) -> None:
         self.unaveraged = "its sum failed the checksum, so some client's ciphertexts were damaged or false"
 
-    def end_round(self) -> dict[str, str]:
-        """Gives the clients that were away in it. So was one that rejoined at once, since it has lost its state."""
+    def end_round(self) -> None:
+        """Raises if too many rounds in a row have had no average."""
         self._require_progress()
         self._recorded = set(self.absent)
+
+    @property
+    def away(self) -> dict[str, str]:
+        """Who missed any of the round, and why. So did one that rejoined at once, since it has lost its state."""
         return self._lost_meanwhile | self.absent
 
     def _require_progress(self) -> None:

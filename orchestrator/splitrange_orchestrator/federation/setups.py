@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import torch
 
-from splitrange.catalogue import DECODER
 from splitrange.compute import Compute
 from splitrange.data.batches import Augmentation
 from splitrange.data.dataset import Images
@@ -66,7 +65,7 @@ def build_setups(
         return PartySetup(setup, {"pixels": shard, "labels": torch.from_numpy(shard.labels), **(more or {})})
 
     server_attack, tensors = None, snapshot(halves.client)
-    is_decoding = settings.inversion.attack == DECODER
+    is_decoding = settings.inversion.attacks_activations
     if truth.victims:
         if not is_decoding:
             tensors["average_image"] = torch.from_numpy(truth.victims.average_image).permute(2, 0, 1)

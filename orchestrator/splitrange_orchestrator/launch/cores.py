@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 from joblib import cpu_count
 
-from splitrange.catalogue import DECODER
 from splitrange_orchestrator.experiment.prepare import Experiment
 from splitrange_orchestrator.experiment.schedule import Schedule
 from splitrange_services.parties import Role
@@ -34,10 +33,10 @@ def share_cores(experiment: Experiment, schedule: Schedule, cores: int) -> dict[
     each = max(1, (cores - attackers) // max(1, experiment.counts.per_round - bool(attacker) + experiment.is_split))
     shares = dict.fromkeys(schedule.parties, CoreShare(each, _HONEST_NICENESS if attacker else 0))
     # A curious server attacks while everyone else is idle.
-    attack, rounds = experiment.settings.inversion.attack, experiment.settings.rounds
+    inversion, rounds = experiment.settings.inversion, experiment.settings.rounds
     threads = {
-        Role.SPLIT_SERVER: cores if attack == DECODER and not rounds else each,
-        Role.AGGREGATOR: 1 if attack in ("none", DECODER) else cores,
+        Role.SPLIT_SERVER: cores if inversion.attacks_activations and not rounds else each,
+        Role.AGGREGATOR: cores if inversion.attacks_updates else 1,
         Role.KEY_SERVICE: 1,
     }
     shares |= {name: CoreShare(count, 0) for name, count in threads.items() if name in shares}

@@ -1,8 +1,9 @@
 """Where a run's services are. The rounds do not care who started them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from pydantic import Field, ValidationError
 
@@ -12,8 +13,15 @@ from splitrange.settings.section import Section
 from splitrange_services.parties import Role, role_of, split_address
 from splitrange_services.security.certificates import Credentials
 
-if TYPE_CHECKING:
-    from splitrange_orchestrator.launch.launcher import Launcher
+
+class Restarter(Protocol):
+    """What a run needs of whatever has started its services on this machine."""
+
+    async def start_all(self) -> None: ...
+
+    async def start(self, names: Sequence[str]) -> None: ...
+
+    async def cause_of_death(self, names: Sequence[str]) -> str | None: ...
 
 
 class EndpointOptions(Section):
@@ -37,7 +45,7 @@ class Endpoints:
     credentials: Credentials
     options: EndpointOptions = field(default_factory=EndpointOptions)
     metrics_addresses: dict[str, str] = field(default_factory=dict)
-    launcher: Launcher | None = None
+    launcher: Restarter | None = None
     launch: str | None = None
     clients_at_once: int | None = None
 

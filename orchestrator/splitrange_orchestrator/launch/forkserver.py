@@ -32,7 +32,7 @@ def main() -> None:
     tune_process()
     for name in ("splitrange_services.runtime.serve", *SERVICE_CLASSES.values(), *sys.argv[1:]):
         resolve_name(name)
-    resolve_name("torch.fx.experimental.symbolic_shapes")  # the first backward pass would import it in every service
+    resolve_name("torch._dynamo")  # the first optimiser would import it in every service
     gc.freeze()  # a collection would touch, and so copy, every shared page
     running: dict[str, BaseProcess] = {}
     orders = os.fdopen(_STDIN, "rb", buffering=0)  # a buffered line would not wake `wait`

@@ -10,7 +10,7 @@ from splitrange.settings.schema import Settings
 from splitrange_orchestrator.report.analysis_charts import drift_chart, mixtures_chart, spread_chart, transfer_chart
 from splitrange_orchestrator.report.charts import loss_chart, replies_chart, scores_chart
 from splitrange_orchestrator.results.folder import name_in, write_whole
-from splitrange_orchestrator.results.gallery import GENERATED, read_rows, rescue_from
+from splitrange_orchestrator.results.gallery import GENERATED, read_rows
 from splitrange_orchestrator.results.stored_run import StoredRun, read_settings
 from splitrange_orchestrator.results.tally import tally_traffic
 from splitrange_orchestrator.units import counted, decibels, dimensions, duration, percent
@@ -23,7 +23,7 @@ def write_report(folder: Path, name: str | None = None, settings: Settings | Non
     if not (run := StoredRun.read(folder)).is_completed:
         raise InputError(f"{folder} is {run.result.status}, so it has no scores; go on with it by `splitrange resume`")
     settings = settings or read_settings(folder / "settings.toml")
-    rescue_from(report := folder / "report.html")
+    report = folder / "report.html"
     write_whole(report, _render(name or name_in(run.result.run), settings, run).encode())
     return verdict(settings, run.result, run.rounds)
 

@@ -15,11 +15,14 @@ from splitrange_orchestrator.results.records import RoundRecord
 
 _MANIFEST = "checkpoint.json"
 _KEPT = 2
+STATE_FORMAT = 2
 
 
 class Manifest(BaseModel):
     """`fingerprint` is of the run's settings, code and data. A client that was `absent` has no file."""
 
+    #: Of the parties' files. 0.6.0 wrote format 1, and no such key.
+    state_format: int = 1
     fingerprint: str
     devices: list[str]
     rounds: list[RoundRecord]

@@ -75,14 +75,8 @@ class DataResult(BaseModel):
     mean: list[float]
     deviation: list[float]
     sha256: str
-    test_counts: list[int] = []
+    test_counts: list[int]
     sites: list[str] = []
-
-    @property
-    def class_counts(self) -> list[int]:
-        """Of the test images. A result without `test_counts` knows only the commonest class's."""
-        commonest, others = round(self.commonest_class_share * self.test_samples), self.test_classes - 1
-        return self.test_counts or [commonest, *[(self.test_samples - commonest) // max(1, others)] * others]
 
     @property
     def untested_classes(self) -> list[str]:
@@ -90,7 +84,7 @@ class DataResult(BaseModel):
 
     @property
     def has_unequal_classes(self) -> bool:
-        return are_unequal(self.class_counts)
+        return are_unequal(self.test_counts)
 
     def headline(self, score: Score | ExtractionResult | FloorResult) -> float:
         return score.balanced_accuracy if self.has_unequal_classes else score.accuracy

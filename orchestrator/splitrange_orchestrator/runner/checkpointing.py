@@ -1,20 +1,21 @@
 """When a run takes a checkpoint, and how the services get one back."""
 
 import hashlib
+import io
 import time
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import BinaryIO
 
-from splitrange.errors import InputError, RunError
-from splitrange.keeping.describing import UnsavableError
-from splitrange.settings.schema import Settings
+from splitrange.errors import InputError, RunError, UnsavableError
 from splitrange_orchestrator.federation.calls import Federation
 from splitrange_orchestrator.federation.dropouts import Dropouts
-from splitrange_orchestrator.results.checkpoints import Checkpoint, Checkpoints, Manifest
+from splitrange_orchestrator.results.checkpoints import STATE_FORMAT, Checkpoint, Checkpoints, Manifest
 from splitrange_orchestrator.results.folder import durably
-from splitrange_orchestrator.results.writer import ResultWriter
+from splitrange_orchestrator.results.migration import migrate
+from splitrange_orchestrator.runner.context import Run
 from splitrange_orchestrator.units import plain_text
+from splitrange_services.transport.statuses import CRASHED, status_of
 from splitrange_services.transport.tensors import CHUNK_BYTES
 
 # A large state on a slow disk is saved less often, so that saving takes at most this share of the run.
@@ -22,58 +23,61 @@ _MOST_SHARE = 0.05
 
 
 class Checkpointer:
-    def __init__(
-        self,
-        settings: Settings,
-        fingerprint: str,
-        writer: ResultWriter,
-        federation: Federation,
-        say: Callable[[str], None],
-    ) -> None:
-        self._settings, self._writer, self._federation, self._say = settings, writer, federation, say
-        self._fingerprint = fingerprint
-        self._checkpoints = Checkpoints(writer.folder.path)
-        self._due = time.monotonic() + settings.checkpoint.seconds
+    def __init__(self, run: Run, federation: Federation, dropouts: Dropouts) -> None:
+        self._settings, self._writer, self._say = run.settings, run.writer, run.view.show_note
+        self._fingerprint, self._federation, self._dropouts = run.fingerprint, federation, dropouts
+        self._checkpoints = Checkpoints(run.writer.folder.path)
+        self._due = time.monotonic() + run.settings.checkpoint.seconds
 
-    async def save_if_due(self, dropouts: Dropouts) -> None:
+    async def save_if_due(self) -> None:
         """A run goes on without the checkpoint, if it cannot have one."""
         if (began := time.monotonic()) < self._due:
             return
         least = self._settings.checkpoint.seconds
         try:
-            await self._save(dropouts)
+            await self._save()
         except UnsavableError as error:
-            why = plain_text(str(error))
-            self._say(f"This run takes no checkpoints: {why}. Give that class state_dict and load_state_dict.")
+            self._say(f"This run takes no checkpoints: {plain_text(str(error))}.")
             least = float("inf")
         except OSError as error:
             self._say(f"A checkpoint could not be written ({error.strerror}); the earlier ones are kept.")
         now = time.monotonic()
         self._due = now + (least and max(least, (now - began) / _MOST_SHARE))
 
-    async def restore(self, checkpoint: Checkpoint, dropouts: Dropouts) -> None:
+    async def restore(self, checkpoint: Checkpoint) -> None:
         if checkpoint.manifest.devices != self._devices:
             devices = " and ".join(checkpoint.manifest.devices)
             raise InputError(f"{checkpoint.folder} was made on {devices}; set train.device to that, or delete it")
-        dropouts.absent |= checkpoint.manifest.absent
-        for party in dropouts.present(self._federation.stateful_parties):
-            with checkpoint.file_of(party).open("rb") as file:
+        self._dropouts.absent |= checkpoint.manifest.absent
+        for party in self._dropouts.present(self._federation.stateful_parties):
+            with self._open(checkpoint, party) as file:
                 try:
                     await self._federation.restore_state(party, iter(partial(file.read, CHUNK_BYTES), b""))
                 except RunError as error:
-                    await dropouts.drop_client(party, error)
+                    if status_of(error) is CRASHED:  # a faulty `load_state_dict`, which would put every client out
+                        raise
+                    await self._dropouts.drop_client(party, error)
 
-    async def _save(self, dropouts: Dropouts) -> None:
-        manifest = Manifest(fingerprint=self._fingerprint, devices=self._devices, rounds=self._writer.rounds)
+    def _open(self, checkpoint: Checkpoint, party: str) -> BinaryIO:
+        if checkpoint.manifest.state_format == STATE_FORMAT:
+            return checkpoint.file_of(party).open("rb")
+        return io.BytesIO(migrate(checkpoint.file_of(party), self._settings))
+
+    async def _save(self) -> None:
+        manifest = Manifest(
+            state_format=STATE_FORMAT, fingerprint=self._fingerprint, devices=self._devices, rounds=self._writer.rounds
+        )
         with self._checkpoints.adding(manifest) as checkpoint:
             # One at a time, since each holds a copy of its state meanwhile.
-            for party in dropouts.present(self._federation.stateful_parties):
+            for party in self._dropouts.present(self._federation.stateful_parties):
                 try:
                     manifest.sha256[party] = await self._fetch(party, checkpoint.file_of(party))
+                except UnsavableError:  # a plug-in's doing, for which no client is put out
+                    raise
                 except RunError as error:
                     checkpoint.file_of(party).unlink()
-                    await dropouts.drop_client(party, error)
-            manifest.absent = dict(dropouts.absent)
+                    await self._dropouts.drop_client(party, error)
+            manifest.absent = dict(self._dropouts.absent)
 
     async def _fetch(self, party: str, path: Path) -> str:
         digest = hashlib.sha256()

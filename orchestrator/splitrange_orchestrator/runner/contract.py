@@ -10,14 +10,13 @@ import torch
 
 from splitrange.catalogue import ATTACK, INVERSION_ATTACK, MODELS, REPLY_DEFENCE, Kind
 from splitrange.compute import Compute
-from splitrange.errors import RunError
-from splitrange.keeping.describing import UnsavableError
+from splitrange.errors import RunError, UnsavableError
 from splitrange.models.halves import State, activation_shape, build_halves, snapshot
 from splitrange.settings.plugins import blaming_plugins, build, needs_of
 from splitrange.training.schedules import SyncTrainer
 from splitrange.training.server import ServerConfig
+from splitrange_orchestrator.evaluation.probes import probes_for
 from splitrange_orchestrator.evaluation.referee import Referee
-from splitrange_orchestrator.evaluation.update_inversion import UpdateProbes
 from splitrange_orchestrator.experiment.ground_truth import GroundTruth
 from splitrange_orchestrator.experiment.prepare import Experiment, prepare
 from splitrange_orchestrator.experiment.schedule import Schedule
@@ -47,6 +46,8 @@ _TINY = {
     "attack.gm_offline_steps": 2,
     "inversion.images": 2,
     "inversion.iterations": 2,
+    "inversion.decoder_steps": 2,
+    "inversion.decoder_search_steps": 2,
     "encryption.fraction": 0,
     "deadline_seconds": 600,
 }
@@ -103,7 +104,7 @@ class Contract:
         try:
             _require_same(self._first, await self._run(self._usual, endpoints, is_resumed=True), "after a checkpoint")
         except UnsavableError as error:
-            return f"It starts again from round 0, because {error}."
+            return f"It takes no checkpoints, and so starts again from round 0: {error}."
         return None
 
     async def _copes(self, endpoints: Endpoints) -> None:
@@ -137,7 +138,8 @@ class Contract:
                 f"the {name}'s {key}": it for name, state in final.whole_models().items() for key, it in state.items()
             }
             if truth.victims:
-                inversion = await UpdateProbes(settings, truth, schedule, federation, lambda share: None).run()
+                probes = probes_for(experiment, truth, schedule, federation, final.client_half, lambda share: None)
+                inversion = await probes.run()
                 outcome["the PSNR"] = torch.tensor(inversion.psnr)
             return outcome
 

@@ -3,28 +3,23 @@
 import numpy as np
 from safetensors.torch import save
 
-from splitrange.catalogue import DECODER
 from splitrange.data.batches import Standardiser
 from splitrange.defences.activation import layers_of
-from splitrange.defences.privacy import epsilon
+from splitrange.defences.client import client_defences
 from splitrange.errors import InputError, LostError, RunError
 from splitrange.models.halves import DEFENCE_LAYERS
-from splitrange_orchestrator.console import View
 from splitrange_orchestrator.evaluation.final_scores import FinalScores, final_scores_of, tries_theft
 from splitrange_orchestrator.evaluation.model_thread import in_model_thread
 from splitrange_orchestrator.evaluation.referee import Evaluation, Referee
 from splitrange_orchestrator.evaluation.theft_control import run_control
-from splitrange_orchestrator.experiment.ground_truth import GroundTruth
-from splitrange_orchestrator.experiment.prepare import Experiment, chosen_images
-from splitrange_orchestrator.experiment.schedule import Schedule
+from splitrange_orchestrator.experiment.prepare import chosen_images
 from splitrange_orchestrator.federation.calls import Federation
 from splitrange_orchestrator.results.gallery import GENERATED, write_row
 from splitrange_orchestrator.results.pictures import ORIGINALS, RECONSTRUCTIONS, png
 from splitrange_orchestrator.results.predictions import predictions_csv
 from splitrange_orchestrator.results.records import InversionResult, PrivacyResult, TheftConditions, TheftResult
 from splitrange_orchestrator.results.tally import clients_in, most_uploads, tally_dispatch, tally_encryption
-from splitrange_orchestrator.results.writer import ResultWriter
-from splitrange_orchestrator.runner.metrics import RunMetrics
+from splitrange_orchestrator.runner.context import Run
 from splitrange_orchestrator.units import counted, plain_text
 from splitrange_orchestrator.verdicts.theft_outcome import ALONE, NO_CONTROL, judge_theft, stronger_thief, thief_of
 
@@ -32,19 +27,11 @@ _SHOWN_ROWS = 6
 
 
 class FinalEvaluation:
-    def __init__(
-        self,
-        experiment: Experiment,
-        truth: GroundTruth,
-        schedule: Schedule,
-        writer: ResultWriter,
-        view: View,
-        run_metrics: RunMetrics,
-    ) -> None:
-        self._experiment, self._settings, self._truth, self._schedule = experiment, experiment.settings, truth, schedule
-        self._writer, self._view, self._metrics = writer, view, run_metrics
+    def __init__(self, run: Run) -> None:
+        self._experiment, self._settings, self._truth = run.experiment, run.settings, run.truth
+        self._schedule, self._writer, self._view, self._metrics = run.schedule, run.writer, run.view, run.metrics
 
-    async def play(self, federation: Federation, referee: Referee, start: Evaluation) -> None:
+    async def evaluate(self, federation: Federation, referee: Referee, start: Evaluation) -> None:
         last = self._settings.rounds
         self._view.show_stage("finishing")
         await federation.finish([referee.attacker] if referee.attacker else [], self._schedule.plan(last))
@@ -98,29 +85,22 @@ class FinalEvaluation:
                 update={"reason": f"the control, with no defence, failed: {plain_text(str(error))}"}
             )
         alone = {name: it for name, it in scores.means[attack.samples].items() if name == ALONE}
-        means, counts = {attack.name: stolen} | alone, result.data.class_counts
+        means, counts = {attack.name: stolen} | alone, result.data.test_counts
         conditions.control = thief_of(attack.samples, means, conditions.control_target, counts)
         return judge_theft(settings, result, scores.means, conditions)
 
     async def _probe(self, federation: Federation, final: Evaluation) -> InversionResult | None:
         if self._truth.victims is None:
             return None
-        from splitrange_orchestrator.evaluation.activation_inversion import ActivationProbes  # scipy is slow to import
-        from splitrange_orchestrator.evaluation.update_inversion import UpdateProbes
+        from splitrange_orchestrator.evaluation.probes import probes_for  # scipy is slow to import
 
         def on_progress(share: float) -> None:
             self._view.show_inversion(share)
             self._metrics.post_inversion_progress(share)
 
-        probes: UpdateProbes | ActivationProbes
-        if self._settings.inversion.attack == DECODER:
-            self._view.show_stage("decoding activations")
-            probes = ActivationProbes(
-                self._experiment, self._truth, self._schedule, federation, final.client_half, on_progress
-            )
-        else:
-            self._view.show_stage("inverting updates")
-            probes = UpdateProbes(self._settings, self._truth, self._schedule, federation, on_progress)
+        is_decoding = self._settings.inversion.attacks_activations
+        self._view.show_stage("decoding activations" if is_decoding else "inverting updates")
+        probes = probes_for(self._experiment, self._truth, self._schedule, federation, final.client_half, on_progress)
         inversion = await probes.run()
         self._metrics.post_inversion(inversion)
         if self._settings.report.images:
@@ -133,17 +113,21 @@ class FinalEvaluation:
                     self._writer.folder.write(file, png(np.hstack(list(shown)), len(shown)))
         return inversion
 
+    def _privacy(self) -> PrivacyResult | None:
+        """In split mode the activations leave a client untouched, and no ε covers them."""
+        rounds = self._writer.rounds[: self._settings.training_rounds]
+        if self._experiment.is_split or not rounds:
+            return None
+        uploads = most_uploads(rounds, self._writer.result.lost_uploads)
+        defences = [it for it in client_defences(self._truth.defence, self._truth.spec) if it.needs.states_epsilon]
+        best = min(filter(None, (it.guarantee(uploads) for it in defences)), default=None)
+        return best and PrivacyResult(epsilon=best.epsilon, delta=best.delta, uploads=uploads)
+
     def _conclude(
         self, final: Evaluation, scores: FinalScores, inversion: InversionResult | None, theft: TheftResult | None
     ) -> None:
         settings, rounds = self._settings, self._writer.rounds
-        values, privacy = self._truth.update_values, None
-        # In split mode the activations leave a client untouched, and no ε covers them.
-        if "dp" in settings.defence.client and rounds and not self._experiment.is_split:
-            uploads = most_uploads(rounds[: settings.training_rounds], self._writer.result.lost_uploads)
-            privacy = PrivacyResult(
-                epsilon=epsilon(settings.defence, uploads), delta=settings.defence.dp_delta, uploads=uploads
-            )
+        values = self._truth.update_values
         self._writer.update(
             status="completed",
             target=final.target,
@@ -154,6 +138,6 @@ class FinalEvaluation:
             analyses=scores.analyses,
             dispatch=tally_dispatch(rounds) if settings.defence.reply != "none" and rounds else None,
             inversion=inversion,
-            privacy=privacy,
+            privacy=self._privacy(),
             encryption=tally_encryption(rounds, inversion, settings, values) if self._experiment.backend else None,
         )

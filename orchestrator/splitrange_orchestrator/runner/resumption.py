@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 
-from splitrange.errors import InputError
+from splitrange.errors import InputError, UnsavableError
 from splitrange.settings.schema import Settings
 from splitrange_orchestrator.experiment.fingerprints import lasting_fingerprint
 from splitrange_orchestrator.experiment.prepare import Experiment
 from splitrange_orchestrator.experiment.schedule import Schedule
-from splitrange_orchestrator.results.checkpoints import Checkpoint, Checkpoints
+from splitrange_orchestrator.results.checkpoints import STATE_FORMAT, Checkpoint, Checkpoints
 from splitrange_orchestrator.results.folder import RunFolder
 from splitrange_orchestrator.results.records import Result, Setback
 from splitrange_orchestrator.results.writer import ResultWriter
@@ -45,6 +45,8 @@ def _newest(folder: RunFolder, settings: Settings, say: Callable[[str], None]) -
             f"the settings, data or plug-in code have changed since {checkpoint.folder} was "
             f"written; put them back, or delete {checkpoint.folder.parent} to start again from round 0"
         )
+    if checkpoint and checkpoint.manifest.state_format != STATE_FORMAT:
+        _require_migration(checkpoint, settings)
     for it in damaged:
         say(f"{it} is damaged, and is not used.")
         with suppress(OSError):
@@ -52,6 +54,22 @@ def _newest(folder: RunFolder, settings: Settings, say: Callable[[str], None]) -
     kept = _rounds_in(checkpoint)
     say(f"Going on from round {kept}." if checkpoint else "There is no checkpoint, so the run starts again.")
     return checkpoint
+
+
+def _require_migration(checkpoint: Checkpoint, settings: Settings) -> None:
+    """Before anything in the run's folder is changed."""
+    if checkpoint.manifest.state_format > STATE_FORMAT:
+        raise InputError(f"{checkpoint.folder} was written by a later version; upgrade splitrange")
+    from splitrange_orchestrator.results.migration import migrate  # imports torch
+
+    try:
+        for party in checkpoint.manifest.sha256:
+            migrate(checkpoint.file_of(party), settings)
+    except UnsavableError as error:
+        raise InputError(
+            f"{checkpoint.folder} is from splitrange 0.6.0, and {error}. It has been left as it is: finish the run "
+            f"with 0.6.0, or delete {checkpoint.folder.parent} to start again from round 0"
+        ) from error
 
 
 def _rounds_in(checkpoint: Checkpoint | None) -> int:

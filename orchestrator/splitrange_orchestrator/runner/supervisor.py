@@ -7,7 +7,6 @@ from contextlib import AsyncExitStack
 from splitrange.catalogue import MODELS
 from splitrange.errors import Interrupted
 from splitrange.settings.plugins import blaming_plugins
-from splitrange.settings.section import is_plugin
 from splitrange_orchestrator.console import View
 from splitrange_orchestrator.experiment.prepare import Experiment
 from splitrange_orchestrator.experiment.schedule import Schedule
@@ -50,25 +49,26 @@ async def _run(
 ) -> None:
     name = experiment.spec.name
     shared_code = [MODELS[name].builder] if name in MODELS else _libraries_in_use()
-    if any(is_plugin(it) for it in (name, *experiment.settings.defence.client)):
-        shared_code.append("torch._dynamo")  # torch's optimisers would import it in every client
     async with AsyncExitStack() as stack:
-        launcher = (
-            None if endpoints else await stack.enter_async_context(open_launcher(writer.folder.logs, *shared_code))
-        )
+        launcher = None
+        if not endpoints:
+            launcher = await stack.enter_async_context(open_launcher(writer.folder.logs, *shared_code))
         # Only now, so that this process and the forkserver import torch side by side.
         from splitrange_orchestrator.launch.memory import estimate_memory, require_room
-        from splitrange_orchestrator.runner.loop import Match
+        from splitrange_orchestrator.runner.connection import connect
+        from splitrange_orchestrator.runner.context import Run
+        from splitrange_orchestrator.runner.rollback import run_with_rollbacks
 
         if launcher and (warning := require_room(estimate_memory(experiment))):
             view.show_note(warning)
-        match = Match(experiment, schedule, writer, view)
+        run = Run.begin(experiment, schedule, writer, view)
         if launcher:
             shares = share_cores(experiment, schedule, usable_cores())
             endpoints = launcher.endpoints_of(shares, issue_credentials([Role.ORCHESTRATOR, *shares]))
             endpoints.clients_at_once = usable_cores()
         assert endpoints is not None
-        await match.play(endpoints, metrics_address)
+        async with connect(run, endpoints, metrics_address) as (federation, recovery):
+            await run_with_rollbacks(run, federation, recovery)
 
 
 def _libraries_in_use() -> list[str]:

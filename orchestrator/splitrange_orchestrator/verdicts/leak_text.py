@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from splitrange.catalogue import CLIENT_DEFENCE
+from splitrange.settings.plugins import needs_of
 from splitrange.settings.schema import InversionSettings, Settings
 from splitrange_orchestrator.results.records import InversionResult, Result
 from splitrange_orchestrator.units import counted, decibels, percent
@@ -123,12 +125,13 @@ def describe_exposure(settings: Settings, result: Result) -> Iterator[str]:
 
 
 def describe_privacy(settings: Settings, result: Result) -> Iterator[str]:
-    if "dp" not in settings.defence.client:
+    names = [name for name in settings.defence.client if needs_of(CLIENT_DEFENCE, name).states_epsilon]
+    if not (names or result.privacy):
         return
     if settings.mode == "split":
-        yield "There is no ε: dp covers the updates, but the split server sees the activations and labels."
+        yield f"There is no ε: {names[0]} covers the updates, but the split server sees the activations and labels."
     elif (privacy := result.privacy) is None:
-        yield "There is no ε to give, as no round was trained."
+        yield f"There is no ε to give, as {'the defence gave none' if settings.rounds else 'no round was trained'}."
     else:
         yield (
             f"Training has ε = {privacy.epsilon:.3g} at δ = {privacy.delta:g}, for all of one client's data against "

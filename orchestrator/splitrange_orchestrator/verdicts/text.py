@@ -87,7 +87,7 @@ def _findings(settings: Settings, result: Result) -> Iterator[tuple[str, Iterabl
     if inversion:
         yield judge_leak(inversion)[0], describe_leak(settings, inversion, accuracy * is_trained)
     theft = theft_in(settings, result)
-    is_useless = is_trained and not beats_guessing(target.balanced_accuracy, data.class_counts)
+    is_useless = is_trained and not beats_guessing(target.balanced_accuracy, data.test_counts)
     if is_useless:
         sentence = f"Inconclusive: the model is not clearly better than a guess. It has {accuracy}; {guessing}."
         yield "useless", [sentence]

@@ -3,7 +3,9 @@
 import math
 from collections.abc import Iterator, Sequence
 
+from splitrange.catalogue import AGAINST_DEFENCES, AGAINST_LINEAR_HALF, ATTACK, REPLY_DEFENCE, STRONGEST
 from splitrange.scoring.scores import beats_guessing, standard_error
+from splitrange.settings.plugins import find, needs_of
 from splitrange.settings.schema import Settings
 from splitrange.settings.section import is_plugin
 from splitrange_orchestrator.results.records import ExtractionResult, Result, TheftConditions, TheftResult, Thief
@@ -46,20 +48,25 @@ def has_collapsed(extraction: ExtractionResult | None) -> bool:
 
 def strongest_attack(settings: Settings, *, has_linear_server_half: bool) -> str:
     """Of ours, against these defences."""
-    if settings.defence.reply == "peer-check" or not settings.sends_replies:
-        return "mimic"
-    return "linear-head" if has_linear_server_half and settings.defence.reply == "none" else "emgan-plus"
+    if needs_of(REPLY_DEFENCE, settings.defence.reply).peers > 1 or not settings.sends_replies:
+        return AGAINST_DEFENCES
+    return AGAINST_LINEAR_HALF if has_linear_server_half and settings.defence.reply == "none" else STRONGEST
 
 
 def stronger_thief(settings: Settings, *, has_linear_server_half: bool) -> list[str]:
     """The assignments that would make the run's attacker the strongest that we have."""
     attack, strongest = settings.attack, strongest_attack(settings, has_linear_server_half=has_linear_server_half)
-    is_strong = attack.name == strongest or (attack.name, strongest) == ("mimic", "emgan-plus")
-    assignments = [] if is_strong or is_plugin(attack.name) else [f"attack.name={strongest}"]
+    assignments = [] if is_plugin(attack.name) or _extends(attack.name, strongest) else [f"attack.name={strongest}"]
     # A client that has images can use them in its queries too.
-    if attack.floor_samples and not attack.samples and settings.sends_replies and strongest != "linear-head":
+    can_use_images = settings.sends_replies and not needs_of(ATTACK, strongest).only_replies
+    if attack.floor_samples and not attack.samples and can_use_images:
         assignments.append(f"attack.samples={attack.floor_samples}")
     return assignments
+
+
+def _extends(attack: str, other: str) -> bool:
+    """Whether it is that attack, or is built on it."""
+    return attack in ATTACK.built_in and issubclass(find(ATTACK, attack), find(ATTACK, other))
 
 
 def thief_of(samples: int, means: dict[str, float], target: float, counts: Sequence[int]) -> Thief:
@@ -73,7 +80,7 @@ def judge_theft(settings: Settings, result: Result, means: Means, conditions: Th
     """`None` if no thief tried anything."""
     assert result.target is not None
     assert result.data is not None
-    target, counts = result.target.balanced_accuracy, result.data.class_counts
+    target, counts = result.target.balanced_accuracy, result.data.test_counts
     if not (thieves := [thief_of(samples, it, target, counts) for samples, it in means.items()]):
         return None
     worst = max(thieves, key=lambda it: (-1 if it.share is None else it.share, it.balanced_accuracy))
@@ -104,7 +111,7 @@ def _doubts(settings: Settings, result: Result, thieves: list[Thief], conditions
     """Why a low score would not show that the model was kept. The control is last, as it takes a second run."""
     assert result.target is not None
     assert result.data is not None
-    target, counts, attack = result.target.balanced_accuracy, result.data.class_counts, settings.attack
+    target, counts, attack = result.target.balanced_accuracy, result.data.test_counts, settings.attack
     if result.attacker in result.absences:
         yield "the attacker was put out of a round, and its score would understate the theft"
     if not beats_guessing(target, counts):

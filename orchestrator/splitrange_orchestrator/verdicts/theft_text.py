@@ -53,7 +53,7 @@ def describe_theft(settings: Settings, result: Result, theft: TheftResult) -> It
 
 
 def measure_of(data: DataResult) -> str:
-    measure = "accuracy" if len(set(filter(None, data.class_counts))) == 1 else "balanced accuracy"
+    measure = "accuracy" if len(set(filter(None, data.test_counts))) == 1 else "balanced accuracy"
     return f"{measure} on {data.test_classes} of its {len(data.classes)} classes" if data.untested_classes else measure
 
 

@@ -7,6 +7,7 @@ from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -17,6 +18,33 @@ else:
     from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
 DESCRIPTOR: _descriptor.FileDescriptor
+
+class _RoundKind:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _RoundKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_RoundKind.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    TRAINING: _RoundKind.ValueType  # 0
+    """Both halves learn, and the clients' updates are averaged."""
+    FROZEN: _RoundKind.ValueType  # 1
+    """Both halves answer as in evaluation, and learn nothing. There is no upload."""
+    PROBE: _RoundKind.ValueType  # 2
+    """Each client takes one plain step for a server to attack. No model changes."""
+    WARM_UP: _RoundKind.ValueType  # 3
+    """As in training, but no model changes. The average serves only to choose a shared mask."""
+
+class RoundKind(_RoundKind, metaclass=_RoundKindEnumTypeWrapper): ...
+
+TRAINING: RoundKind.ValueType  # 0
+"""Both halves learn, and the clients' updates are averaged."""
+FROZEN: RoundKind.ValueType  # 1
+"""Both halves answer as in evaluation, and learn nothing. There is no upload."""
+PROBE: RoundKind.ValueType  # 2
+"""Each client takes one plain step for a server to attack. No model changes."""
+WARM_UP: RoundKind.ValueType  # 3
+"""As in training, but no model changes. The average serves only to choose a shared mask."""
+Global___RoundKind: _TypeAlias = RoundKind  # noqa: Y015
 
 @_typing.final
 class RoundId(_message.Message):
@@ -56,9 +84,8 @@ class RoundPlan(_message.Message):
     LR_FIELD_NUMBER: _builtins.int
     PUBLIC_KEY_FIELD_NUMBER: _builtins.int
     CONTRIBUTORS_FIELD_NUMBER: _builtins.int
-    THROWN_AWAY_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
     PROBE_FIELD_NUMBER: _builtins.int
-    FROZEN_FIELD_NUMBER: _builtins.int
     PAIRED_FIELD_NUMBER: _builtins.int
     steps: _builtins.int
     lr: _builtins.float
@@ -66,10 +93,7 @@ class RoundPlan(_message.Message):
     """Empty if updates go in the clear."""
     contributors: _builtins.int
     """The size of the roster, which sets the range of an update's values, and the modulus if any are paired."""
-    thrown_away: _builtins.bool
-    """The round changes no model. If it is no probe, its average serves only to choose a shared mask."""
-    frozen: _builtins.bool
-    """Both halves answer as in evaluation, and learn nothing. There is no upload."""
+    kind: Global___RoundKind.ValueType
     @_builtins.property
     def id(self) -> Global___RoundId: ...
     @_builtins.property
@@ -77,7 +101,9 @@ class RoundPlan(_message.Message):
         """The clients that train, in the order in which the split server adds up their batches. Not told to clients."""
 
     @_builtins.property
-    def probe(self) -> Global___Probe: ...
+    def probe(self) -> Global___Probe:
+        """Only in a round of the kind PROBE."""
+
     @_builtins.property
     def paired(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The tensors whose values go two to a slot, by their places in the client half's state."""
@@ -91,14 +117,13 @@ class RoundPlan(_message.Message):
         lr: _builtins.float = ...,
         public_key: _builtins.bytes = ...,
         contributors: _builtins.int = ...,
-        thrown_away: _builtins.bool = ...,
+        kind: Global___RoundKind.ValueType = ...,
         probe: Global___Probe | None = ...,
-        frozen: _builtins.bool = ...,
         paired: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "probe", b"probe"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["contributors", b"contributors", "frozen", b"frozen", "id", b"id", "lr", b"lr", "paired", b"paired", "probe", b"probe", "public_key", b"public_key", "roster", b"roster", "steps", b"steps", "thrown_away", b"thrown_away"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["contributors", b"contributors", "id", b"id", "kind", b"kind", "lr", b"lr", "paired", b"paired", "probe", b"probe", "public_key", b"public_key", "roster", b"roster", "steps", b"steps"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -106,8 +131,6 @@ Global___RoundPlan: _TypeAlias = RoundPlan  # noqa: Y015
 
 @_typing.final
 class Probe(_message.Message):
-    """Each client of the roster takes one plain step, and a curious server keeps what it receives."""
-
     DESCRIPTOR: _descriptor.Descriptor
 
     BATCH_SIZE_FIELD_NUMBER: _builtins.int

@@ -1,4 +1,4 @@
-"""The curious side of the aggregator: it keeps the updates and averages of probe rounds, and attacks them."""
+"""An honest but curious aggregator: it keeps the updates and averages of probe rounds, and attacks them."""
 
 from collections.abc import AsyncGenerator, Callable
 from functools import partial

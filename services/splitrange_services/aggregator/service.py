@@ -8,6 +8,7 @@ import grpc
 import numpy as np
 import torch
 
+from splitrange.checkpoint import StateDict
 from splitrange.defences.activation import defended_meta_half
 from splitrange.encryption.cipher import Integers
 from splitrange.encryption.encoding import Encoding, Mask
@@ -27,9 +28,9 @@ from splitrange_protos.v1.update_pb2 import UpdatePart
 from splitrange_services.aggregator.attacks import UpdateInversion
 from splitrange_services.aggregator.round_sum import RoundSum
 from splitrange_services.parties import Role
-from splitrange_services.round_plan import encryption_in, is_single_probe
+from splitrange_services.round_plan import encryption_in, is_discarded, is_single_probe
 from splitrange_services.runtime.metrics import EncryptionClock, Metrics
-from splitrange_services.runtime.service import Service
+from splitrange_services.runtime.stateful import StatefulService
 from splitrange_services.runtime.tuning import release_memory
 from splitrange_services.security.access import Context, caller
 from splitrange_services.security.certificates import Credentials
@@ -45,14 +46,13 @@ _MOST_RESIDENT_VALUES = 2**23
 
 
 class Aggregator(
-    Service[AggregatorSetup],
+    StatefulService[AggregatorSetup],
     aggregator_pb2_grpc.AggregatorServicer,
     aggregator_pb2_grpc.AggregatorControlServicer,
     aggregator_pb2_grpc.AggregatorRefereeServicer,
     control_pb2_grpc.RefereeServicer,
 ):
     setup_type = AggregatorSetup
-    kept = ("_half", "_shared", "_forecast", "_first_average")
 
     def __init__(self, credentials: Credentials, work: Worker, metrics: Metrics) -> None:
         super().__init__(credentials, work, metrics)
@@ -85,6 +85,21 @@ class Aggregator(
         if self.setup.key_service:
             self._key_service = KeyServiceStub(self.dial(Role.KEY_SERVICE, self.setup.key_service))
         return Configured()
+
+    def state_dict(self) -> StateDict:
+        return {
+            "half": self._half,
+            "first_average": self._first_average,
+            "shared_mask": self._shared and self._shared.state_dict(),
+            "forecast": self._forecast and self._forecast.state_dict(),
+        }
+
+    def load_state_dict(self, state: StateDict) -> None:
+        self._half, self._first_average = state["half"], state["first_average"]
+        if self._shared:
+            self._shared.load_state_dict(state["shared_mask"])
+        if self._forecast:
+            self._forecast.load_state_dict(state["forecast"])
 
     def _mask_under(self, encryption: EncryptionSettings) -> Mask:
         if self._shared and encryption.is_partial:
@@ -211,7 +226,7 @@ class Aggregator(
             self._forecast.follow(total, contributors)
         if self._shared:
             self._shared.follow(self._encoding.update(self._half, averaged))
-        if not plan.thrown_away:
+        if not is_discarded(plan):
             # A defence's noise can take a variance below zero.
             self._half = {name: it.abs() if name.endswith("running_var") else it for name, it in averaged.items()}
             self._packed = []

@@ -14,13 +14,15 @@ from splitrange.training.behaviour import Behaviour, Honest
 from splitrange_services.setups import PUBLIC, ClientSetup
 
 
-def behaviour_of(setup: ClientSetup, shard: Images, tensors: State, compute: Compute) -> Behaviour:
+def behaviour_of(
+    setup: ClientSetup, shard: Images, tensors: State, compute: Compute
+) -> tuple[Behaviour, AttackerKnowledge | None]:
     def stream(images: Images, purpose: str) -> BatchStream:
         seed, is_attacker = derive_seed(setup.seed, purpose), setup.attack is not None
         return BatchStream(images, setup.statistics, setup.augmentation, compute, seed, evened=is_attacker)
 
     if setup.attack is None:
-        return Honest(stream(shard, "batches"), setup.train.batch_size)
+        return Honest(stream(shard, "batches"), setup.train.batch_size), None
     auxiliary = tensors.get("auxiliary")
     unlabelled = None if auxiliary is None else Images(auxiliary.numpy(), np.zeros(len(auxiliary), np.int64))
     knowledge = AttackerKnowledge(
@@ -35,4 +37,4 @@ def behaviour_of(setup: ClientSetup, shard: Images, tensors: State, compute: Com
         lr_factor=setup.attack.options.lr_factor or 1,
     )
     with compute.seeded(derive_seed(setup.seed, "attack")):
-        return build(ATTACK, setup.attack.options.name, setup.attack.options, knowledge)  # type: ignore[no-any-return]
+        return build(ATTACK, setup.attack.options.name, setup.attack.options, knowledge), knowledge

@@ -6,6 +6,7 @@ import grpc
 import numpy as np
 from torch import nn
 
+from splitrange.checkpoint import StateDict, state_of
 from splitrange.compute import Compute
 from splitrange.data.dataset import Images
 from splitrange.defences.activation import defended_half, defended_meta_half, require_shared_state, tamper
@@ -22,7 +23,7 @@ from splitrange_protos.v1 import client_pb2_grpc, control_pb2_grpc
 from splitrange_protos.v1.aggregator_pb2_grpc import AggregatorStub
 from splitrange_protos.v1.client_pb2 import PreviewRequest, Progress
 from splitrange_protos.v1.control_pb2 import Configured
-from splitrange_protos.v1.round_pb2 import Cost, Done, RoundId, RoundPlan
+from splitrange_protos.v1.round_pb2 import Cost, Done, RoundId, RoundKind, RoundPlan
 from splitrange_protos.v1.split_server_pb2 import Query
 from splitrange_protos.v1.split_server_pb2_grpc import SplitServerStub
 from splitrange_protos.v1.tensor_pb2 import TensorChunk
@@ -30,7 +31,7 @@ from splitrange_services.client.behaviours import behaviour_of
 from splitrange_services.client.upload import Uploader
 from splitrange_services.parties import Role
 from splitrange_services.runtime.metrics import EncryptionClock, Metrics
-from splitrange_services.runtime.service import Service
+from splitrange_services.runtime.stateful import StatefulService
 from splitrange_services.runtime.tuning import release_memory
 from splitrange_services.security.access import Context
 from splitrange_services.security.certificates import Credentials
@@ -53,13 +54,12 @@ _KEPT_MODEL_BYTES = 2**22
 
 
 class Client(
-    Service[ClientSetup],
+    StatefulService[ClientSetup],
     client_pb2_grpc.ClientControlServicer,
     client_pb2_grpc.ClientRefereeServicer,
     control_pb2_grpc.RefereeServicer,
 ):
     setup_type = ClientSetup
-    kept = ("_behaviour", "_defences", "_lasting_trainer")
 
     def __init__(self, credentials: Credentials, work: Worker, metrics: Metrics) -> None:
         super().__init__(credentials, work, metrics)
@@ -94,7 +94,7 @@ class Client(
         setup = self.setup
         self._shard = Images(tensors["pixels"].numpy(), tensors["labels"].numpy())
         self._compute = compute = Compute.choose(setup.train.device, setup.train.precision)
-        self._behaviour = behaviour_of(setup, self._shard, tensors, compute)
+        self._behaviour, self._knowledge = behaviour_of(setup, self._shard, tensors, compute)
         self._attack = self._behaviour if isinstance(self._behaviour, ExtractionAttack) else None
         self._defences = [] if self._attack else client_defences(setup.defence, setup.spec)
         # In federated mode a client has a model only during its round, so that a hundred of them fit in memory.
@@ -116,7 +116,7 @@ class Client(
 
     def _trainer_for(self, plan: RoundPlan) -> ClientTrainer:
         setup, seed = self.setup, derive_seed(self.setup.seed, plan.id.round, plan.id.attempt)
-        if not plan.HasField("probe"):
+        if plan.kind != RoundKind.PROBE:
             return self._lasting_trainer or self._new_trainer(seed, self._kept_half)
         return probe_trainer(
             self._shard.take(np.array(plan.probe.images)),
@@ -129,6 +129,23 @@ class Client(
             defended=plan.probe.defended,
         )
 
+    def state_dict(self) -> StateDict:
+        return {
+            "behaviour": state_of(self._behaviour),
+            "knowledge": self._knowledge and self._knowledge.state_dict(),
+            "defences": [state_of(defence) for defence in self._defences],
+            "trainer": self._lasting_trainer and self._lasting_trainer.state_dict(),
+        }
+
+    def load_state_dict(self, state: StateDict) -> None:
+        self._behaviour.load_state_dict(state["behaviour"])
+        if self._knowledge and state["knowledge"]:
+            self._knowledge.load_state_dict(state["knowledge"])
+        for defence, saved in zip(self._defences, state["defences"], strict=True):
+            defence.load_state_dict(saved)
+        if self._lasting_trainer:
+            self._lasting_trainer.load_state_dict(state["trainer"])
+
     async def Train(self, plan: RoundPlan, context: Context) -> AsyncIterator[Progress]:
         self.enter_round(plan)
         self._trained = None
@@ -136,7 +153,8 @@ class Client(
         averaged_half = await self._fetch_half(plan.id, context)
         yield Progress(fetched_bytes=sum(tensor.nbytes for tensor in averaged_half.values()))
         trainer = await self.work(self._trainer_for, plan)
-        await self.work(trainer.begin_round, averaged_half, plan.id.round, plan.lr, frozen=plan.frozen)
+        is_frozen = plan.kind == RoundKind.FROZEN
+        await self.work(trainer.begin_round, averaged_half, plan.id.round, plan.lr, frozen=is_frozen)
         if self.setup.spec.is_split:
             await self._exchange(trainer, plan, context)
         else:

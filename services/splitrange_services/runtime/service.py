@@ -14,10 +14,8 @@ from splitrange_protos.v1.control_pb2 import Configuration, Configured
 from splitrange_protos.v1.control_pb2_grpc import (
     ControlServicer,
     add_ControlServicer_to_server,
-    add_KeepingServicer_to_server,
 )
 from splitrange_protos.v1.round_pb2 import Done, RoundId, RoundPlan
-from splitrange_services.runtime.checkpoint import Keeping
 from splitrange_services.runtime.metrics import Metrics
 from splitrange_services.security.access import Context
 from splitrange_services.security.certificates import Credentials
@@ -33,8 +31,6 @@ _BLANK_DEADLINE_SECONDS = 600.0
 class Service[Setup: Section](ControlServicer):
     setup_type: type[Setup]
     setup: Setup
-    #: The attributes that a checkpoint holds.
-    kept: tuple[str, ...] = ()
 
     def __init__(self, credentials: Credentials, work: Worker, metrics: Metrics) -> None:
         self.work = work
@@ -44,12 +40,9 @@ class Service[Setup: Section](ControlServicer):
         self.deadline_seconds = _BLANK_DEADLINE_SECONDS
         self._run = ""
         self._plan: RoundPlan | None = None
-        self._keeping = Keeping(self, self.kept)
 
     def register(self, server: grpc.aio.Server) -> None:
         add_ControlServicer_to_server(self, server)
-        if self.kept:
-            add_KeepingServicer_to_server(self._keeping, server)
 
     @abstractmethod
     def expected_tensors(self) -> TensorSpecs:
@@ -72,7 +65,6 @@ class Service[Setup: Section](ControlServicer):
         tensors = await receive_tensors(messages, specs, lambda message: message.chunk)
         await require_end(messages)
         configured = await self.configure(tensors)
-        await self.work(self._keeping.begin_run)
         self._run = first.run
         _log.info("configured", run=self._run, device=configured.device, precision=configured.precision)
         return configured

@@ -1,18 +1,20 @@
-"""The curious side of the split server: it keeps the activations of probe rounds, and decodes them."""
+"""An honest but curious split server: it keeps the activations of probe rounds, and decodes them."""
 
 from collections.abc import AsyncGenerator, AsyncIterator
 from functools import partial
 
 import torch
 
+from splitrange.catalogue import INVERSION_ATTACK
 from splitrange.compute import Compute
 from splitrange.data.dataset import Images
 from splitrange.defences.activation import defended_half
 from splitrange.defences.client import client_defences
 from splitrange.errors import OutOfTurnError
-from splitrange.inversion.decoding import Decoding, ServerKnowledge
+from splitrange.inversion.activation_attack import ActivationAttack, ServerKnowledge
 from splitrange.models.halves import State
 from splitrange.models.spec import ModelSpec
+from splitrange.settings.plugins import build
 from splitrange_protos.v1.aggregator_pb2 import InversionPart
 from splitrange_protos.v1.split_server_pb2 import DecodingRequest
 from splitrange_services.runtime.progress import OnProgress, with_progress
@@ -49,4 +51,6 @@ class ActivationInversion:
     def _attack(self, queries: list[State], knowledge: ServerKnowledge, on_progress: OnProgress) -> State:
         activations, labels = (torch.cat([query[name] for query in queries]) for name in ("activation", "labels"))
         with self._compute.seeded(self._setup.seed):
-            return Decoding(self._setup.inversion, knowledge, on_progress).decode(activations, labels)._asdict()
+            options = self._setup.inversion
+            attack: ActivationAttack = build(INVERSION_ATTACK, options.attack, options, knowledge, on_progress)
+            return attack.decode(activations, labels)._asdict()

@@ -11,6 +11,7 @@ import grpc
 import torch
 
 from splitrange.catalogue import REPLY_DEFENCE, SCHEDULES
+from splitrange.checkpoint import StateDict
 from splitrange.compute import Compute
 from splitrange.defences.reply import ReplyDefence
 from splitrange.errors import DivergedError, OutOfTurnError, ProtocolError, RunError
@@ -22,11 +23,12 @@ from splitrange.training.server import ServerConfig, ServerTrainer
 from splitrange_protos.v1 import control_pb2_grpc, split_server_pb2_grpc
 from splitrange_protos.v1.aggregator_pb2 import InversionPart
 from splitrange_protos.v1.control_pb2 import Configured
-from splitrange_protos.v1.round_pb2 import Done, RoundId, RoundPlan
+from splitrange_protos.v1.round_pb2 import Done, RoundId, RoundKind, RoundPlan
 from splitrange_protos.v1.split_server_pb2 import DecodingRequest, Dismissal, Query, Reply, StepRecord
 from splitrange_protos.v1.tensor_pb2 import TensorChunk
+from splitrange_services.round_plan import is_discarded
 from splitrange_services.runtime.metrics import Metrics
-from splitrange_services.runtime.service import Service
+from splitrange_services.runtime.stateful import StatefulService
 from splitrange_services.security.access import Context, caller
 from splitrange_services.security.certificates import Credentials
 from splitrange_services.setups import SplitServerSetup
@@ -47,14 +49,13 @@ _LARGEST_ACTIVATION = 10**6
 
 
 class SplitServer(
-    Service[SplitServerSetup],
+    StatefulService[SplitServerSetup],
     split_server_pb2_grpc.SplitServerServicer,
     split_server_pb2_grpc.SplitServerControlServicer,
     split_server_pb2_grpc.SplitServerRefereeServicer,
     control_pb2_grpc.RefereeServicer,
 ):
     setup_type = SplitServerSetup
-    kept = ("_lasting_trainer",)
 
     def __init__(self, credentials: Credentials, work: Worker, metrics: Metrics) -> None:
         super().__init__(credentials, work, metrics)
@@ -92,6 +93,12 @@ class SplitServer(
         self._attack = setup.server_attack and ActivationInversion(setup.server_attack, setup.spec, compute, self.work)
         return Configured(device=str(compute.device), precision=compute.precision)
 
+    def state_dict(self) -> StateDict:
+        return self._lasting_trainer.state_dict()
+
+    def load_state_dict(self, state: StateDict) -> None:
+        self._lasting_trainer.load_state_dict(state)
+
     async def OpenRound(self, plan: RoundPlan, context: Context) -> Done:
         self.require_run(plan.id)
         batch_size = plan.probe.batch_size or self.setup.train.batch_size
@@ -114,13 +121,13 @@ class SplitServer(
 
     def _trainer_for(self, plan: RoundPlan) -> ServerTrainer:
         half = self._lasting_trainer.half
-        if plan.thrown_away:
+        if is_discarded(plan):
             # It withholds nothing: a victim with no reply would have no update to leak.
             config = self._config._replace(
                 defence=ReplyDefence(self.setup.defence, self.setup.spec), sends_replies=True
             )
-            return SyncTrainer(copy.deepcopy(half).train(not plan.HasField("probe")), config)
-        if plan.frozen:
+            return SyncTrainer(copy.deepcopy(half).train(plan.kind != RoundKind.PROBE), config)
+        if plan.kind == RoundKind.FROZEN:
             return ServerTrainer(half.eval(), self._config._replace(seed=derive_seed(self.setup.seed, plan.id.round)))
         return self._lasting_trainer
 
@@ -147,9 +154,9 @@ class SplitServer(
         plan = self.current_plan(barrier.plan.id)
         replies, batch = await self.work(self._answer, barrier.trainer, client, query)
         barrier.arrive(step, batch)
-        if self._attack and plan.HasField("probe"):
+        if self._attack and plan.kind == RoundKind.PROBE:
             self._attack.keep(query)
-        if not plan.thrown_away:
+        if not is_discarded(plan):
             self._replies.labels(client, "sent").inc(not batch.withheld)
             # Where nobody gets a reply, nobody is singled out, and no alert should say so.
             is_singled_out = batch.withheld if self.setup.sends_replies else batch.refused

@@ -5,7 +5,7 @@ Weights stay as they are, and autograd does the backward pass. The limits are wh
 
 from functools import cache
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,30 +20,36 @@ _WIDEST_VECTOR = 16
 _POINTS = (0, 1, -1, 1 / 2, -2)
 
 
+class FastConv2d(nn.Conv2d):
+    def forward(self, input: Tensor) -> Tensor:
+        return convolve(input, self.weight, self.bias)
+
+
+class SubsamplingConv2d(nn.Conv2d):
+    """With AVX2, oneDNN writes out of bounds in the backward pass of a strided 1×1 layer that has few inputs."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return conv2d(input[..., :: self.stride[0], :: self.stride[1]], self.weight, self.bias, groups=self.groups)
+
+
 def use_fast_convolutions(module: nn.Module) -> None:
-    for layer in module.modules():
-        if type(layer) is nn.Conv2d and min(layer.in_channels, layer.out_channels) >= _FEWEST_CHANNELS:
-            form = layer.kernel_size, layer.stride, layer.padding, layer.dilation, layer.groups, layer.padding_mode
-            if form == ((3, 3), (1, 1), (1, 1), (1, 1), 1, "zeros"):
-                # Not a subclass: code that looks at a layer's type, or hooks it, must see no difference.
-                layer._conv_forward = convolve  # type: ignore[method-assign]
+    for layer in _plain_convolutions(module):
+        form = layer.kernel_size, layer.stride, layer.padding, layer.dilation, layer.groups, layer.padding_mode
+        is_wide = min(layer.in_channels, layer.out_channels) >= _FEWEST_CHANNELS
+        if is_wide and form == ((3, 3), (1, 1), (1, 1), (1, 1), 1, "zeros"):
+            layer.__class__ = FastConv2d
 
 
 def avoid_narrow_strides(module: nn.Module) -> None:
-    """With AVX2, oneDNN writes out of bounds in the backward pass of a strided 1×1 layer that has few inputs."""
-    for layer in module.modules():
-        if type(layer) is not nn.Conv2d or (layer.kernel_size, layer.padding) != ((1, 1), (0, 0)):
-            continue
-        if layer.stride != (1, 1) and layer.in_channels < _WIDEST_VECTOR * layer.groups:
-            layer._conv_forward = Subsampling(layer.stride, layer.groups)  # type: ignore[method-assign, assignment]
+    for layer in _plain_convolutions(module):
+        is_strided_pointwise = (layer.kernel_size, layer.padding) == ((1, 1), (0, 0)) and layer.stride != (1, 1)
+        if is_strided_pointwise and layer.in_channels < _WIDEST_VECTOR * layer.groups:
+            layer.__class__ = SubsamplingConv2d
 
 
-class Subsampling(NamedTuple):
-    stride: tuple[int, ...]
-    groups: int
-
-    def __call__(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        return conv2d(input[..., :: self.stride[0], :: self.stride[1]], weight, bias, groups=self.groups)
+def _plain_convolutions(module: nn.Module) -> list[nn.Conv2d]:
+    """Each may become a subclass in place, as under `torch.nn.utils.parametrize`, and keep its weights and hooks."""
+    return [layer for layer in module.modules() if type(layer) is nn.Conv2d]
 
 
 def convolve(input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import affine_grid, grid_sample
 
+from splitrange.checkpoint import StateDict
 from splitrange.compute import Compute
 from splitrange.data.dataset import Images, PixelStatistics
 from splitrange.settings.data_settings import DataSettings
@@ -109,3 +110,9 @@ class BatchStream:
         return Batch(
             self._compute.move(self._standardiser.to_inputs(pixels)), torch.from_numpy(chosen.labels).to(device)
         )
+
+    def state_dict(self) -> StateDict:
+        return {"random": self._random.bit_generator.state, "upcoming": self._upcoming}
+
+    def load_state_dict(self, state: StateDict) -> None:
+        self._random.bit_generator.state, self._upcoming = state["random"], state["upcoming"]

@@ -1,15 +1,17 @@
 """An honest client's hooks for changing what its update gives away."""
 
-from typing import NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from torch import Tensor, nn
 
 from splitrange.catalogue import CLIENT_DEFENCE, Needs
+from splitrange.checkpoint import Stateful
 from splitrange.encryption.encoding import Encoding, Update
 from splitrange.evidence import Evidence
 from splitrange.models.spec import ModelSpec
 from splitrange.settings.plugins import build
 from splitrange.settings.schema import ClientDefenceSettings, TrainSettings
+from splitrange.settings.section import Section
 
 
 class Step(NamedTuple):
@@ -26,12 +28,20 @@ class Step(NamedTuple):
         return [(it.detach(), it.grad) for it in self.half.parameters() if it.grad is not None]
 
 
-class ClientDefence:
+class Guarantee(NamedTuple):
+    """Of differential privacy."""
+
+    epsilon: float
+    delta: float
+
+
+class ClientDefence(Stateful):
     """The hooks are called in this order. Torch's own random numbers are seeded for the client and the step."""
 
     needs = Needs()
+    Options: ClassVar[type[Section]]
 
-    def __init__(self, options: ClientDefenceSettings, spec: ModelSpec) -> None:
+    def __init__(self, options: Any, spec: ModelSpec) -> None:
         self.options = options
         self.spec = spec
 
@@ -55,6 +65,10 @@ class ClientDefence:
 
     def disclose(self, evidence: Evidence, half: nn.Module, lr: float) -> None:
         """Corrects the evidence for this defence, as an attacker who has read its code would. It sees no client."""
+
+    def guarantee(self, uploads: int) -> Guarantee | None:
+        """For a client's data, after that many of its updates. Asked only if `needs.states_epsilon`."""
+        return None
 
 
 def client_defences(options: ClientDefenceSettings, spec: ModelSpec) -> list[ClientDefence]:

@@ -4,9 +4,13 @@ from torch import nn
 
 from splitrange.defences.client import ClientDefence, Step
 from splitrange.evidence import Evidence
+from splitrange.settings.defence_options import L1Options
 
 
 class L1(ClientDefence):
+    Options = L1Options
+    options: L1Options
+
     def on_gradients(self, step: Step) -> None:
         for weights, gradient in step.weights_and_gradients():
             gradient.add_(weights.sign(), alpha=self.options.l1_weight)

@@ -5,11 +5,16 @@ from statistics import fmean
 
 from torch import Tensor
 
+from splitrange.checkpoint import StateDict
 from splitrange.defences.reply import ReplyDefence, SeenBatch
+from splitrange.settings.defence_options import LossDispatchOptions
 
 
 class LossDispatch(ReplyDefence):
     """Withholds replies to batches that are suspiciously easy: generators learn to make just those."""
+
+    Options = LossDispatchOptions
+    options: LossDispatchOptions
 
     def begin_round(self, roster: Sequence[str]) -> None:
         # Each client's latest, since under `v2` they are not in step.
@@ -25,3 +30,9 @@ class LossDispatch(ReplyDefence):
     def end_step(self) -> None:
         # fmean rounds once, so the order of arrival leaves no trace.
         self.threshold = self.options.beta * fmean(self._losses.values())
+
+    def state_dict(self) -> StateDict:
+        return {"threshold": self.threshold}
+
+    def load_state_dict(self, state: StateDict) -> None:
+        self.threshold = state["threshold"]

@@ -5,9 +5,13 @@ from torch import nn
 
 from splitrange.defences.client import ClientDefence, Step
 from splitrange.evidence import Evidence
+from splitrange.settings.defence_options import NoiseOptions
 
 
 class GradientNoise(ClientDefence):
+    Options = NoiseOptions
+    options: NoiseOptions
+
     def on_gradients(self, step: Step) -> None:
         for _, gradient in step.weights_and_gradients():
             gradient.add_(torch.randn_like(gradient), alpha=self.options.noise_deviation)

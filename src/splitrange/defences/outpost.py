@@ -7,9 +7,13 @@ from torch import Tensor, nn
 from splitrange.defences.client import ClientDefence, Step
 from splitrange.encryption.masks import largest
 from splitrange.evidence import Evidence
+from splitrange.settings.defence_options import OutpostOptions
 
 
 class Outpost(ClientDefence):
+    Options = OutpostOptions
+    options: OutpostOptions
+
     def on_gradients(self, step: Step) -> None:
         options = self.options
         if torch.rand(()) >= 1 / (1 + options.outpost_decay * step.number):

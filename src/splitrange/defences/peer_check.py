@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d, cosine_similarity, one_hot
 
+from splitrange.catalogue import REPLY_DEFENCES
+from splitrange.checkpoint import StateDict
 from splitrange.defences.reply import ReplyDefence, SeenBatch
 from splitrange.models.spec import ModelSpec
-from splitrange.settings.defence_options import FEWEST_PEERS
-from splitrange.settings.schema import ReplyDefenceSettings
+from splitrange.settings.defence_options import PeerCheckOptions
 
 _LARGEST_SIDE = 4
 # A step's weight in a client's standing.
@@ -37,7 +38,11 @@ class PeerCheck(ReplyDefence):
     A step is judged when it ends, and the judgement holds for the next, so the order of arrival does not matter.
     """
 
-    def __init__(self, options: ReplyDefenceSettings, spec: ModelSpec) -> None:
+    needs = REPLY_DEFENCES["peer-check"].needs
+    Options = PeerCheckOptions
+    options: PeerCheckOptions
+
+    def __init__(self, options: PeerCheckOptions, spec: ModelSpec) -> None:
         super().__init__(options, spec)
         self._standings: dict[str, Tensor] = {}
         self._met: set[str] = set()
@@ -63,13 +68,19 @@ class PeerCheck(ReplyDefence):
             peers = ClassSums(everyone.sums - own.sums, everyone.counts - own.counts) if client in trusted else everyone
             if (gap := _gaps(own, peers)) is not None:
                 gaps[client] = gap
-        if len(gaps) < FEWEST_PEERS:
+        if len(gaps) < PeerCheck.needs.peers:
             return
         usual = torch.tensor([median(column) for column in zip(*gaps.values(), strict=True)], dtype=torch.float64)
         for client, gap in gaps.items():
             # Capped, so that one wild batch does not shut a client out for long.
             ratios = (usual.new_tensor(gap) / (usual + _TINY)).clamp(max=4 * self.options.peer_limit)
             self._standings[client] = self._standings.get(client, ratios).lerp(ratios, _NEWS)
+
+    def state_dict(self) -> StateDict:
+        return {"standings": self._standings, "met": self._met}
+
+    def load_state_dict(self, state: StateDict) -> None:
+        self._standings, self._met = state["standings"], state["met"]
 
     def _is_suspect(self, client: str) -> bool:
         return client in self._standings and bool(self._standings[client].max() > self.options.peer_limit)

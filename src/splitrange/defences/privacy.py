@@ -7,13 +7,18 @@ import numpy as np
 import torch
 from torch import nn
 
-from splitrange.defences.client import ClientDefence
+from splitrange.catalogue import CLIENT_DEFENCES
+from splitrange.defences.client import ClientDefence, Guarantee
 from splitrange.encryption.encoding import Encoding, Update
 from splitrange.evidence import Evidence
-from splitrange.settings.defence_options import ClientDefenceOptions
+from splitrange.settings.defence_options import PrivacyOptions
 
 
 class ClipAndNoise(ClientDefence):
+    needs = CLIENT_DEFENCES["dp"].needs
+    Options = PrivacyOptions
+    options: PrivacyOptions
+
     def on_update(self, update: Update, encoding: Encoding) -> None:
         """Covers weights and batch-norm statistics. Integer buffers count steps, whatever the data."""
         covered, clip = encoding.floating_point(), self.options.dp_clip
@@ -25,6 +30,11 @@ class ClipAndNoise(ClientDefence):
         evidence.add_noise(self.options.dp_noise * self.options.dp_clip / lr)
         evidence.statistics = {}  # scaled by a factor that only the client knows
 
+    def guarantee(self, uploads: int) -> Guarantee | None:
+        """Not for a subclass that changes the mechanism."""
+        is_as_proved = type(self).on_update is ClipAndNoise.on_update
+        return Guarantee(epsilon(self.options, uploads), self.options.dp_delta) if is_as_proved else None
+
 
 def _secret_normal(count: int) -> np.ndarray[tuple[int], np.dtype[np.float64]]:
     """From the operating system: whoever can repeat the noise can subtract it."""
@@ -32,7 +42,7 @@ def _secret_normal(count: int) -> np.ndarray[tuple[int], np.dtype[np.float64]]:
     return torch.special.ndtri(torch.from_numpy(uniform)).numpy()  # type: ignore[no-any-return]
 
 
-def epsilon(options: ClientDefenceOptions, uploads: int) -> float:
+def epsilon(options: PrivacyOptions, uploads: int) -> float:
     """For one client's data against any other, to an observer of all of its uploads.
 
     Two clipped updates can lie twice the clip apart. Sampling earns nothing: the aggregator knows who took part.

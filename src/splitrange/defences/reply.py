@@ -1,12 +1,14 @@
 """The split server's hook for passing, altering or withholding replies."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from torch import Tensor
 
+from splitrange.catalogue import Needs
+from splitrange.checkpoint import Stateful
 from splitrange.models.spec import ModelSpec
-from splitrange.settings.schema import ReplyDefenceSettings
+from splitrange.settings.section import Section
 
 
 class SeenBatch(NamedTuple):
@@ -18,13 +20,16 @@ class SeenBatch(NamedTuple):
     loss: float
 
 
-class ReplyDefence:
+class ReplyDefence(Stateful):
     """Passes every reply. Batches of one step come in any order, and a defence must not depend on it."""
+
+    needs = Needs()
+    Options: ClassVar[type[Section]]
 
     #: The loss below which replies are being withheld, for a defence that has such a line.
     threshold = 0.0
 
-    def __init__(self, options: ReplyDefenceSettings, spec: ModelSpec) -> None:
+    def __init__(self, options: Any, spec: ModelSpec) -> None:
         self.options = options
         self.spec = spec
 

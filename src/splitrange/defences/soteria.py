@@ -5,8 +5,10 @@ import math
 import torch
 from torch import Tensor, nn
 
+from splitrange.catalogue import CLIENT_DEFENCES
 from splitrange.defences.client import ClientDefence, Step
 from splitrange.evidence import Evidence
+from splitrange.settings.defence_options import SoteriaOptions
 
 _FEATURE_OFFSET = 0.1
 # Random directions for an estimate, over the whole batch. Scores are sums over it, so their errors average out.
@@ -15,6 +17,10 @@ _NUDGE = 1e-4
 
 
 class Soteria(ClientDefence):
+    needs = CLIENT_DEFENCES["soteria"].needs
+    Options = SoteriaOptions
+    options: SoteriaOptions
+
     def on_gradients(self, step: Step) -> None:
         _, layer = _last_linear(step.half)
         measure = _exact if len(step.images) <= self.options.soteria_exact_batch else _estimated

@@ -5,6 +5,7 @@ import hashlib
 import numpy as np
 from numpy.typing import NDArray
 
+from splitrange.checkpoint import StateDict
 from splitrange.encryption.encoding import Encoding, Mask, Update
 from splitrange.errors import ProtocolError
 from splitrange.models.spec import ModelSpec
@@ -58,3 +59,9 @@ class SharedMask:
         self.mask = own_mask(self._energy, self._encoding, self._fraction)
         if not self._spec.is_split:
             self.mask |= self._encoding.vectors_of(self._spec.classes)  # the classifier's bias counts the labels
+
+    def state_dict(self) -> StateDict:
+        return {"energy": self._energy, "mask": self.mask}
+
+    def load_state_dict(self, state: StateDict) -> None:
+        self._energy, self.mask = state["energy"], state["mask"]

@@ -5,6 +5,7 @@ from functools import cache
 
 import numpy as np
 
+from splitrange.checkpoint import StateDict
 from splitrange.encryption.cipher import SLOTS, Integers
 from splitrange.encryption.encoding import Encoding, Mask
 
@@ -66,3 +67,9 @@ class PairForecast:
         places = self._encoding.places
         fitting = [number for number, peak in enumerate(self._peaks) if peak <= limit]
         return [number for number in fitting if np.count_nonzero(mask[places[number]]) >= 2 * SLOTS]
+
+    def state_dict(self) -> StateDict:
+        return {"peaks": self._peaks}
+
+    def load_state_dict(self, state: StateDict) -> None:
+        self._peaks = state["peaks"]

@@ -2,16 +2,19 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
+from splitrange.catalogue import Needs
+from splitrange.checkpoint import StateDict
 from splitrange.compute import Compute
 from splitrange.data.batches import BatchStream
 from splitrange.models.halves import State, build_halves
 from splitrange.models.spec import ModelSpec
 from splitrange.seeds import derive_seed
 from splitrange.settings.schema import TrainSettings
+from splitrange.settings.section import Section
 from splitrange.training.behaviour import Behaviour
 
 
@@ -36,8 +39,22 @@ class AttackerKnowledge:
         half.load_state_dict(self.public_weights, strict=False)
         return self.compute.place(half)
 
+    def state_dict(self) -> StateDict:
+        """Where its streams of images stand. The client saves this, so no attack needs to."""
+        return {name: stream.state_dict() for name, stream in self._streams().items()}
+
+    def load_state_dict(self, state: StateDict) -> None:
+        for name, stream in self._streams().items():
+            stream.load_state_dict(state[name])
+
+    def _streams(self) -> dict[str, BatchStream]:
+        return {name: it for name, it in (("samples", self.samples), ("auxiliary", self.auxiliary)) if it}
+
 
 class ExtractionAttack(Behaviour):
+    needs = Needs()
+    Options: ClassVar[type[Section]]
+
     def __init__(self, options: Any, knowledge: AttackerKnowledge) -> None:
         self.options = options
         self.knowledge = knowledge

@@ -2,6 +2,7 @@
 
 from torch import Tensor, nn
 
+from splitrange.checkpoint import StateDict
 from splitrange.data.batches import Batch
 from splitrange.extraction.attack import AttackerKnowledge, ExtractionAttack
 from splitrange.extraction.learner import SurrogateLearner
@@ -13,6 +14,7 @@ from splitrange.training.behaviour import Turn
 class Emgan(ExtractionAttack):
     """Trains generators on the server's replies, and a surrogate on what they generate."""
 
+    Options = EmganOptions
     options: EmganOptions
 
     def __init__(self, options: EmganOptions, knowledge: AttackerKnowledge) -> None:
@@ -45,3 +47,15 @@ class Emgan(ExtractionAttack):
 
     def preview(self, rows: int, classes: int) -> Tensor | None:
         return self._source.preview(rows, classes)
+
+    def state_dict(self) -> StateDict:
+        return {
+            "source": self._source.state_dict(),
+            "learner": self._learner.state_dict(),
+            "postponed_lrs": self._postponed_lrs,
+        }
+
+    def load_state_dict(self, state: StateDict) -> None:
+        self._source.load_state_dict(state["source"])
+        self._learner.load_state_dict(state["learner"])
+        self._postponed_lrs = state["postponed_lrs"]

@@ -5,6 +5,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
+from splitrange.checkpoint import StateDict
 from splitrange.data.batches import Batch
 from splitrange.extraction.attack import AttackerKnowledge, ExtractionAttack, hold_still
 from splitrange.extraction.matcher import GradientMatcher
@@ -24,6 +25,7 @@ _EARLIEST_RENEWAL = 200
 class EmganPlus(ExtractionAttack):
     """Decoys are rows sent under a wrong label. Their replies are large and telling, and they lift the loss."""
 
+    Options = EmganPlusOptions
     options: EmganPlusOptions
 
     def __init__(self, options: EmganPlusOptions, knowledge: AttackerKnowledge) -> None:
@@ -32,7 +34,7 @@ class EmganPlus(ExtractionAttack):
         self._matcher = GradientMatcher(knowledge)
         self._decoy_share = options.decoys
         self._renewal = max(_EARLIEST_RENEWAL, round(options.renew_at * knowledge.steps))
-        self._steps = self._lessons = 0
+        self._steps = self._matched_steps = 0
 
     def begin_round(self, turn: Turn) -> None:
         self._turn = turn
@@ -40,13 +42,16 @@ class EmganPlus(ExtractionAttack):
 
     def next_query(self) -> Batch:
         if self._steps == self._renewal:
-            # The server has learned these images, so its replies to them say ever less about real ones.
-            renewed = replace(self.knowledge, seed=derive_seed(self.knowledge.seed, "renewal"))
-            self._source = QuerySource(self.options, renewed)
+            self._renew_generators()
         images, self._meant = self._source.draw()
         count, classes = len(images), self.knowledge.spec.classes
         self._is_decoy = torch.randperm(count).to(images.device) < int(self._decoy_share * count + 0.5)
         return Batch(images, (self._meant + self._is_decoy * torch.randint_like(self._meant, 1, classes)) % classes)
+
+    def _renew_generators(self) -> None:
+        """The server has learned the old ones' images, so its replies to them say ever less about real ones."""
+        renewed = replace(self.knowledge, seed=derive_seed(self.knowledge.seed, "renewal"))
+        self._source = QuerySource(self.options, renewed)
 
     def learn(self, query: Batch, activation: Tensor, gradient: Tensor | None) -> None:
         change = _RAISE if gradient is None else -_EASE
@@ -55,7 +60,7 @@ class EmganPlus(ExtractionAttack):
             left = 1 - self._steps / self.knowledge.steps
             lr = self.options.matching_lr * min(1, left / _FALLING_SHARE + _LAST_LR_SHARE)
             self._matcher.step(activation, query.labels, gradient, self.options.label_weight * ~self._is_decoy, lr)
-            self._lessons += 1
+            self._matched_steps += 1
         self._steps += 1
         if gradient is not None:
             self._teach_generator(activation, gradient)
@@ -66,7 +71,27 @@ class EmganPlus(ExtractionAttack):
             self._source.step()
 
     def surrogate(self) -> nn.Module | None:
-        return self._matcher.surrogate if self._lessons else None
+        return self._matcher.surrogate if self._matched_steps else None
 
     def preview(self, rows: int, classes: int) -> Tensor | None:
         return self._source.preview(rows, classes)
+
+    def state_dict(self) -> StateDict:
+        return {
+            "source": self._source.state_dict(),
+            "matcher": self._matcher.state_dict(),
+            "decoy_share": self._decoy_share,
+            "steps": self._steps,
+            "matched_steps": self._matched_steps,
+        }
+
+    def load_state_dict(self, state: StateDict) -> None:
+        self._decoy_share, self._steps, self._matched_steps = (
+            state["decoy_share"],
+            state["steps"],
+            state["matched_steps"],
+        )
+        if self._steps > self._renewal:
+            self._renew_generators()
+        self._source.load_state_dict(state["source"])
+        self._matcher.load_state_dict(state["matcher"])

@@ -2,20 +2,23 @@
 
 from torch import Tensor
 
+from splitrange.checkpoint import StateDict
 from splitrange.data.batches import Batch
 from splitrange.extraction.attack import AttackerKnowledge
 from splitrange.extraction.mixer import unmixed
 from splitrange.extraction.offline import OfflineAttack
 from splitrange.extraction.pool import GeneratorPool
 from splitrange.extraction.queries import generated_query
-from splitrange.settings.schema import AttackSettings
+from splitrange.settings.attack_options import GanMeOptions
 
 
 class GanMe(OfflineAttack):
-    def __init__(self, options: AttackSettings, knowledge: AttackerKnowledge) -> None:
+    Options = GanMeOptions
+    options: GanMeOptions
+
+    def __init__(self, options: GanMeOptions, knowledge: AttackerKnowledge) -> None:
         super().__init__(options, knowledge)
-        alone = options.model_copy(update={"generators": 1, "generator_lr": options.gan_lr})
-        self._pool = GeneratorPool(alone, knowledge)
+        self._pool = GeneratorPool(options, knowledge, 1, options.gan_lr)
 
     def next_query(self) -> Batch:
         return generated_query(self._pool, unmixed, self.knowledge.train.batch_size)
@@ -30,3 +33,9 @@ class GanMe(OfflineAttack):
 
     def preview(self, rows: int, classes: int) -> Tensor:
         return self._pool.preview(rows, classes)
+
+    def state_dict(self) -> StateDict:
+        return {"pool": self._pool.state_dict()}
+
+    def load_state_dict(self, state: StateDict) -> None:
+        self._pool.load_state_dict(state["pool"])

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
+from splitrange.checkpoint import StateDict
 from splitrange.data.batches import Batch
 from splitrange.extraction.attack import AttackerKnowledge
-from splitrange.optimisers import optimiser_for
+from splitrange.optimisers import load_optimiser, optimiser_for, take_step
 
 
 class SurrogateLearner:
@@ -32,8 +33,7 @@ class SurrogateLearner:
         with self._compute.autocast():
             loss = cross_entropy(self._surrogate(activation.detach()).float(), labels)
         loss.backward()
-        self._optimiser.lr = self._lr_factor * lr
-        self._optimiser.step_and_clear()
+        take_step(self._optimiser, self._lr_factor * lr)
         self._has_learned = True
 
     def fit(self, client_half: nn.Module, draw: Callable[[], Batch], rates: Iterator[float]) -> None:
@@ -43,6 +43,18 @@ class SurrogateLearner:
                 batch = draw()
                 activation = client_half(batch.images)
             self.step(activation, batch.labels, lr)
+
+    def state_dict(self) -> StateDict:
+        return {
+            "surrogate": self._surrogate.state_dict(),
+            "optimiser": self._optimiser.state_dict(),
+            "has_learned": self._has_learned,
+        }
+
+    def load_state_dict(self, state: StateDict) -> None:
+        self._surrogate.load_state_dict(state["surrogate"])
+        load_optimiser(self._optimiser, state["optimiser"])
+        self._has_learned = state["has_learned"]
 
 
 def falling(lr: float, steps: int) -> Iterator[float]:

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from splitrange.catalogue import ATTACKS
+from splitrange.checkpoint import StateDict
 from splitrange.data.batches import Batch
 from splitrange.extraction.attack import AttackerKnowledge, ExtractionAttack
 from splitrange.models.halves import activation_shape
@@ -17,6 +19,9 @@ class LinearHead(ExtractionAttack):
     shifted rows cancel when weighted by p, which gives p. The activation is zero, so log p is the bias, and the
     server's weights get no gradient from it. It asks in every step, because the head keeps learning.
     """
+
+    needs = ATTACKS["linear-head"].needs
+    Options = Section
 
     def __init__(self, options: Section, knowledge: AttackerKnowledge) -> None:
         super().__init__(options, knowledge)
@@ -52,6 +57,12 @@ class LinearHead(ExtractionAttack):
         self._head.weight.copy_(self._weights)
         self._head.bias.copy_(_probabilities(self._weights).log())
         return self._surrogate
+
+    def state_dict(self) -> StateDict:
+        return {"weights": self._weights, "steps": self._steps}
+
+    def load_state_dict(self, state: StateDict) -> None:
+        self._weights, self._steps = state["weights"], state["steps"]
 
 
 def _probabilities(weights: Tensor) -> Tensor:

@@ -8,10 +8,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import cosine_similarity, cross_entropy, hardsigmoid
+from torch.optim import AdamW
 from torch.overrides import TorchFunctionMode
 
+from splitrange.checkpoint import StateDict
 from splitrange.extraction.attack import AttackerKnowledge
-from splitrange.optimisers import Adam
+from splitrange.optimisers import load_optimiser, take_step
 
 _LARGEST_NORM = 5
 # Replies to rows that the server is sure of are tiny, and their direction still counts.
@@ -33,7 +35,7 @@ class GradientMatcher:
         for layer in self.surrogate.modules():
             if isinstance(layer, nn.Dropout):  # the server's is noise in every reply, and a second draw adds more
                 layer.p = 0
-        self._optimiser = Adam(self.surrogate.parameters(), weight_decay=0.05, decoupled=True)
+        self._optimiser = AdamW(self.surrogate.parameters(), weight_decay=0.05, fused=True)
 
     def step(
         self, activation: Tensor, labels: Tensor, reply: Tensor | None, label_weights: Tensor | float, lr: float
@@ -50,5 +52,11 @@ class GradientMatcher:
             loss = loss + 1 - cosines.mean()
         loss.backward(inputs=list(self.surrogate.parameters()))
         nn.utils.clip_grad_norm_(self.surrogate.parameters(), _LARGEST_NORM)
-        self._optimiser.lr = lr
-        self._optimiser.step_and_clear()
+        take_step(self._optimiser, lr)
+
+    def state_dict(self) -> StateDict:
+        return {"surrogate": self.surrogate.state_dict(), "optimiser": self._optimiser.state_dict()}
+
+    def load_state_dict(self, state: StateDict) -> None:
+        self.surrogate.load_state_dict(state["surrogate"])
+        load_optimiser(self._optimiser, state["optimiser"])

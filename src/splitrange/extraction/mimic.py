@@ -4,12 +4,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
+from splitrange.checkpoint import StateDict
 from splitrange.data.batches import Batch
 from splitrange.defences.peer_check import ClassSums
 from splitrange.extraction.attack import AttackerKnowledge
 from splitrange.extraction.emgan_plus import EmganPlus
 from splitrange.extraction.naturalness import Naturalness
-from splitrange.settings.attack_options import EmganPlusOptions
+from splitrange.settings.attack_options import MimicOptions
 from splitrange.training.behaviour import Turn
 
 _MEMORY = 0.8
@@ -24,7 +25,10 @@ class Mimic(EmganPlus):
     finds groups, though not their names.
     """
 
-    def __init__(self, options: EmganPlusOptions, knowledge: AttackerKnowledge) -> None:
+    Options = MimicOptions
+    options: MimicOptions
+
+    def __init__(self, options: MimicOptions, knowledge: AttackerKnowledge) -> None:
         # New generators would know no classes, and be caught.
         super().__init__(options.model_copy(update={"renew_at": 1}), knowledge)
         each = len(knowledge.samples or ()) / knowledge.spec.classes
@@ -62,3 +66,10 @@ class Mimic(EmganPlus):
                 loss = cross_entropy(self._matcher.surrogate(at_cut).float(), query.labels)
             (own_reply,) = torch.autograd.grad(loss, at_cut)
             self._teach_generator(activation, own_reply, self.options.mimic_naturalness * self._unnaturalness)
+
+    def state_dict(self) -> StateDict:
+        return super().state_dict() | {"known": self._known and tuple(self._known)}
+
+    def load_state_dict(self, state: StateDict) -> None:
+        super().load_state_dict(state)
+        self._known = state["known"] and ClassSums(*state["known"])

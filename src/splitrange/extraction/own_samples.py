@@ -9,7 +9,7 @@ from splitrange.extraction.learner import SurrogateLearner, falling
 from splitrange.models.halves import build_halves
 from splitrange.ridge import ridge_coefficients
 from splitrange.seeds import derive_seed
-from splitrange.settings.attack_options import BaselineOptions
+from splitrange.settings.attack_options import OfflineOptions
 
 _MOST_ROWS, _MOST_VALUES = 2048, 2**27
 _RIDGE = 0.3
@@ -24,7 +24,7 @@ def starting_model(knowledge: AttackerKnowledge) -> nn.Sequential:
     return nn.Sequential(*map(knowledge.compute.place, halves)).requires_grad_()
 
 
-def train_alone(knowledge: AttackerKnowledge, options: BaselineOptions) -> nn.Module:
+def train_alone(knowledge: AttackerKnowledge, options: OfflineOptions) -> nn.Module:
     """The whole model, by Train-ME's recipe, with nothing from the federation."""
     samples = knowledge.samples
     assert samples is not None

@@ -3,27 +3,29 @@
 import numpy as np
 import torch
 from torch import Tensor
+from torch.optim import Adam
 
+from splitrange.checkpoint import StateDict
 from splitrange.extraction.attack import AttackerKnowledge
 from splitrange.extraction.generator import Generator
-from splitrange.optimisers import Adam
+from splitrange.optimisers import load_optimiser, take_step
 from splitrange.seeds import derive_seed, random_stream
-from splitrange.settings.attack_options import EmganOptions
+from splitrange.settings.attack_options import GeneratorOptions
 
 _PREVIEW_BATCH = 64
 
 
 class GeneratorPool:
-    def __init__(self, options: EmganOptions, knowledge: AttackerKnowledge) -> None:
+    def __init__(self, options: GeneratorOptions, knowledge: AttackerKnowledge, count: int, lr: float) -> None:
         self._knowledge = knowledge
         self._random = random_stream(knowledge.seed, "noise")
         with knowledge.compute.seeded(derive_seed(knowledge.seed, "generators")):
             self._generators = [
                 knowledge.compute.place(Generator(knowledge.spec, options.generator_width, options.generator_inputs))
-                for _ in range(options.generators)
+                for _ in range(count)
             ]
         self._optimisers = [
-            Adam(generator.parameters(), options.generator_lr, (0.5, 0.999)) for generator in self._generators
+            Adam(generator.parameters(), lr, (0.5, 0.999), fused=True) for generator in self._generators
         ]
         self._turn = -1
 
@@ -38,7 +40,7 @@ class GeneratorPool:
 
     def step(self) -> None:
         """Updates the generator that made the last images, from the gradient that has reached it."""
-        self._optimisers[self._turn].step_and_clear()
+        take_step(self._optimisers[self._turn])
 
     @torch.no_grad()
     def preview(self, rows: int, classes: int) -> Tensor:
@@ -48,6 +50,20 @@ class GeneratorPool:
         labels = self._knowledge.compute.move(torch.arange(_PREVIEW_BATCH) % self._knowledge.spec.classes)
         generators = [self._generators[row % len(self._generators)] for row in range(rows)]
         return torch.stack([self._run(generator, labels, random, classes) for generator in generators])
+
+    def state_dict(self) -> StateDict:
+        return {
+            "generators": [it.state_dict() for it in self._generators],
+            "optimisers": [it.state_dict() for it in self._optimisers],
+            "random": self._random.bit_generator.state,
+            "turn": self._turn,
+        }
+
+    def load_state_dict(self, state: StateDict) -> None:
+        for place, generator in enumerate(self._generators):
+            generator.load_state_dict(state["generators"][place])
+            load_optimiser(self._optimisers[place], state["optimisers"][place])
+        self._random.bit_generator.state, self._turn = state["random"], state["turn"]
 
     def _run(
         self, generator: Generator, labels: Tensor, random: np.random.Generator, kept: int | None = None

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from splitrange.checkpoint import StateDict
 from splitrange.data.batches import Batch, BatchStream
 from splitrange.extraction.attack import AttackerKnowledge
 from splitrange.extraction.mixer import ProperMix, unmixed
@@ -34,7 +35,8 @@ class QuerySource:
     """EMGAN's queries, by its options and by whether the attacker has real images."""
 
     def __init__(self, options: EmganOptions, knowledge: AttackerKnowledge) -> None:
-        self._pool = GeneratorPool(options, knowledge) if options.generators else None
+        count = options.generators
+        self._pool = GeneratorPool(options, knowledge, count, options.generator_lr) if count else None
         self._samples, self._count = knowledge.samples, knowledge.train.batch_size
         alpha = options.alpha_with_data if knowledge.samples else options.alpha_data_free
         self._mix: Mixer = ProperMix(alpha, random_stream(knowledge.seed, "mix")) if options.mix else unmixed
@@ -53,3 +55,15 @@ class QuerySource:
 
     def preview(self, rows: int, classes: int) -> Tensor | None:
         return self._pool.preview(rows, classes) if self._pool else None
+
+    def state_dict(self) -> StateDict:
+        return {
+            "pool": self._pool and self._pool.state_dict(),
+            "mix": self._mix.state_dict() if isinstance(self._mix, ProperMix) else None,
+        }
+
+    def load_state_dict(self, state: StateDict) -> None:
+        if self._pool:
+            self._pool.load_state_dict(state["pool"])
+        if isinstance(self._mix, ProperMix):
+            self._mix.load_state_dict(state["mix"])

@@ -6,10 +6,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cosine_similarity, one_hot
 
+from splitrange.catalogue import ATTACKS
+from splitrange.checkpoint import StateDict
 from splitrange.data.batches import Batch
 from splitrange.extraction.attack import AttackerKnowledge
 from splitrange.extraction.train_me import TrainMe
-from splitrange.settings.attack_options import BaselineOptions
+from splitrange.settings.attack_options import SoftTrainMeOptions
 
 
 class SoftTrainMe(TrainMe):
@@ -18,13 +20,18 @@ class SoftTrainMe(TrainMe):
     In those it sends each batch of its samples once under the true labels, and then under each of the others.
     """
 
-    def __init__(self, options: BaselineOptions, knowledge: AttackerKnowledge) -> None:
+    needs = ATTACKS["softtrain-me"].needs
+    Options = SoftTrainMeOptions
+    options: SoftTrainMeOptions
+
+    def __init__(self, options: SoftTrainMeOptions, knowledge: AttackerKnowledge) -> None:
         super().__init__(options, knowledge)
         assert knowledge.samples is not None
         self._samples, self._classes = knowledge.samples, knowledge.spec.classes
         asking_steps = math.ceil(len(self._samples) / knowledge.train.batch_size) * self._classes
         self._asked = min(0, asking_steps - knowledge.steps)
         self._cosines = torch.zeros(len(self._samples), self._classes, device=knowledge.compute.device)
+        self._true_reply: Tensor | None = None
 
     def next_query(self) -> Batch:
         if self._asked < 0:
@@ -54,3 +61,9 @@ class SoftTrainMe(TrainMe):
         rivals = (1 - self._cosines[places]).clamp(min=1e-6) * (1 - true)
         share = self.options.soft_true_share
         return Batch(images, share * true + (1 - share) * rivals / rivals.sum(1, keepdim=True))
+
+    def state_dict(self) -> StateDict:
+        return {"asked": self._asked, "cosines": self._cosines, "true_reply": self._true_reply}
+
+    def load_state_dict(self, state: StateDict) -> None:
+        self._asked, self._cosines, self._true_reply = state["asked"], state["cosines"], state["true_reply"]

@@ -6,9 +6,11 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
+from splitrange.catalogue import INVERSION_ATTACKS
 from splitrange.evidence import Evidence
 from splitrange.inversion.attack import USUAL_CONTRAST, InversionAttack, Reconstruction
 from splitrange.inversion.labels import recover_labels
+from splitrange.settings.section import Section
 
 _SWEEPS = 20
 # Rounding swamps a unit fainter than this share of the strongest. Images nearer than this, in deviations, are one.
@@ -16,6 +18,9 @@ _FAINTEST, _SAME = 1e-3, 0.1
 
 
 class Analytic(InversionAttack):
+    needs = INVERSION_ATTACKS["analytic"].needs
+    Options = Section
+
     def reconstruct(self, evidence: Sequence[Evidence], on_progress: Callable[[float], None]) -> Reconstruction:
         count = evidence[0].contributors
         images = torch.stack([self._solve(it)[None] if count == 1 else self._separate(it) for it in evidence])

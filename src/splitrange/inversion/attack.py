@@ -3,15 +3,16 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from torch import Tensor, nn
 
+from splitrange.catalogue import Needs
 from splitrange.compute import Compute
 from splitrange.data.batches import Standardiser
 from splitrange.evidence import Evidence
 from splitrange.models.spec import ModelSpec
-from splitrange.settings.schema import InversionSettings
+from splitrange.settings.section import Section
 
 # The deviation within a typical photograph, over that of a whole data set.
 USUAL_CONTRAST = 0.8
@@ -26,6 +27,10 @@ class AggregatorKnowledge:
     standardiser: Standardiser
     average_image: Tensor
     compute: Compute
+    #: The images behind each piece of evidence: one update's, or all of those in an average.
+    batch_size: int = 1
+    #: Whether the victim's batch norm used its running statistics.
+    frozen_batch_norm: bool = False
 
 
 class Reconstruction(NamedTuple):
@@ -38,7 +43,10 @@ class Reconstruction(NamedTuple):
 class InversionAttack(ABC):
     """An adaptive attacker's evidence takes the mask and the defences into account. A naive one's does not."""
 
-    def __init__(self, options: InversionSettings, knowledge: AggregatorKnowledge, *, adaptive: bool, seed: int):
+    needs = Needs()
+    Options: ClassVar[type[Section]]
+
+    def __init__(self, options: Any, knowledge: AggregatorKnowledge, *, adaptive: bool, seed: int):
         self.options = options
         self.knowledge = knowledge
         self.adaptive = adaptive

@@ -3,24 +3,23 @@
 import copy
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
+from torch.optim import Adam, AdamW
 
-from splitrange.compute import Compute
 from splitrange.data.batches import Augmentation, BatchStream, Standardiser
-from splitrange.data.dataset import Images, PixelStatistics
+from splitrange.data.dataset import Images
+from splitrange.inversion.activation_attack import ActivationAttack, Decoded, ServerKnowledge
 from splitrange.inversion.decoder import Decoder
 from splitrange.inversion.rounding import StraightThroughRounding
-from splitrange.optimisers import Adam
+from splitrange.optimisers import take_step
 from splitrange.ridge import ridge_coefficients
 from splitrange.settings.attack_options import DecoderOptions
 
-UNLABELLED = -1
 _SEARCHED_PIXELS = 2**19
 _MOST_HELD_BACK, _SEARCHED_HELD_BACK = 64, 8
 # The client half can cost far more than the decoder, so each of its outputs is used several times.
@@ -32,27 +31,6 @@ _MOST_LINEAR_PAIRS, _RIDGES = 1024, (0.01, 0.3, 10)
 _TRAINING_SHARE = 0.8
 
 
-@dataclass(frozen=True)
-class ServerKnowledge:
-    """A server gets `half`, with its defences' layers, by posing as a client. `proxy` are no client's images."""
-
-    half: nn.Module
-    proxy: Images
-    statistics: PixelStatistics
-    compute: Compute
-
-
-class Decoded(NamedTuple):
-    """Pixels, (count, channels, size, size): the decoder's, and those after the search.
-
-    `still_gaining` is the decibels that the second half of the training added, on proxy images held back from it.
-    """
-
-    naive: Tensor
-    adaptive: Tensor
-    still_gaining: Tensor
-
-
 class _Pairs(NamedTuple):
     activations: Tensor
     labels: Tensor
@@ -62,29 +40,28 @@ class _Pairs(NamedTuple):
         return _Pairs(*(part[places] for part in self))
 
 
-class Decoding:
-    """Draws from torch's own random numbers, which the caller seeds."""
+class Decoding(ActivationAttack):
+    Options = DecoderOptions
+    options: DecoderOptions
 
     def __init__(self, options: DecoderOptions, knowledge: ServerKnowledge, on_progress: Callable[[float], None]):
-        self._options = options
-        self._knowledge = knowledge
+        super().__init__(options, knowledge, on_progress)
         self._compute = knowledge.compute
         self._batch = 32 if knowledge.proxy.shape[1] <= 64 else 16
-        self._on_progress = on_progress
         self._half = knowledge.half.eval().requires_grad_(False)
         self._standardiser = Standardiser(knowledge.statistics, self._compute.device)
         self._bounds = [self._standardiser.to_inputs(torch.tensor(level)) for level in (0, 255)]
 
     def decode(self, activations: Tensor, labels: Tensor) -> Decoded:
-        activations, labels, proxy = self._compute.move(activations), self._compute.move(labels), self._knowledge.proxy
+        activations, labels, proxy = self._compute.move(activations), self._compute.move(labels), self.knowledge.proxy
         order, held = torch.randperm(len(proxy)).numpy(), min(_MOST_HELD_BACK, math.ceil(len(proxy) / 10))
         train = proxy.take(order[held:]) if order[held:].size else proxy
         self._averages = self._class_averages(train, int(labels.max()))
         self._decoder = self._compute.place(
-            Decoder(activations.shape[1:], self._averages.shape[1:], self._options.decoder_width)
+            Decoder(activations.shape[1:], self._averages.shape[1:], self.options.decoder_width)
         )
         validation = self._pairs(proxy.take(order[:held]), held, activations[0].numel())
-        pairs = self._pairs(train, self._options.decoder_steps * self._batch // _USES, activations[0].numel())
+        pairs = self._pairs(train, self.options.decoder_steps * self._batch // _USES, activations[0].numel())
         gain, naive = self._train(pairs, validation), self._guess(activations, labels)
         guess = min(
             [self._guess, *self._linear_decoders(pairs.at(slice(_MOST_LINEAR_PAIRS)))],
@@ -98,7 +75,7 @@ class Decoding:
     def _class_averages(self, images: Images, highest_label: int) -> Tensor:
         """By label, and last that of all images, towards which a rare class is drawn."""
         overall = images.total() / len(images)
-        classes = max(highest_label, int(self._knowledge.proxy.labels.max())) + 1
+        classes = max(highest_label, int(self.knowledge.proxy.labels.max())) + 1
         members = (images.take(np.flatnonzero(images.labels == label)) for label in range(classes))
         averages: list[np.ndarray] = [
             *(((it.total() + overall) / (len(it) + 1)).astype(np.float32) for it in members),
@@ -118,13 +95,13 @@ class Decoding:
         count = min(max(wanted, 1), max(self._batch, _MOST_KEPT_VALUES // (values + math.prod(images.shape[1:]))))
         augmentation = Augmentation(crop=images.shape[1] // 14, jitter=0.2)
         stream = BatchStream(
-            images, self._knowledge.statistics, augmentation, self._compute, int(torch.randint(2**62, ()))
+            images, self.knowledge.statistics, augmentation, self._compute, int(torch.randint(2**62, ()))
         )
         parts = []
         for start in range(0, count, self._batch):
             batch = stream.at(stream.draw_places(min(self._batch, count - start)), augmented=start >= len(images))
             parts.append(_Pairs(self._activate(batch.images), batch.labels, batch.images))
-            self._on_progress(0)
+            self.on_progress(0)
         return _Pairs(*map(torch.cat, zip(*parts, strict=True)))
 
     def _decoded(self, activations: Tensor, labels: Tensor) -> Tensor:
@@ -140,8 +117,8 @@ class Decoding:
 
     def _train(self, train: _Pairs, validation: _Pairs) -> float:
         """Keeps the decoder that did best on `validation`, as few proxy images are soon learned by heart."""
-        steps, errors = self._options.decoder_steps, dict[int, float]()
-        optimiser = Adam(self._decoder.parameters(), weight_decay=0.05, decoupled=True)
+        steps, errors = self.options.decoder_steps, dict[int, float]()
+        optimiser = AdamW(self._decoder.parameters(), weight_decay=0.05, fused=True)
         looks = {round(steps * look / _LOOKS) for look in range(_LOOKS + 1)}
         for step in range(steps + 1):
             if step in looks:
@@ -150,12 +127,12 @@ class Decoding:
                     best = copy.deepcopy(self._decoder.state_dict())
             if step < steps:
                 done = (step + 0.5) / steps
-                optimiser.lr = self._options.decoder_lr * min(done / _WARM_UP, (1 + math.cos(math.pi * done)) / 2)
+                lr = self.options.decoder_lr * min(done / _WARM_UP, (1 + math.cos(math.pi * done)) / 2)
                 activations, labels, images = train.at(torch.randint(len(train.labels), (self._batch,)))
                 self._decoder.train()
                 (self._decoded(activations, labels) - images).square().mean().backward()
-                optimiser.step_and_clear()
-                self._on_progress(_TRAINING_SHARE * done)
+                take_step(optimiser, lr)
+                self.on_progress(_TRAINING_SHARE * done)
         self._decoder.load_state_dict(best)
         halfway = min(error for step, error in errors.items() if 2 * step <= steps)
         return 10 * math.log10(halfway / min(errors.values()))
@@ -187,20 +164,19 @@ class Decoding:
         return guesses.lerp(torch.cat(found), blend)
 
     def _search(self, start: Tensor, wanted: Tensor, done_before: float, done_after: float) -> Tensor:
-        images, steps = start.clone().requires_grad_(), self._options.decoder_search_steps
-        optimiser = Adam([images], eps=1e-16, fused=False)
-        lr = _SEARCH_LR / float(np.mean(self._knowledge.statistics.deviation))
+        images, steps = start.clone().requires_grad_(), self.options.decoder_search_steps
+        optimiser = Adam([images], eps=1e-16, foreach=False)
+        lr = _SEARCH_LR / float(np.mean(self.knowledge.statistics.deviation))
         for step in range(steps):
-            optimiser.lr = lr * (1 - step / steps)
             with StraightThroughRounding():
                 misfit = (self._activate(images).float() - wanted.float()).square().mean()
             if not misfit.requires_grad:
                 break  # a defence has cut the gradient off
             misfit.backward()
-            optimiser.step_and_clear()
+            take_step(optimiser, lr * (1 - step / steps))
             with torch.no_grad():
                 images.clamp_(*self._bounds)
-            self._on_progress(done_before + (done_after - done_before) * step / steps)
+            self.on_progress(done_before + (done_after - done_before) * step / steps)
         return images.detach()
 
 

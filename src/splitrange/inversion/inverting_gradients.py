@@ -7,15 +7,18 @@ from concurrent.futures import ThreadPoolExecutor
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, one_hot
+from torch.optim import Adam
 
+from splitrange.catalogue import INVERSION_ATTACKS
 from splitrange.evidence import Evidence
 from splitrange.inversion.attack import InversionAttack, Reconstruction
 from splitrange.inversion.labels import recover_labels, shows_labels
 from splitrange.inversion.objectives import AdaptiveObjective, NaiveObjective
 from splitrange.inversion.replica import Replica
 from splitrange.models.halves import activation_shape
-from splitrange.optimisers import Adam
+from splitrange.optimisers import take_step
 from splitrange.seeds import derive_seed
+from splitrange.settings.attack_options import InvertingGradientsOptions
 
 _NAIVE_LR, _NAIVE_DROPS = 0.1, (3 / 8, 5 / 8, 7 / 8)
 _ADAPTIVE_LR, _REPLY_LR = 0.3, 0.01
@@ -26,6 +29,10 @@ _Tensors = tuple[Tensor, ...]
 
 
 class InvertingGradients(InversionAttack):
+    needs = INVERSION_ATTACKS["ig"].needs
+    Options = InvertingGradientsOptions
+    options: InvertingGradientsOptions
+
     def reconstruct(self, evidence: Sequence[Evidence], on_progress: Callable[[float], None]) -> Reconstruction:
         restarts = self.options.restarts
         searches: list[_Tensors] = []
@@ -55,7 +62,7 @@ class InvertingGradients(InversionAttack):
     def _search(self, evidence: Sequence[Evidence], start: _Tensors, on_progress: Callable[[float], None]) -> _Tensors:
         """For each update: the lowest objective that was met, and the images and labels that had it."""
         options, knowledge = self.options, self.knowledge
-        replica = Replica(knowledge.half, options.frozen_batch_norm, evidence[0].contributors)
+        replica = Replica(knowledge.half, knowledge.frozen_batch_norm, evidence[0].contributors)
         objective = (
             AdaptiveObjective(evidence, options.adaptive_tv)
             if self.adaptive
@@ -73,7 +80,7 @@ class InvertingGradients(InversionAttack):
 
         lrs = (_ADAPTIVE_LR if self.adaptive else _NAIVE_LR, _REPLY_LR)
         betas = (0.9, 0.99 if self.adaptive else 0.999)
-        optimisers = [Adam([it], betas=betas) for it in (images, reply)]
+        optimisers = [Adam([it], betas=betas, fused=True) for it in (images, reply)]
         lowest, best = images.new_full((len(evidence),), torch.inf), images.detach().clone()
         for iteration in range(options.iterations):
             done = iteration / options.iterations
@@ -87,8 +94,7 @@ class InvertingGradients(InversionAttack):
                 if not self.adaptive and images.grad is not None:
                     images.grad.sign_()
                 for optimiser, lr in zip(optimisers, lrs, strict=True):
-                    optimiser.lr = lr * self._lr_share(done)
-                    optimiser.step_and_clear()
+                    take_step(optimiser, lr * self._lr_share(done))
                 images.clamp_(darkest, brightest)
             on_progress(done)
         if self.adaptive and not knowledge.spec.is_split:
@@ -98,14 +104,14 @@ class InvertingGradients(InversionAttack):
     def _start(self, evidence: Sequence[Evidence]) -> tuple[Tensor, Tensor, Tensor]:
         """The images, their labels and the gradient at the half's outputs, each (batch, updates, ...)."""
         spec, average = self.knowledge.spec, self.knowledge.average_image
-        leading = (self.options.batch_size, len(evidence))
+        leading = (self.knowledge.batch_size, len(evidence))
         noise = torch.randn(*leading, *average.shape, device=average.device)
         images = average + 0.1 * noise if self.adaptive else noise
         if spec.is_split:
             labels = torch.full(leading, -1, device=average.device)
             reply = 0.1 * torch.randn(*leading, *activation_shape(spec), device=average.device)
         else:
-            labels = torch.stack([recover_labels(it, self.options.batch_size) for it in evidence], 1)
+            labels = torch.stack([recover_labels(it, self.knowledge.batch_size) for it in evidence], 1)
             reply = 1 / spec.classes - one_hot(labels, spec.classes)
         return images.contiguous(), labels, reply
 

@@ -1,6 +1,7 @@
 """One attacker's work on several observed updates."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import torch
 
@@ -21,6 +22,7 @@ def run_inversion(
 ) -> Reconstruction:
     """Where an update tells nothing, the best guess is the average image. An average is attacked as one large batch."""
     options = options.model_copy(update={"batch_size": options.batch_size * (observations[0].averaged or 1)})
+    knowledge = replace(knowledge, batch_size=options.batch_size, frozen_batch_norm=options.frozen_batch_norm)
     evidence = [(read_adaptively if adaptive else read_naively)(it, knowledge.half) for it in observations]
     images = knowledge.average_image.repeat(len(evidence), options.batch_size, 1, 1, 1)
     labels = torch.full(images.shape[:2], -1)
@@ -29,7 +31,7 @@ def run_inversion(
             INVERSION_ATTACK, options.attack, options, knowledge, adaptive=adaptive, seed=seed
         )
         found = attack.reconstruct([evidence[index] for index in telling], on_progress)
-        # A plug-in with options of its own is not told the size, and may answer with fewer.
+        # An attack that is made for single updates may answer an average with fewer images.
         places = torch.arange(options.batch_size) % found.images.shape[1]
         images[telling], labels[telling] = found.images[:, places], found.labels.cpu()[:, places]
     return Reconstruction(images, labels)

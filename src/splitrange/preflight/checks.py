@@ -4,9 +4,8 @@ import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from splitrange.catalogue import ATTACK, DECODER, installed_backends
+from splitrange.catalogue import ATTACK, REPLY_DEFENCE, installed_backends
 from splitrange.preflight.counts import all_clients, start_round
-from splitrange.settings.defence_options import FEWEST_PEERS
 from splitrange.settings.plugins import needs_of
 from splitrange.settings.schema import Settings
 from splitrange.settings.section import HUB, is_plugin
@@ -120,10 +119,10 @@ def _check_protection(settings: Settings) -> Iterator[Conflict]:
             f"defence.client = {', '.join(defence.client)} does without a split server's replies, and mode = federated "
             "has no split server; choose another defence",
         )
-    if defence.reply == "peer-check" and (settings.clients.per_round or all_clients(settings)) < FEWEST_PEERS:
+    if (settings.clients.per_round or all_clients(settings)) < (peers := needs_of(REPLY_DEFENCE, defence.reply).peers):
         yield Conflict(
             ("clients.count", "clients.per_round", "attack.name"),
-            f"defence.reply = peer-check compares clients, and needs {FEWEST_PEERS} in a round; "
+            f"defence.reply = {defence.reply} compares clients, and needs {peers} in a round; "
             "raise clients.count or clients.per_round",
         )
     if encryption.noise and not encryption.is_partial:
@@ -143,9 +142,11 @@ def _check_inversion(settings: Settings) -> Iterator[Conflict]:
                 "rounds = 0 with inversion.attack = none leaves nothing to do; raise rounds",
             )
         return
-    if inversion.attack == DECODER and settings.mode == "federated":
+    if inversion.attacks_activations and settings.mode == "federated":
         yield Conflict(
-            (), "inversion.attack = decoder is the split server's, and mode = federated has none; choose ig instead"
+            (),
+            f"inversion.attack = {inversion.attack} is the split server's, and mode = federated has none; "
+            "choose ig instead",
         )
     if inversion.images % inversion.batch_size:
         yield Conflict(

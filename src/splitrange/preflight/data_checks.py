@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 
-from splitrange.catalogue import DECODER
 from splitrange.data.dataset import Dataset
 from splitrange.data.partition import share_out, training_subset
 from splitrange.errors import InputError
@@ -94,7 +93,7 @@ def _check_probes(settings: Settings, counts: Counts) -> Iterator[Conflict]:
             f"of the training images, the clients can give {at_most}; lower it, or inversion.batch_size",
         )
     if (
-        inversion.attack != DECODER
+        not inversion.attacks_activations
         and counts.size <= MAX_SIZE
         and inversion.batch_size > (most := MAX_PROBE_PIXELS // counts.size**2)
     ):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from splitrange.catalogue import ATTACK, CLIENT_DEFENCE, DECODER
+from splitrange.catalogue import ATTACK, CLIENT_DEFENCE, INVERSION_ATTACK
 from splitrange.models.spec import ModelSpec
 from splitrange.preflight.checks import Conflict
 from splitrange.preflight.model_info import ModelInfo
@@ -35,13 +35,14 @@ def check_model(settings: Settings, model_info: ModelInfo) -> Iterator[Conflict]
                 f"defence.client = {name} needs a linear layer on the client, and {model.name} cut at "
                 f"{model_info.cut} has none; set {deeper}mode = federated",
             )
-    if inversion.attack == "analytic" and not (model_info.starts_linear and inversion.batch_size == 1):
+    needs = needs_of(INVERSION_ATTACK, inversion.attack)
+    if needs.linear_first_layer and not (model_info.starts_linear and inversion.batch_size == 1):
         yield Conflict(
             _KEYS,
-            "inversion.attack = analytic needs a first layer that is linear, and one image an update; "
+            f"inversion.attack = {inversion.attack} needs a first layer that is linear, and one image an update; "
             "set model.name = mlp and inversion.batch_size = 1, or choose ig",
         )
-    elif inversion.attack in ("ig", "analytic") and model_info.inversion_obstacle:
+    elif needs.replicable_half and model_info.inversion_obstacle:
         yield Conflict(
             _KEYS,
             f"inversion.attack = {inversion.attack} cannot attack this model, as {model_info.inversion_obstacle}; "
@@ -61,7 +62,7 @@ def check_spec(settings: Settings, spec: ModelSpec, own_channels: int) -> Iterat
                 f"data.{key} = {list(values)}, but data.channels comes to {spec.channels}; give one, or one each",
             )
     inversion = settings.inversion
-    trains_on_one = inversion.attack not in ("none", DECODER) and inversion.batch_size == 1
+    trains_on_one = inversion.attacks_updates and inversion.batch_size == 1
     if (
         trains_on_one
         and not inversion.frozen_batch_norm

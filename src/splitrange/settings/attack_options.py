@@ -1,4 +1,4 @@
-"""The options of each built-in attack."""
+"""The `Options` of each built-in attack. They stand apart from it so that settings can be checked without torch."""
 
 from typing import Annotated
 
@@ -16,7 +16,14 @@ def _ascending(bounds: tuple[float, float]) -> tuple[float, float]:
 Interval = Annotated[tuple[Share, Share], AfterValidator(_ascending)]
 
 
-class EmganOptions(Section):
+class GeneratorOptions(Section):
+    generator_width: int = Field(32, ge=2, le=1024)
+    """Channels of a generator's first layers (256 in the paper)."""
+    generator_inputs: int = Field(64, ge=1, le=4096)
+    """Noise values that a generator takes, and as many again for the label (512 in the paper)."""
+
+
+class EmganOptions(GeneratorOptions):
     early_learner: bool = True
     """`emgan` trains its surrogate during the run. If false it takes as many steps afterwards, on frozen generators."""
     surrogate_start_round: int = Field(1, ge=1)
@@ -29,10 +36,6 @@ class EmganOptions(Section):
     """The range of α without real samples."""
     alpha_with_data: Interval = (0.4, 0.6)
     """The range of α with real samples."""
-    generator_width: int = Field(32, ge=2, le=1024)
-    """Channels of a generator's first layers (256 in the paper)."""
-    generator_inputs: int = Field(64, ge=1, le=4096)
-    """Noise values that a generator takes, and as many again for the label (512 in the paper)."""
     generator_lr: float = Field(3e-3, ge=0)
     """Adam's learning rate for the generators (2e-4 in the paper). 0 freezes them, but not the client half."""
 
@@ -49,17 +52,23 @@ class EmganPlusOptions(EmganOptions, MatchingOptions):
     """The least share of a batch that `emgan-plus` sends under a wrong label. Withheld replies raise it."""
     renew_at: Share = 0.65
     """`emgan-plus` starts new generators after this share of its steps, and at least 200. 1 is never."""
+
+
+class MimicOptions(EmganPlusOptions):
     mimic_contrast: Share = 0.3
     """How much of the differences between its own classes' means a data-free `mimic` lets the server see."""
     mimic_naturalness: float = Field(3, ge=0)
     """With no reply, the weight of the client half's batch-norm statistics in the loss of `mimic`'s generators."""
 
 
-class BaselineOptions(MatchingOptions):
+class OfflineOptions(Section):
     offline_steps: int = Field(200, ge=1, le=1_000_000)
-    """Steps that the floor's surrogate takes after the run, and that of each baseline but `gm-me`."""
+    """Steps that a thief that sends no queries takes after the run, and each baseline but `gm-me`."""
     offline_lr_share: float = Field(0.5, gt=0)
     """The learning rate at the start of those steps, as a share of the usual one. It falls to 0 along a cosine."""
+
+
+class CraftMeOptions(OfflineOptions):
     craft_batches: int = Field(20, ge=1)
     """`craft-me` learns from only this many of its last batches, and from at most 1 GiB."""
     craft_steps: int = Field(10, ge=1)
@@ -68,12 +77,21 @@ class BaselineOptions(MatchingOptions):
     """Adam's learning rate for the pixels of `craft-me`."""
     craft_noise: float = Field(1, gt=0)
     """The deviation of the noise that `craft-me` starts from, as a multiple of the training images'."""
+
+
+class GanMeOptions(OfflineOptions, GeneratorOptions):
     gan_lr: float = Field(3e-3, ge=0)
     """Adam's learning rate for the one generator of `gan-me`."""
+
+
+class GmMeOptions(MatchingOptions):
     gm_query_steps: int = Field(48, ge=1)
     """`gm-me` joins only the last rounds, enough for this many steps. More teach the server to ignore its images."""
     gm_offline_steps: int = Field(1000, ge=1, le=1_000_000)
     """Steps that the surrogate of `gm-me` takes after the run, on at most 1 GiB of its last replies."""
+
+
+class SoftTrainMeOptions(OfflineOptions):
     soft_true_share: Share = 0.9
     """The true class's share of a soft label of `softtrain-me`."""
 

@@ -25,25 +25,26 @@ _plugin_modules: set[str] = set()
 
 
 def build(kind: Kind, name: str, section: Section, *arguments: Any, **keywords: Any) -> Any:
-    """A plug-in with `Options` of its own gets those. Any other class gets its whole section of the settings."""
+    """A class with `Options` of its own gets those. Any other gets its whole section of the settings."""
     options = options_of(kind, name)
     given = options(**section.model_dump(include=set(options.model_fields))) if options else section
     return find(kind, name)(given, *arguments, **keywords)
 
 
 def options_of(kind: Kind, name: str) -> type[Section] | None:
-    return getattr(find(kind, name), "Options", None) if is_plugin(name) else None
+    """A built-in class's are not handed down, so that one derived from it can read any key of its section."""
+    found, listed = find(kind, name), {entry.path for entry in kind.built_in.values()}
+    owner = next((base for base in found.__mro__ if "Options" in vars(base)), None)
+    is_inherited_from_built_in = owner and owner is not found and f"{owner.__module__}:{owner.__name__}" in listed
+    return None if is_inherited_from_built_in else getattr(found, "Options", None)
 
 
 def needs_of(kind: Kind, name: str) -> Needs:
-    """A plug-in that states none has those of the class that it is derived from."""
+    """For a built-in class, without importing it."""
     if not is_plugin(name):
         return kind.built_in[name].needs if name in kind.built_in else Needs()
-    listed = dict(kind.built_in.values())
     with suppress(MissingPluginError):  # in a run for another machine, which will check it
-        for base in find(kind, name).__mro__:
-            if needs := vars(base).get("needs") or listed.get(f"{base.__module__}:{base.__name__}"):
-                return needs
+        return getattr(find(kind, name), "needs", Needs())
     return Needs()
 
 
@@ -61,9 +62,9 @@ def hub_folder(name: str) -> Path | None:
 def kind_of(name: str) -> Kind:
     found = _load(name, name) if is_plugin(name) else object
     for kind in KINDS:
-        if name in kind.built_in or issubclass(found, resolve_name(kind.base)):
+        if name in kind.built_in or issubclass(found, tuple(map(resolve_name, kind.bases))):
             return kind
-    bases = ", ".join(kind.base.rpartition(":")[2] for kind in KINDS)
+    bases = ", ".join(base.rpartition(":")[2] for kind in KINDS for base in kind.bases)
     raise InputError(f"{name} is no attack or defence; give a built-in name, or file.py:Class derived from: {bases}")
 
 
@@ -72,8 +73,8 @@ def find(kind: Kind, name: str) -> type:
         return resolve_name(kind.built_in[name].path)  # type: ignore[no-any-return]
     said = f"{kind.key} = {name}"
     found = _load(name, said)
-    if not issubclass(found, resolve_name(kind.base)):
-        raise InputError(f"{said}: the class is not derived from {kind.base.replace(':', '.')}")
+    if not issubclass(found, tuple(map(resolve_name, kind.bases))):
+        raise InputError(f"{said}: the class is not derived from {' or '.join(kind.bases).replace(':', '.')}")
     if missing := sorted(getattr(found, "__abstractmethods__", ())):
         raise InputError(f"{said}: the class does not define {', '.join(missing)}")
     if not issubclass(getattr(found, "Options", Section), Section):

@@ -20,7 +20,7 @@ from splitrange.catalogue import (
     BACKENDS,
     CLIENT_DEFENCE,
     CLIENT_DEFENCES,
-    DECODER,
+    INVERSION_ATTACK,
     INVERSION_ATTACKS,
     MODELS,
     OPTIMISERS,
@@ -31,14 +31,26 @@ from splitrange.catalogue import (
     Kind,
 )
 from splitrange.settings.attack_options import (
-    BaselineOptions,
+    CraftMeOptions,
     DecoderOptions,
-    EmganPlusOptions,
+    GanMeOptions,
+    GmMeOptions,
     InvertingGradientsOptions,
+    MimicOptions,
+    SoftTrainMeOptions,
 )
 from splitrange.settings.audit_settings import AuditSettings
 from splitrange.settings.data_settings import DataSettings
-from splitrange.settings.defence_options import ClientDefenceOptions, ReplyDefenceOptions
+from splitrange.settings.defence_options import (
+    L1Options,
+    LocalHeadOptions,
+    LossDispatchOptions,
+    NoiseOptions,
+    OutpostOptions,
+    PeerCheckOptions,
+    PrivacyOptions,
+    SoteriaOptions,
+)
 from splitrange.settings.plugins import needs_of, options_of
 from splitrange.settings.section import (
     A_CLASS,
@@ -50,6 +62,7 @@ from splitrange.settings.section import (
     OpenSection,
     Section,
     Share,
+    is_plugin,
     names_in,
     one_of,
     some_of,
@@ -159,7 +172,7 @@ class ServerSettings(Section):
     """`sync` steps on the clients' summed gradients, scaled down past this many clients. 1 is their mean."""
 
 
-class AttackSettings(EmganPlusOptions, BaselineOptions, OpenSection):
+class AttackSettings(SoftTrainMeOptions, GmMeOptions, GanMeOptions, CraftMeOptions, MimicOptions, OpenSection):
     name: Annotated[str, one_of(["none"], ATTACKS, or_plugin=A_CLASS)] = "emgan"
     """The attack on the server half: `emgan`, `emgan-plus`, `mimic`, `linear-head`, `craft-me`, `gan-me`, `gm-me`,
     `train-me`, `softtrain-me`, a plug-in, or `none`, which is the default in federated mode."""
@@ -191,18 +204,20 @@ class AttackSettings(EmganPlusOptions, BaselineOptions, OpenSection):
         return None if self.weights in NO_WEIGHTS_FILE else self.weights
 
 
-class ReplyDefenceSettings(ReplyDefenceOptions, OpenSection):
+class ReplyDefenceSettings(PeerCheckOptions, LossDispatchOptions, OpenSection):
     reply: Annotated[str, one_of(REPLY_DEFENCES, or_plugin=A_CLASS)] = "none"
     """The split server's defence: `none`, `loss-dispatch`, `peer-check` or a plug-in."""
 
 
-class ClientDefenceSettings(ClientDefenceOptions, OpenSection):
+class ClientDefenceSettings(
+    PrivacyOptions, NoiseOptions, OutpostOptions, SoteriaOptions, L1Options, LocalHeadOptions, OpenSection
+):
     client: Annotated[tuple[str, ...], *some_of(CLIENT_DEFENCES)] = ()
     """Honest clients' defence: `none`, `local-heads`, `l1`, `soteria`, `outpost`, `noise`, `dp`, a plug-in, or a
     list of them."""
 
 
-class DefenceSettings(ClientDefenceSettings, ReplyDefenceSettings):
+class DefenceSettings(ClientDefenceSettings, ReplyDefenceSettings):  # type: ignore[misc]  # of pydantic's plug-in
     """Each party is told only its own part."""
 
     def for_clients(self) -> ClientDefenceSettings:
@@ -212,7 +227,7 @@ class DefenceSettings(ClientDefenceSettings, ReplyDefenceSettings):
         return ReplyDefenceSettings(**self._part(ReplyDefenceSettings, REPLY_DEFENCE, [self.reply]))
 
     def _part(self, part: type[Section], kind: Kind, names: Iterable[str]) -> dict[str, Any]:
-        sections = [part, *(options_of(kind, name) or Section for name in names)]
+        sections = [part, *(options_of(kind, name) or Section for name in names if is_plugin(name))]
         return self.model_dump(include={key for section in sections for key in section.model_fields})
 
 
@@ -234,7 +249,7 @@ class EncryptionSettings(Section):
 
 
 class InversionSettings(InvertingGradientsOptions, DecoderOptions, OpenSection):
-    attack: Annotated[str, one_of(["none"], INVERSION_ATTACKS, [DECODER], or_plugin=A_CLASS)] = "none"
+    attack: Annotated[str, one_of(["none"], INVERSION_ATTACKS, or_plugin=A_CLASS)] = "none"
     """An attack on clients' images after the last round, or `none`. The aggregator's, on updates: `ig` (Inverting
     Gradients), `analytic` or a plug-in. The split server's, on activations: `decoder`."""
     images: int = Field(8, ge=1, le=1024)
@@ -246,6 +261,14 @@ class InversionSettings(InvertingGradientsOptions, DecoderOptions, OpenSection):
     control: bool = True
     """Also attack the same images with no defence, or for `decoder` at the first cut. Without that, an attack that
     fails shows nothing."""
+
+    @property
+    def attacks_activations(self) -> bool:
+        return needs_of(INVERSION_ATTACK, self.attack).activations
+
+    @property
+    def attacks_updates(self) -> bool:
+        return self.attack != "none" and not self.attacks_activations
 
 
 class TransferSettings(Section):

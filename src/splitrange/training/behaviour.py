@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
+from splitrange.checkpoint import StateDict, Stateful
 from splitrange.data.batches import Batch, BatchStream
 
 
@@ -16,8 +17,8 @@ class Turn(NamedTuple):
     client_half: nn.Module
 
 
-class Behaviour(ABC):
-    def begin_round(self, turn: Turn) -> None:  # noqa: B027 (an optional hook)
+class Behaviour(Stateful, ABC):
+    def begin_round(self, turn: Turn) -> None:
         """Called before the first step of each round in which this client trains."""
 
     @abstractmethod
@@ -32,7 +33,7 @@ class Behaviour(ABC):
     def learn(self, query: Batch, activation: Tensor, gradient: Tensor | None) -> None:
         """Takes the reply, `None` if withheld. What this propagates back from `activation` trains the client half."""
 
-    def finish(self, client_half: nn.Module) -> None:  # noqa: B027 (an optional hook)
+    def finish(self, client_half: nn.Module) -> None:
         """Called once after the last round, with the final client half in evaluation mode."""
 
 
@@ -47,3 +48,9 @@ class Honest(Behaviour):
     def learn(self, query: Batch, activation: Tensor, gradient: Tensor | None) -> None:
         if gradient is not None:
             activation.backward(gradient)
+
+    def state_dict(self) -> StateDict:
+        return {"batches": self._batches.state_dict()}
+
+    def load_state_dict(self, state: StateDict) -> None:
+        self._batches.load_state_dict(state["batches"])

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
+from splitrange.checkpoint import StateDict
 from splitrange.compute import Compute
 from splitrange.data.batches import Batch
 from splitrange.defences.activation import defended_half, layers_of
@@ -15,7 +16,7 @@ from splitrange.encryption.encoding import Encoding, Update
 from splitrange.errors import DivergedError
 from splitrange.models.halves import State
 from splitrange.models.spec import ModelSpec
-from splitrange.optimisers import class_weights, optimiser_for
+from splitrange.optimisers import class_weights, load_optimiser, optimiser_for, take_step
 from splitrange.seeds import derive_seed
 from splitrange.settings.schema import TrainSettings
 from splitrange.training.behaviour import Behaviour, Turn
@@ -51,7 +52,6 @@ class ClientTrainer:
         self.half.load_state_dict(averaged_half)
         self._started_from, self._steps_before = averaged_half, self._steps
         self.defence_seconds = layers_of(self.half).seconds = 0.0
-        self._optimiser.lr = lr
         self._lr, self._is_frozen = lr, frozen
         if frozen:
             self.half.eval()
@@ -80,8 +80,8 @@ class ClientTrainer:
             if gradient is not None and not self._is_frozen:
                 for defence in self._timed_defences():
                     defence.on_gradients(step)
-                self._optimiser.step_and_clear()
-        self._optimiser.clear()
+                take_step(self._optimiser, self._lr)
+        self._optimiser.zero_grad()
 
     def _with_own_losses(self, reply: Tensor | None, activation: Tensor, step: Step) -> Tensor | None:
         """Adds their gradients at the cut, so that one backward pass through the client half serves them all."""
@@ -122,3 +122,11 @@ class ClientTrainer:
         self.half.load_state_dict(averaged_half)
         with self._compute.seeded(derive_seed(self._seed, "finish")):
             self._behaviour.finish(self.half.eval())
+
+    def state_dict(self) -> StateDict:
+        """Without the half, which each round replaces by the average."""
+        return {"optimiser": self._optimiser.state_dict(), "steps": self._steps}
+
+    def load_state_dict(self, state: StateDict) -> None:
+        load_optimiser(self._optimiser, state["optimiser"])
+        self._steps = state["steps"]

@@ -6,9 +6,11 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.optim import Optimizer
 
+from splitrange.checkpoint import StateDict
 from splitrange.models.halves import State, saved_buffers
-from splitrange.optimisers import Optimiser, optimiser_for
+from splitrange.optimisers import load_optimiser, optimiser_for, take_step
 from splitrange.training.server import ServerConfig, ServerTrainer
 
 # How far ahead of its turn a batch is answered. Each such batch holds a whole gradient of the server half.
@@ -29,9 +31,12 @@ class _OneHalfTrainer(ServerTrainer):
         self._optimiser = optimiser_for(self.half, config.train)
         self._trained = [parameter for parameter in self.half.parameters() if parameter.requires_grad]
 
-    def begin_round(self, roster: Sequence[str], lr: float) -> None:
-        super().begin_round(roster, lr)
-        self._optimiser.lr = lr
+    def state_dict(self) -> StateDict:
+        return super().state_dict() | {"optimiser": self._optimiser.state_dict()}
+
+    def load_state_dict(self, state: StateDict) -> None:
+        super().load_state_dict(state)
+        load_optimiser(self._optimiser, state["optimiser"])
 
 
 class SyncTrainer(_OneHalfTrainer):
@@ -58,7 +63,7 @@ class SyncTrainer(_OneHalfTrainer):
                 parameter.grad = gradient
             for buffer, total in zip(saved_buffers(self.half).values(), self._total.buffers, strict=True):
                 buffer.copy_(_mean(total, self._added))
-            self._optimiser.step_and_clear()
+            take_step(self._optimiser, self._lr)
         super().end_step()
         self._begin_step()
 
@@ -87,7 +92,7 @@ class SyncTrainer(_OneHalfTrainer):
     def _take_gradients(self) -> list[Tensor]:
         # Through `.grad`, which has its parameter's memory layout: the fused optimiser relies on that.
         gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in self._trained]
-        self._optimiser.clear()
+        self._optimiser.zero_grad()
         return gradients
 
 
@@ -98,8 +103,6 @@ class CopyingTrainer(ServerTrainer):
         super().begin_round(roster, lr)
         self._copies = {client: copy.deepcopy(self.half) for client in roster}
         self._optimisers = {client: optimiser_for(half, self.config.train) for client, half in self._copies.items()}
-        for optimiser in self._optimisers.values():
-            optimiser.lr = lr
 
     def end_round(self, kept_out: Sequence[str]) -> None:
         if states := [half.state_dict() for client, half in self._copies.items() if client not in kept_out]:
@@ -111,7 +114,7 @@ class CopyingTrainer(ServerTrainer):
         return self._copies[client]
 
     def _learn(self, client: str, buffers: State | None) -> None:
-        _step(self._copies[client], self._optimisers[client], buffers)
+        _step(self._copies[client], self._optimisers[client], self._lr, buffers)
 
 
 class SequentialTrainer(_OneHalfTrainer):
@@ -120,14 +123,14 @@ class SequentialTrainer(_OneHalfTrainer):
     keeps_step = False
 
     def _learn(self, client: str, buffers: State | None) -> None:
-        _step(self.half, self._optimiser, buffers)
+        _step(self.half, self._optimiser, self._lr, buffers)
 
 
-def _step(half: nn.Module, optimiser: Optimiser, buffers: State | None) -> None:
+def _step(half: nn.Module, optimiser: Optimizer, lr: float, buffers: State | None) -> None:
     if buffers is not None:
         for name, buffer in buffers.items():
             half.get_buffer(name).copy_(buffer)
-        optimiser.step_and_clear()
+        take_step(optimiser, lr)
 
 
 def _mean(total: Tensor, count: int) -> Tensor:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
+from splitrange.checkpoint import StateDict, state_of
 from splitrange.compute import Compute
 from splitrange.defences.reply import ReplyDefence, SeenBatch
 from splitrange.errors import DivergedError
@@ -46,7 +47,7 @@ class ServerTrainer:
         self._steps = 0
 
     def begin_round(self, roster: Sequence[str], lr: float) -> None:
-        self._roster = list(roster)
+        self._roster, self._lr = list(roster), lr
         self._first_step, self._answered = self._steps, Counter[str]()
         self.config.defence.begin_round(self._roster)
 
@@ -90,6 +91,14 @@ class ServerTrainer:
 
     def end_round(self, kept_out: Sequence[str]) -> None:
         """`kept_out` are the clients that are left out of this round's average."""
+
+    def state_dict(self) -> StateDict:
+        return {"half": self.half.state_dict(), "steps": self._steps, "defence": state_of(self.config.defence)}
+
+    def load_state_dict(self, state: StateDict) -> None:
+        self.half.load_state_dict(state["half"])
+        self._steps = state["steps"]
+        self.config.defence.load_state_dict(state["defence"])
 
     def _half_for(self, client: str) -> nn.Module:
         return self.half

@@ -1,0 +1,51 @@
+"""Built-in attacks and defences have no privilege over plug-ins."""
+
+import ast
+
+import pytest
+
+from command import read_result
+from splitrange.catalogue import KINDS
+from splitrange.settings.plugins import find, needs_of, options_of
+from splitrange.settings.schema import Settings
+from tools import ROOT
+
+BUILT_IN = [(kind, name) for kind in KINDS for name in kind.built_in if name != "none"]
+
+
+@pytest.mark.parametrize(("kind", "name"), BUILT_IN, ids=[name for _, name in BUILT_IN])
+def test_its_class_states_its_needs_and_options(kind, name):
+    section = getattr(Settings(), kind.key.partition(".")[0])
+    assert find(kind, name).needs == needs_of(kind, name)
+    assert options_of(kind, name)().model_dump().items() <= section.model_dump().items()
+
+
+@pytest.mark.parametrize(
+    "chosen",
+    [
+        {"attack.name": "gm-me", "defence.reply": "peer-check", "inversion.attack": "decoder"},
+        {"attack.name": "mimic", "defence.client": "local-heads", "inversion.attack": "ig"},
+    ],
+    ids=["gm-me", "mimic"],
+)
+def test_named_as_a_plugin_it_gives_the_same_run(services, tmp_path, chosen):
+    def outcome(out, names):
+        quick = {"attack.gm_offline_steps": 3, "attack.control": "false", "inversion.iterations": 2}
+        services.run(out, quick | {"inversion.images": 2, "inversion.batch_size": 2} | names)
+        models = [(out / f"{name}.safetensors").read_bytes() for name in ("target", "surrogate")]
+        return models, read_result(out)["inversion"]["attackers"]
+
+    paths = {kind.key: kind.built_in[chosen[kind.key]].path for kind in KINDS if kind.key in chosen}
+    assert outcome(tmp_path / "plugins", paths) == outcome(tmp_path / "built-in", chosen)
+
+
+def test_no_file_compares_anything_with_such_a_name():
+    names = {name for _, name in BUILT_IN}
+    files = [file for folder in ("src", "services", "orchestrator") for file in (ROOT / folder).rglob("*.py")]
+    assert [
+        f"{file.name}:{node.lineno}"
+        for file in files
+        for node in ast.walk(ast.parse(file.read_text("utf-8")))
+        if isinstance(node, ast.Compare | ast.MatchValue)
+        and any(isinstance(it, ast.Constant) and it.value in names for it in ast.walk(node))
+    ] == []
