@@ -50,15 +50,15 @@ def run_with(folder, seed, stolen, settings=(), **parts):
 
 def test_runs_are_grouped_by_their_settings_and_differences_are_paired_by_seed(tmp_path):
     plain, cut = {0: 0.5, 1: 0.7, 2: 0.9, 3: 0.1}, {2: 0.85, 0: 0.44, 1: 0.66}
-    for name, scores, settings in [("a", plain, {}), ("b", cut, {"cut": 4, "generators": 1})]:
+    for name, scores, settings in [("a", plain, {}), ("b", cut, {"cut": 4, "generators": 2})]:
         for place, (seed, score) in enumerate(scores.items()):
             run_with(tmp_path / "runs" / f"{name}{place}", seed, score, settings)
     command = splitrange("report", tmp_path / "runs", tmp_path / "runs" / "a0", "--out", out := tmp_path / "out")
     assert (command.status, command.err) == (0, "")
     rows = read_csv(out / "scores.csv")
     assert [(row["variant"], row["seeds"]) for row in rows] == [
-        ("model.cut=6, attack.generators=2", "4"),
-        ("model.cut=4, attack.generators=1", "3"),
+        ("model.cut=3, attack.generators=1", "4"),
+        ("model.cut=4, attack.generators=2", "3"),
     ]
     assert float(rows[0]["extraction.accuracy_deviation"]) == pytest.approx(stats.tstd(list(plain.values())))
     (paired,) = (row for row in read_csv(out / "differences.csv") if row["measure"] == "extraction.accuracy")

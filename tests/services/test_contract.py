@@ -55,6 +55,10 @@ class FirstCome(ReplyDefence):
     def reply(self, batch, gradient):
         self.first = self.first or batch.client
         return gradient if batch.client == self.first else None
+    def state_dict(self):
+        return {"first": self.first}
+    def load_state_dict(self, state):
+        self.first = state["first"]
 
 from splitrange.defences.client import ClientDefence
 

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from splitrange.data.dataset import MAX_CLASSES, TEST_SHARE, Dataset, Images, Indices
+from splitrange.data.duplicates import digests_of, without_seen_tests
 from splitrange.data.images.cache import stored
 from splitrange.data.images.classes import are_numbers, spellings
 from splitrange.data.images.listing import TEST, VALIDATION, Entry, Listing, folded, tidy
-from splitrange.data.sources.duplicates import digests_of, without_seen_tests
 from splitrange.seeds import random_stream
 from splitrange.settings.data_settings import DataSettings
 

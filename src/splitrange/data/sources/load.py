@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from splitrange.data.dataset import MAX_CLASSES, TEST_SHARE, Dataset
+from splitrange.data.duplicates import digests_of, without_seen_tests
 from splitrange.data.images import sheets
 from splitrange.data.images.classes import in_order
 from splitrange.data.images.csv_listing import list_table
@@ -13,7 +14,6 @@ from splitrange.data.images.folders import list_folder
 from splitrange.data.images.splits import load_listing
 from splitrange.data.partition import stratified_order
 from splitrange.data.sources.downloads import DOWNLOADS, download
-from splitrange.data.sources.duplicates import digests_of, without_seen_tests
 from splitrange.data.sources.imagenet import IMAGENET12, list_imagenet12
 from splitrange.data.sources.npz import read_npz
 from splitrange.errors import InputError
