@@ -1,5 +1,6 @@
 """Every fenced sample in the README and the guides, page by page and in order, as a reader would try them."""
 
+import inspect
 import os
 import re
 import secrets
@@ -7,6 +8,7 @@ import shlex
 import subprocess
 import sys
 from contextlib import suppress
+from pkgutil import resolve_name
 
 import numpy as np
 import psutil
@@ -17,6 +19,7 @@ from PIL import Image
 from safetensors.torch import save_file
 
 from command import PATIENCE_SECONDS
+from splitrange.catalogue import KINDS
 from splitrange.data.images.csv_listing import list_table
 from tiny import shrunk
 from tools import ROOT, output_of, program
@@ -136,3 +139,12 @@ def test_every_link_leads_to_a_file_and_a_heading(page):
         assert file.exists(), target
         headings = re.findall(r"(?m)^#+ (.*)", file.read_text("utf-8")) if anchor else [""]
         assert anchor in [re.sub(r"[^\w -]", "", it.lower()).replace(" ", "-") for it in headings], (target, anchor)
+
+
+def test_the_guide_to_plugins_gives_every_hook_with_its_arguments():
+    page = (ROOT / "docs" / "plugins.md").read_text("utf-8")
+    documented = {(name, *re.findall(r"(\w+):", rest)) for name, rest in re.findall(r"(?m)^(\w+)\(self(.*)\) ->", page)}
+    bases = [resolve_name(base) for kind in KINDS for base in kind.bases]
+    hooks = [it for base in bases for name, it in inspect.getmembers(base, inspect.isfunction) if name[0] != "_"]
+    real = {(it.__name__, *list(inspect.signature(it).parameters)[1:]) for it in hooks}
+    assert documented == real - {("state_dict",), ("load_state_dict", "state")}
