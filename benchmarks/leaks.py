@@ -70,7 +70,7 @@ def print_table(model):
     result, rounds = next(iter(runs.values()))
     floor = result["inversion"]["floor"]
     heads = ["Defence", "Naive", "Adaptive", "Leaked", "MB", *(["Round, s", "Accuracy"] if rounds else ["CPU, s"])]
-    print(f"\n{model}; floor {floor['psnr']:.1f} / {floor['ssim']:.2f}\n")
+    print(f"\n{model}; blind guess {floor['psnr']:.1f} / {floor['ssim']:.2f}\n")
     for line in [heads, ["---"] * len(heads), *(row(cell, *run) for cell, run in runs.items())]:
         print(f"| {' | '.join(line)} |")
 
@@ -89,7 +89,7 @@ def draw_curves(path):
             for attacker, style in [("adaptive", "o-"), ("naive", "x--")]:
                 psnrs = [leak["attackers"][attacker]["psnr"] for leak in leaks.values()]
                 axes.plot(list(leaks), psnrs, style, color=colour, markersize=4, label=f"{mask} mask, {attacker}")
-        axes.axhline(leaks[0]["floor_psnr"], color="#6b7280", linestyle=":", label="floor")
+        axes.axhline(leaks[0]["floor_psnr"], color="#6b7280", linestyle=":", label="blind guess")
         axes.set_title(model.replace(", frozen", ",\nfrozen"), size=10)
         axes.set(xlabel="encrypted fraction", ylabel="PSNR, dB")
         axes.spines[["top", "right"]].set_visible(False)

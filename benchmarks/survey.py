@@ -18,7 +18,7 @@ SHORT = (
     "attack.floor_samples=0 attack.offline_steps=20 attack.gm_offline_steps=20 inversion.images=4 "
     "inversion.iterations=20 inversion.decoder_steps=20 inversion.decoder_search_steps=10"
 )
-CASES = {"no attack, no defence": "", "the floor": "attack.floor_samples=50"}
+CASES = {"no attack, no defence": "", "the silent thief": "attack.floor_samples=50"}
 CASES |= {name: f"attack.name={name} attack.samples={50 * it.needs.real_samples}" for name, it in ATTACKS.items()}
 CASES["linear-head"] += " model.cut=LAST"
 CASES |= {name: f"defence.reply={name}" for name in REPLY_DEFENCES if name != "none"}

@@ -1,4 +1,4 @@
-"""The tables of docs/theft.md: attacks against defences on the demo, and emgan-plus against EMGAN on CIFAR-10.
+"""The tables of benchmarks/theft.md: attacks against defences on the demo, and emgan-plus against EMGAN on CIFAR-10.
 
 Each core takes one run at a time. Started again, it skips the runs that have finished.
 """
@@ -121,7 +121,7 @@ def grid(out):
                 ]
             )
         floors = [results["mimic" if it in OURS else "emgan-plus", it, honest]["floor"]["accuracy"] for it in DEFENCES]
-        row([honest, "floor", *(f"{100 * it:.0f}" for it in floors)])
+        row([honest, "silent thief", *(f"{100 * it:.0f}" for it in floors)])
 
 
 def over_seeds(rows, out):
@@ -132,7 +132,7 @@ def over_seeds(rows, out):
         "Surrogate": ("extraction", "accuracy"),
         "Fidelity": ("extraction", "fidelity"),
         "Relabelled": ("extraction", "relabelled"),
-        "Floor": ("floor", "accuracy"),
+        "Silent thief": ("floor", "accuracy"),
         "Stolen": ("theft", "balanced_accuracy"),
         "Alone": ("theft", "alone"),
         "Share": ("theft", "share"),

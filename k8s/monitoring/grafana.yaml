@@ -493,13 +493,13 @@ data:
         "uid": "splitrange"
        },
        "type": "stat",
-       "title": "Leak floor",
+       "title": "Blind guess",
        "description": "The mean PSNR of the average image, which takes no update. Higher is a worse leak.",
        "targets": [
         {
          "refId": "A",
          "expr": "(last_over_time(splitrange_inversion_psnr{run=\"$run\", party=\"orchestrator\", attacker=\"floor\"}[15d]) unless on (instance) (last_over_time(splitrange_run_start_seconds{run=\"$run\", party=\"orchestrator\"}[15d]) < scalar(max(last_over_time(splitrange_run_start_seconds{run=\"$run\", party=\"orchestrator\"}[15d])))))",
-         "legendFormat": "Leak floor",
+         "legendFormat": "Blind guess",
          "instant": true
         }
        ],

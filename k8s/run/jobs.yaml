@@ -621,7 +621,7 @@ data:
     craft_lr = 0.1
     # The deviation of the noise that `craft-me` starts from, as a multiple of the training images'.
     craft_noise = 1.0
-    # Steps that a thief that sends no queries takes after the run, and each baseline but `gm-me`.
+    # Steps that the silent thief takes after the run, and each baseline but `gm-me`.
     offline_steps = 200
     # The learning rate at the start of those steps, as a share of the usual one. It falls to 0 along a cosine.
     offline_lr_share = 0.5

@@ -93,7 +93,7 @@ def check_dashboard(lab, grafana, result, began):
         "Leak, strongest attacker": result["inversion"]["psnr"],
         "Leak, naive attacker": result["inversion"]["naive_psnr"],
         "Leak with no defence": result["inversion"]["undefended"]["psnr"],
-        "Leak floor": result["inversion"]["floor_psnr"],
+        "Blind guess": result["inversion"]["floor_psnr"],
         "Encrypted": 0.25,
         "Upload": result["inversion"]["upload_bytes"],
     }
@@ -108,6 +108,7 @@ def check_keys(lab, prefix=""):
         assert len(listing) == 3 or party == "orchestrator"
 
 
+@pytest.mark.slow
 def test_the_compose_project_plays_the_local_run_and_feeds_the_dashboard(tmp_path, experiment):
     changes, local = experiment
     deploy("compose", out := tmp_path / "a $project", changes)

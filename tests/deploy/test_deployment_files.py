@@ -104,7 +104,7 @@ def test_data_and_weights_reach_the_orchestrator_alone_and_sites_become_clients(
     mounted = {it["target"]: it["source"] for it in services.pop("orchestrator")["volumes"] if isinstance(it, dict)}
     assert (mounted[settings["model"]["weights"]], mounted["/data/images"]) == (str(weights), str(data))
     assert settings["data"]["source"] == "/data/images/list.csv"
-    assert settings["model"]["name"] == "/plugins/tests/own_models.py:plain"
+    assert settings["model"]["name"] == "/plugins/tests/support/own_models.py:plain"
     assert str(tmp_path) not in json.dumps(services)
     assert sum(name.startswith("client-") for name in services) == 4
 

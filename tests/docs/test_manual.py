@@ -1,6 +1,7 @@
 """Every fenced sample in the README and the guides, page by page and in order, as a reader would try them."""
 
 import inspect
+import json
 import os
 import re
 import secrets
@@ -21,6 +22,7 @@ from safetensors.torch import save_file
 from command import PATIENCE_SECONDS
 from splitrange.catalogue import KINDS
 from splitrange.data.images.csv_listing import list_table
+from splitrange_orchestrator.audit.runner import OUT_OF_TIME
 from tiny import shrunk
 from tools import ROOT, output_of, program
 
@@ -32,7 +34,7 @@ PLAIN_RUN = re.compile(r"^(splitrange run(?!.*--services)[^$&|>;\n]*\n)", re.MUL
 PAGES = [
     page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if FENCE.search(page.read_text("utf-8"))
 ]
-SLOW_PAGES = ("auditing", "models", "plugins")
+SLOW_PAGES = ("README", "auditing", "your-model-and-data", "plugins", "sweeps", "attacks")
 TINY = shlex.join([sys.executable, "-P", str(ROOT / "tests" / "support" / "tiny.py")])
 # There is no container engine, cluster or scheduler here. Their own parsers read the files that a command names.
 PRELUDE = rf"""
@@ -130,9 +132,17 @@ def test_every_sample_works(page, belongings, services, tmp_path, monkeypatch):
                     services.command(*shrunk(shlex.split(part, comments=True)[1:]))
                 else:
                     run_in_bash(part, tmp_path)
+    audits = [json.loads(file.read_bytes()) for file in tmp_path.rglob("audit.json")]
+    assert len(audits) == sum(text.count("splitrange audit") for _, text in samples)
+    for audit in audits:
+        assert OUT_OF_TIME not in json.dumps(audit)
+        assert any(theft["stolen"] is not None for it in audit["candidates"] for theft in it["thefts"])
+        assert any(cut["reconstruction"] for cut in audit["cuts"])
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda it: it.name)
+@pytest.mark.parametrize(
+    "page", [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("[bd]*/*.md"))], ids=lambda it: str(it.relative_to(ROOT))
+)
 def test_every_link_leads_to_a_file_and_a_heading(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
         file = page.parent / target if target else page

@@ -173,6 +173,7 @@ def audit_arguments(out, changes):
     return ["audit", "--out", out, *(word for it in assignments(tiny) for word in ("--set", it))]
 
 
+@pytest.mark.slow
 def test_an_audit_recommends_settings_that_run(services, tmp_path, stripes):
     np.savez(data := tmp_path / "stripes.npz", **stripes, classes=["<b>x", "=1+1", "$y$"])
     stripy = {"data.source": data, "data.train_samples": 60, "data.test_samples": 30, "attack.gm_offline_steps": 2}

@@ -29,6 +29,7 @@ def test_a_run_that_loses_what_it_needs_goes_back_and_ends_as_an_undisturbed_one
     assert (lost, result["absences"]) == (["split-server", result["attacker"]], {})
 
 
+@pytest.mark.slow
 def test_clients_leave_and_rejoin_and_no_sum_is_opened_over_another_roster(tmp_path):
     # The aggregator dies just after a sum without the client was opened, so that round is played again.
     faults = [[2, "training", "client", "SIGKILL", 0], [2, "scoring", "aggregator", "SIGKILL", 0]]
@@ -90,7 +91,7 @@ def test_a_disk_that_fills_during_a_checkpoint_loses_nothing(services, tmp_path)
     """The small disk has room for one checkpoint but not for two. After round 3, another program fills it."""
     changes = {"rounds": 9, "checkpoint.seconds": 0, "encryption.fraction": 0}
     (small := tmp_path / "small").mkdir()
-    disk = [program("bwrap"), "--dev-bind", "/", "/", "--size", str(3 * 2**20), "--tmpfs", small]
+    disk = [program("bwrap"), "--dev-bind", "/", "/", "--size", str(2 * 2**20), "--tmpfs", small]
     script = f"""
         "$@" & until grep -qs '"round":3' {small}/run/rounds.jsonl; do sleep 0.02; done
         while kill -0 $!; do cat /dev/zero >> {small}/filler; sleep 0.01; done 2> /dev/null

@@ -90,6 +90,7 @@ def test_a_sweep_that_it_began_keeps_its_runs_and_goes_on_under_its_defaults(sto
     assert "with 2 done" in splitrange(*arguments).out
 
 
+@pytest.mark.slow
 def test_a_run_that_it_stopped_goes_on_from_its_checkpoint(stored):
     finished = read_rounds(stored / "stopped")
     assert "Going on from round 3" in splitrange("resume", stored / "stopped").out

@@ -118,4 +118,4 @@ class Iterating(ReplyDefence):
 def test_a_run_that_can_have_no_checkpoint_says_why_once_and_completes(services, tmp_path):
     (file := tmp_path / "iterating.py").write_text(ITERATING)
     printed = services.run(tmp_path / "out", {"defence.reply": f"{file}:Iterating", "checkpoint.seconds": 0})
-    assert printed.count("turns is a count, which cannot be saved") == 1
+    assert printed.count("Iterating keeps turns; give Iterating state_dict and load_state_dict") == 1

@@ -146,6 +146,7 @@ def fill(disk):
 
 
 @pytest.mark.tools
+@pytest.mark.slow
 def test_a_full_disk_is_recorded_and_the_run_can_be_given_again_or_resumed(small_disk):
     arguments, filler = run_arguments(out := small_disk / "out", {"rounds": 60}), fill(small_disk)
     command = splitrange(*arguments)

@@ -75,6 +75,7 @@ def defences(tmp_path_factory):
     return file
 
 
+@pytest.mark.slow
 def test_noise_that_ruins_the_model_shows_in_its_score_and_leads_the_verdict(services, defences, tmp_path):
     services.run(tmp_path / "plain", LEARNING)
     given = {"rounds": 0, "model.weights": tmp_path / "plain" / "target.safetensors"}

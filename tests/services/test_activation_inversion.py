@@ -99,6 +99,7 @@ async def test_a_fixed_shuffle_with_rounding_hides_nothing(services, tmp_path, s
     assert result.psnr > max(result.label_floor.psnr, result.naive_psnr) + least_gain
 
 
+@pytest.mark.slow
 async def test_a_decoder_that_is_short_of_images_is_inconclusive(services):
     keys = {"model.cut": 3, "data.test_samples": 1, "inversion.decoder_search_steps": 0, "inversion.decoder_steps": 150}
     result, *_ = await decoded(services, keys | {"inversion.control": "false"})  # which one image would fail too

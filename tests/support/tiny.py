@@ -17,7 +17,9 @@ TINY = {
     "inversion.iterations": 1,
     "inversion.decoder_steps": 1,
     "inversion.decoder_search_steps": 1,
-    "audit.minutes": 0.05,
+    "audit.minutes": 10,
+    "audit.cuts": "[2]",
+    "audit.defences": "[]",
     "audit.jobs": 1,
 }
 # CIFAR-10 is not at hand, and a generator of the paper's size is slow even for a step.

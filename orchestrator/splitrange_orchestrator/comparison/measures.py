@@ -42,7 +42,12 @@ class Accuracies(NamedTuple):
     @classmethod
     def of(cls, *, is_balanced: bool) -> Self:
         score = "balanced_accuracy" if is_balanced else "accuracy"
-        parts = {"target": "Target", "extraction": "Surrogate", "floor": "Floor", "extraction.relabelled": "Relabelled"}
+        parts = {
+            "target": "Target",
+            "extraction": "Surrogate",
+            "floor": "Silent thief",
+            "extraction.relabelled": "Relabelled",
+        }
         return cls(*(Measure(f"{part}.{score}", title) for part, title in parts.items()))
 
 
@@ -59,8 +64,8 @@ SIDE_EFFECTS = (
 )
 PSNR = Measure("inversion.psnr", "Strongest", 1)
 NAIVE_PSNR = Measure("inversion.naive_psnr", "Naive", 1)
-LABEL_PSNR = Measure("inversion.label_floor.psnr", "From the label", 1)
-FLOOR_PSNR = Measure("inversion.floor_psnr", "Floor", 1)
+LABEL_PSNR = Measure("inversion.label_floor.psnr", "Label guess", 1)
+FLOOR_PSNR = Measure("inversion.floor_psnr", "Blind guess", 1)
 LIKENESS = (Measure("inversion.ssim", "SSIM", 1, 2), Measure("inversion.mse", "MSE", 1, 4))
 EPSILON = Measure("privacy.epsilon", "ε", 1, 2)
 QUERIES = Measure("extraction.queries", "Queries", 1, 0)

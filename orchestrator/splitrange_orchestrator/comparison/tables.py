@@ -66,7 +66,7 @@ def _theft(comparison: Comparison, *, with_published: bool) -> Table:
     )
     caption += f". {_SPREAD}"
     if measured([floor], comparison.rows):
-        caption += " The floor is what a few real images get with no queries."
+        caption += " The silent thief has a few real images, and sends no queries."
     columns = _columns(measures, comparison)
     if measured([STOLEN], comparison.rows):
         caption += (
@@ -83,7 +83,7 @@ def _theft(comparison: Comparison, *, with_published: bool) -> Table:
 def _leaks(comparison: Comparison, *, with_published: bool) -> Table:
     columns = _columns([PSNR, NAIVE_PSNR, LABEL_PSNR, FLOOR_PSNR, *LIKENESS, EPSILON], comparison)
     caption = f"PSNR in dB, and the strongest attacker's SSIM and MSE, on images of 0 to 1. {_SPREAD}"
-    caption += " The floor is a blind guess."
+    caption += " The blind guess is the average image."
     outcomes = _outcomes(lambda result: judge_leak(result.inversion)[0] if result.inversion else None)
     columns += [outcomes, *_published(comparison) * with_published]
     return _table("leaks", "What leaked", caption, comparison.rows, columns)

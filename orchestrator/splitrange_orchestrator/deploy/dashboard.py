@@ -123,7 +123,7 @@ def _rows() -> Iterator[tuple[int, list[Document]]]:
             rebuilt("Leak, strongest attacker", "images rebuilt by the attacker that got most", "strongest", "red"),
             rebuilt("Leak, naive attacker", "images rebuilt in ignorance of the defence", "naive", "orange"),
             rebuilt("Leak with no defence", "the same images, rebuilt from undefended updates", "undefended", "text"),
-            rebuilt("Leak floor", "the average image, which takes no update", "floor", "text"),
+            rebuilt("Blind guess", "the average image, which takes no update", "floor", "text"),
             _figure("Encrypted", "The share of an update's weights.", fraction, "blue"),
             _figure("Upload", "One client's last update.", upload, "blue", "decbytes"),
         ],

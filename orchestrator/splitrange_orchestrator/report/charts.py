@@ -37,7 +37,7 @@ def scores_chart(result: Result, rounds: Sequence[RoundRecord]) -> str:
     guessing = 1 / data.test_classes if data.has_unequal_classes else data.commonest_class_share
     axes.axhline(guessing, color=MUTED, linestyle=":", label="guessing")
     if result.floor:
-        axes.axhline(shown(result.floor), color=MUTED, linestyle="--", label="floor")
+        axes.axhline(shown(result.floor), color=MUTED, linestyle="--", label="silent thief")
     as_shares(axes)
     return svg(axes)
 

@@ -52,6 +52,9 @@ def svg(axes: Axes) -> str:
 
 def inline_svg(figure: Figure) -> str:
     text = io.StringIO()
+    if engine := figure.get_layout_engine():  # `savefig` would draw the whole figure once more to lay it out
+        engine.execute(figure)
+        figure.set_layout_engine(None)
     with matplotlib.rc_context({"svg.fonttype": "none"}):
         figure.savefig(text, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
     return "<svg" + text.getvalue().partition("<svg")[2]

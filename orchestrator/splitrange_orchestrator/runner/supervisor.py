@@ -3,6 +3,7 @@
 import asyncio
 import sys
 from contextlib import AsyncExitStack
+from importlib import import_module
 
 from splitrange.catalogue import MODELS
 from splitrange.errors import Interrupted
@@ -16,6 +17,7 @@ from splitrange_orchestrator.launch.launcher import open_launcher
 from splitrange_orchestrator.results.writer import ResultWriter
 from splitrange_orchestrator.signals import cancel_on_signal
 from splitrange_services.parties import Role
+from splitrange_services.runtime.tuning import without_collections
 from splitrange_services.security.certificates import issue_credentials
 
 
@@ -54,21 +56,31 @@ async def _run(
         if not endpoints:
             launcher = await stack.enter_async_context(open_launcher(writer.folder.logs, *shared_code))
         # Only now, so that this process and the forkserver import torch side by side.
-        from splitrange_orchestrator.launch.memory import estimate_memory, require_room
-        from splitrange_orchestrator.runner.connection import connect
-        from splitrange_orchestrator.runner.context import Run
-        from splitrange_orchestrator.runner.rollback import run_with_rollbacks
+        with without_collections():
+            from splitrange_orchestrator.launch.memory import estimate_memory, require_room
+            from splitrange_orchestrator.runner.connection import connect
+            from splitrange_orchestrator.runner.context import Run
+            from splitrange_orchestrator.runner.rollback import run_with_rollbacks
 
         if launcher and (warning := require_room(estimate_memory(experiment))):
             view.show_note(warning)
         run = Run.begin(experiment, schedule, writer, view)
         if launcher:
+            _import_while_waiting(experiment)
             shares = share_cores(experiment, schedule, usable_cores())
             endpoints = launcher.endpoints_of(shares, issue_credentials([Role.ORCHESTRATOR, *shares]))
             endpoints.clients_at_once = usable_cores()
         assert endpoints is not None
         async with connect(run, endpoints, metrics_address) as (federation, recovery):
             await run_with_rollbacks(run, federation, recovery)
+
+
+@without_collections()
+def _import_while_waiting(experiment: Experiment) -> None:
+    """What the end of the run needs. The forkserver is still importing, on another core."""
+    import_module("splitrange_orchestrator.report.page")
+    if experiment.is_split and experiment.settings.attack.floor_samples:
+        import_module("torch._dynamo")  # for the silent thief's optimiser
 
 
 def _libraries_in_use() -> list[str]:

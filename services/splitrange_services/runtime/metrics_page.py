@@ -1,6 +1,7 @@
 """Serving `/metrics`, and knowing when Prometheus has seen the last of them."""
 
 import asyncio
+import threading
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -34,11 +35,15 @@ class MetricsPage:
         except OSError as error:
             raise RunError(f"cannot serve metrics on {address}: {error.strerror}") from error
         server.set_app(self._answer)
+
+        def close() -> None:
+            server.shutdown()
+            server.server_close()
+
         try:
             yield f"{host}:{server.server_port}"
         finally:
-            server.shutdown()
-            server.server_close()
+            threading.Thread(target=close, daemon=True).start()  # the server takes up to half a second to notice
 
     async def first_scrape(self) -> None:
         while not self._scraped_at:  # noqa: ASYNC110

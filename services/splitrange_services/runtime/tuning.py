@@ -4,6 +4,8 @@ import ctypes
 import gc
 import os
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 # Variables to start with. The user's own values win.
 TUNING = {
@@ -27,6 +29,16 @@ def tune_process() -> None:
     os.environ.setdefault("TORCH_DISABLE_NATIVE_JIT", "1")
     # Full collections are a third of the time that torch takes to load, and afterwards hardly ever fall due.
     gc.set_threshold(*gc.get_threshold()[:2], 10_000)
+
+
+@contextmanager
+def without_collections() -> Iterator[None]:
+    """For importing torch, which makes little garbage. Looking for it would take a seventh of the time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 def release_memory() -> None:

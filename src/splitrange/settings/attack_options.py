@@ -63,7 +63,7 @@ class MimicOptions(EmganPlusOptions):
 
 class OfflineOptions(Section):
     offline_steps: int = Field(200, ge=1, le=1_000_000)
-    """Steps that a thief that sends no queries takes after the run, and each baseline but `gm-me`."""
+    """Steps that the silent thief takes after the run, and each baseline but `gm-me`."""
     offline_lr_share: float = Field(0.5, gt=0)
     """The learning rate at the start of those steps, as a share of the usual one. It falls to 0 along a cosine."""
 
