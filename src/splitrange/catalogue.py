@@ -98,7 +98,7 @@ ATTACKS = {
 INVERSION_ATTACKS = {
     "ig": Entry("splitrange.inversion.inverting_gradients:InvertingGradients", Needs(replicable_half=True)),
     "analytic": Entry("splitrange.inversion.analytic:Analytic", Needs(linear_first_layer=True, replicable_half=True)),
-    "decoder": Entry("splitrange.inversion.decoding:Decoding", Needs(activations=True)),
+    "decoder": Entry("splitrange.inversion.decoding:DecoderAttack", Needs(activations=True)),
 }
 
 # The attacks by which verdicts and audits measure a model: the strongest in general, and in each special case.

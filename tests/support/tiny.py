@@ -13,6 +13,7 @@ TINY = {
     "train.steps_per_round": 1,
     "attack.generators": 1,
     "attack.offline_steps": 1,
+    "attack.gm_offline_steps": 1,
     "inversion.images": 1,
     "inversion.iterations": 1,
     "inversion.decoder_steps": 1,

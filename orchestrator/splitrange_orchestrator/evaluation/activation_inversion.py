@@ -133,8 +133,8 @@ class ActivationProbes:
             await self._federation.train(message, plan.roster, lambda: None, images=images)
             await self._federation.forget_key(message)
         spec = self._truth.spec
-        form = TensorSpec((len(self._originals), spec.channels, spec.size, spec.size), (torch.uint8,))
-        specs = {"naive": form, "adaptive": form, "still_gaining": TensorSpec((), (torch.float32,))}
+        pixels = TensorSpec((len(self._originals), spec.channels, spec.size, spec.size), (torch.uint8,))
+        specs = {"naive": pixels, "adaptive": pixels, "still_gaining": TensorSpec((), (torch.float32,))}
         found = await self._federation.decode(message.id, half, self._proxy, specs, on_progress)
         still_gaining = float(found.pop("still_gaining"))
         return {name: found[name].movedim(1, -1).numpy() for name in ("naive", "adaptive")}, still_gaining

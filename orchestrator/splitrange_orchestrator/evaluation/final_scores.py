@@ -41,7 +41,7 @@ def final_scores_of(
     preview: Tensor | None,
     queries: int,
 ) -> FinalScores:
-    """`final` is what the referee examined last."""
+    """`final` is what the referee evaluated last."""
     settings, attack, labels = experiment.settings, experiment.settings.attack, truth.data.test.labels
     if not tries_theft(experiment):
         return FinalScores(None, None, None, None, {})

@@ -19,7 +19,7 @@ from splitrange_orchestrator.results.writer import ResultWriter
 def resume(
     folder: RunFolder, earlier: Result, experiment: Experiment, schedule: Schedule, say: Callable[[str], None]
 ) -> ResultWriter:
-    """A journal that stands where the newest sound checkpoint does, or at the start if there is none."""
+    """A writer that stands where the newest sound checkpoint does, or at the start if there is none."""
     checkpoint = _newest(folder, experiment.settings, say)
     result = Result(
         run=earlier.run,

@@ -30,7 +30,7 @@ _DEFAULT = LeakLimits()
 
 
 class Exposure(BaseModel):
-    """One attacker's haul against a guess. `chance` is the share of mismatched pairs that would count as leaked."""
+    """One attacker's images against a guess. `chance` is the share of mismatched pairs that would count as leaked."""
 
     psnr_gain: float
     ssim_gain: float

@@ -87,7 +87,7 @@ def _chunks(headers: list[TensorHeader], arrays: Iterable[NDArray[np.uint8]]) ->
 
 
 class Assembler:
-    """Checks the headers in the first chunk against the forms, then fills the tensors from each chunk."""
+    """Checks the headers in the first chunk against the specs, then fills the tensors from each chunk."""
 
     def __init__(self, first: TensorChunk, specs: TensorSpecs) -> None:
         if len(first.headers) != len(specs) or sorted(header.name for header in first.headers) != sorted(specs):
@@ -122,16 +122,16 @@ class Assembler:
                 _require_finite(name, array, self.tensors[name].dtype)
 
 
-def _allocate(header: TensorHeader, form: TensorSpec) -> Tensor:
+def _allocate(header: TensorHeader, spec: TensorSpec) -> Tensor:
     dtype = _TORCH_TYPES.get(header.data_type)
-    if dtype not in form.dtypes or header.shape != list(form.shape):
+    if dtype not in spec.dtypes or header.shape != list(spec.shape):
         raise ProtocolError(
-            f"{header.name} must be {' or '.join(map(str, form.dtypes))} of shape {form.shape}, "
+            f"{header.name} must be {' or '.join(map(str, spec.dtypes))} of shape {spec.shape}, "
             f"not {dtype} of shape {tuple(header.shape[:8])}"
         )
-    if dtype is torch.uint8 and len(form.shape) == 4:  # a shard can be larger than memory
-        return torch.from_numpy(scratch_pixels(form.shape))
-    return torch.empty(form.shape, dtype=dtype)
+    if dtype is torch.uint8 and len(spec.shape) == 4:  # a shard can be larger than memory
+        return torch.from_numpy(scratch_pixels(spec.shape))
+    return torch.empty(spec.shape, dtype=dtype)
 
 
 def _require_finite(name: str, array: NDArray[np.uint8], dtype: torch.dtype) -> None:

@@ -40,7 +40,7 @@ class _Pairs(NamedTuple):
         return _Pairs(*(part[places] for part in self))
 
 
-class Decoding(ActivationAttack):
+class DecoderAttack(ActivationAttack):
     Options = DecoderOptions
     options: DecoderOptions
 

@@ -59,11 +59,11 @@ def meta_halves(spec: ModelSpec) -> Halves:
     """The halves with shapes but no values. Callers may share them, and must not change them."""
     if not spec.is_built_in:  # a user's code may need real values while it builds
         return Halves(*(half.to("meta") for half in build_halves(spec)))
-    return _built_in_outline(spec)
+    return _built_in_meta_halves(spec)
 
 
 @lru_cache(4)
-def _built_in_outline(spec: ModelSpec) -> Halves:
+def _built_in_meta_halves(spec: ModelSpec) -> Halves:
     with torch.device("meta"):
         return build_halves(spec)
 

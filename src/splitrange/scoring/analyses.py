@@ -18,7 +18,7 @@ class DriftMonitor:
         self._previous: Tensor | None = None
 
     def look(self) -> Drift:
-        """At the models last examined."""
+        """At the models last evaluated."""
         images, labels = next(self._evaluator.test_batches(_FIXED_QUERY))
         with torch.no_grad():
             activation = self._evaluator.client(images)

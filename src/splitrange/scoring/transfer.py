@@ -15,7 +15,7 @@ _PATH_OVER_EPSILON = 2.5
 def try_transfer(
     evaluator: Evaluator, thiefs_half: nn.Module, settings: TransferSettings, seed: int
 ) -> Transfer | None:
-    """On the models last examined. `None` if the target has no image right.
+    """On the models last evaluated. `None` if the target has no image right.
 
     The images are made behind the `thiefs_half`, since a defence that only hides the gradient stops no attacker.
     """
