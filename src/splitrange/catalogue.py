@@ -42,6 +42,8 @@ class Needs(NamedTuple):
     secret_noise: bool = False
     #: A client defence whose `guarantee` gives an ε, which the verdict then states.
     states_epsilon: bool = False
+    #: A plug-in attack's claim to be as strong as ours. Without it, its failure does not show that a defence held.
+    conclusive: bool = False
 
 
 class Entry(NamedTuple):

@@ -119,3 +119,21 @@ def test_a_run_that_can_have_no_checkpoint_says_why_once_and_completes(services,
     (file := tmp_path / "iterating.py").write_text(ITERATING)
     printed = services.run(tmp_path / "out", {"defence.reply": f"{file}:Iterating", "checkpoint.seconds": 0})
     assert printed.count("Iterating keeps turns; give Iterating state_dict and load_state_dict") == 1
+
+
+LOSSY = """
+from splitrange.extraction.linear_head import LinearHead
+class Lossy(LinearHead):
+    def load_state_dict(self, state):
+        self._steps = state["steps"]
+"""
+
+
+def test_a_thief_that_has_lost_its_copy_does_not_go_on_as_if_it_had_not(tmp_path):
+    (file := tmp_path / "lossy.py").write_text(LOSSY)
+    keys = {"model.name": "convnet", "model.width": 8, "model.cut": 3, "train.steps_per_round": 40, "rounds": 999}
+    keys |= {"attack.name": f"{file}:Lossy", "checkpoint.seconds": 0, "encryption.fraction": 0}
+    stop_after(out := tmp_path / "run", keys, 4)
+    command = splitrange("resume", out)
+    assert (command.status, "the surrogate had" in command.err, read_result(out)["theft"]) == (1, True, None)
+    assert list((out / "checkpoints").glob("round-*"))

@@ -5,6 +5,7 @@ import os
 import pty
 import re
 import signal
+import tomllib
 import urllib.request
 from contextlib import ExitStack, suppress
 
@@ -20,6 +21,7 @@ from splitrange.data.sources.load import load_source
 from splitrange.models.halves import build_model
 from splitrange.models.spec import ModelSpec
 from splitrange.settings.data_settings import DataSettings
+from tools import ROOT
 
 # Every source of randomness at once: dropout, augmentation, sampling, real samples, and a defence with a memory.
 BUSY = {
@@ -216,3 +218,8 @@ def test_every_party_serves_its_metrics_during_a_run(tmp_path):
     ]:
         assert values(party, name, **labels)[0] > 0, (party, name)
     assert not any("attack" in repr(it) for party in samples if party != "orchestrator" for it in samples[party])
+
+
+def test_the_command_gives_the_packages_version():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    assert splitrange("--version").out == f"splitrange {project['version']}\n"

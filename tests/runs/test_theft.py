@@ -21,11 +21,14 @@ class Scrambling(ReplyDefence):
     def reply(self, batch, gradient):
         return gradient if batch.activation.any() else torch.randn_like(gradient)
 class Reader(LinearHead):
+    needs = LinearHead.needs._replace(conclusive=True)
     def surrogate(self):
         half = super().surrogate()
         if half is not None:
             self._head.bias.data.zero_()
         return half
+class Modest(Reader):
+    needs = LinearHead.needs
 class Dud(Reader):
     def learn(self, query, activation, gradient):
         super().learn(query, activation, torch.randn_like(gradient))
@@ -51,9 +54,10 @@ def test_a_defence_has_held_once_the_same_attack_has_worked_without_it(services,
 
 
 @pytest.mark.parametrize(
-    ("attack", "control", "words"), [("Dud", "true", "fails with no defence too"), ("Reader", "false", "not played")]
+    ("attack", "control", "words"),
+    [("Dud", "true", "fails with no defence too"), ("Reader", "false", "not played"), ("Modest", "true", "strongest")],
 )
-def test_without_a_working_control_it_has_not(services, defended, tmp_path, attack, control, words):
+def test_without_a_working_control_or_a_strong_attack_it_has_not(services, defended, tmp_path, attack, control, words):
     services.run(tmp_path / "run", defended(attack) | {"attack.control": control})
     theft = read_result(tmp_path / "run")["theft"]
     assert (theft["outcome"], words in theft["reason"]) == ("inconclusive", True)

@@ -214,3 +214,8 @@ def test_a_hugging_face_model_runs_and_is_saved_for_its_own_library(services, tm
     assert read_result(tmp_path / "run")["extraction"]
     model.load_state_dict(load_file(tmp_path / "run" / "target.safetensors"))
     assert "no model that transformers can read" in problem(f"hf:{tmp_path}")
+
+
+def test_a_model_whose_answers_depend_on_state_outside_its_state_dict_is_refused():
+    assert prepared("fading", model__cut=1).spec.classes == 10
+    assert "outside its state_dict" in problem("fading_unsaved", model__cut=1)

@@ -49,3 +49,51 @@ def test_no_file_compares_anything_with_such_a_name():
         if isinstance(node, ast.Compare | ast.MatchValue)
         and any(isinstance(it, ast.Constant) and it.value in names for it in ast.walk(node))
     ] == []
+
+
+CLAIMING = """
+import torch
+from splitrange.catalogue import Needs
+from splitrange.defences.client import ClientDefence, Guarantee
+from splitrange.inversion.activation_attack import ActivationAttack, Decoded
+
+class Claiming(ClientDefence):
+    needs = Needs(states_epsilon=True)
+    def guarantee(self, uploads):
+        return Guarantee(0.02, 1e-5)
+
+class Absurd(Claiming):
+    def guarantee(self, uploads):
+        return Guarantee(-1, 7)
+
+class Blank(ActivationAttack):
+    def decode(self, activations, labels):
+        white = torch.full((len(labels), 1, 16, 16), 255, dtype=torch.uint8)
+        return Decoded(white, white, torch.tensor(0.0))
+"""
+
+
+@pytest.fixture
+def plugins(tmp_path):
+    (file := tmp_path / "claiming.py").write_text(CLAIMING)
+    return file
+
+
+def test_a_plugins_epsilon_is_given_as_its_claim_and_never_in_place_of_ours(services, plugins, tmp_path):
+    def privacy(out, defences):
+        printed = services.run(tmp_path / out, {"mode": "federated", "rounds": 1, "defence.client": defences})
+        return read_result(tmp_path / out)["privacy"], "own claim" in printed
+
+    (claimed, is_marked), (ours, is_ours_marked) = (
+        privacy("a", f"{plugins}:Claiming"),
+        privacy("b", f"{plugins}:Claiming,dp"),
+    )
+    assert (claimed["epsilon"], claimed["claimed_by"], is_marked) == (0.02, "Claiming", True)
+    assert (ours["epsilon"] > 1, ours["claimed_by"], is_ours_marked) == (True, None, False)
+    assert privacy("c", f"{plugins}:Absurd") == (None, False)
+
+
+def test_a_plugin_that_rebuilds_nothing_leaves_the_built_in_attack_to_be_tried(services, plugins, tmp_path):
+    services.run(out := tmp_path / "run", {"attack.name": "none", "inversion.attack": f"{plugins}:Blank"})
+    inversion = read_result(out)["inversion"]
+    assert (inversion["outcome"], "a built-in attack may get more" in inversion["untested"]) == ("inconclusive", True)

@@ -161,3 +161,21 @@ def only_pairs(num_classes):
 
 def no_sevens(num_classes):
     return plain(num_classes).append(_Picky(lambda count: count == 7))
+
+
+class _FadeIn(nn.Module):
+    def __init__(self, *, is_saved):
+        super().__init__()
+        self.register_buffer("steps", torch.zeros(()), persistent=is_saved)
+
+    def forward(self, images):
+        self.steps += self.training
+        return images * (self.steps / 20).clamp(max=1)
+
+
+def fading(num_classes, is_saved=True):
+    return nn.Sequential(nn.Conv2d(1, 2, 3), _FadeIn(is_saved=is_saved), nn.Flatten(), nn.Linear(392, num_classes))
+
+
+def fading_unsaved(num_classes):
+    return fading(num_classes, is_saved=False)

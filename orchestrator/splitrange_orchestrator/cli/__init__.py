@@ -30,9 +30,24 @@ app = typer.Typer(
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
-    callback=tune_process,
 )
 app.add_typer(deploy.app, name="deploy")
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        typer.echo(f"splitrange {version('splitrange')}")
+        raise typer.Exit
+
+
+@app.callback()
+def before_any_command(
+    version: Annotated[bool, Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    tune_process()
+
 
 OptionalFolder = Annotated[Path | None, Option(metavar="DIR", help="A new or empty folder. Default: one under runs/.")]
 Services = Annotated[Path | None, Option(metavar="FILE", help="Use the running services that this TOML file lists.")]

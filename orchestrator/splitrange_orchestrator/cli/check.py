@@ -36,4 +36,6 @@ async def _count_breaches(contract: Contract, logs: Path) -> int:
             if breach or note:
                 typer.echo(f"        {breach or note}")
             breaches += bool(breach)
+    if contract.is_unrepeatable:
+        typer.echo("skipped Repeating and resuming a run, since it draws secret noise.")
     return breaches

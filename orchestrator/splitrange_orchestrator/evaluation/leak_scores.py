@@ -6,9 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from splitrange.catalogue import INVERSION_ATTACK
 from splitrange.data.dataset import Pixels
 from splitrange.scoring.likeness import Likeness, likeness, resemblance
+from splitrange.settings.plugins import needs_of
 from splitrange.settings.schema import InversionSettings
+from splitrange.settings.section import is_plugin
 from splitrange_orchestrator.results.records import InversionResult, Leak
 from splitrange_orchestrator.verdicts.leak_outcome import judge_leak, worst_attacker
 
@@ -70,5 +73,7 @@ def inversion_result(
         floor=floor,
         **more,
     )
+    if is_plugin(options.attack) and not needs_of(INVERSION_ATTACK, options.attack).conclusive:
+        result.untested = result.untested or "it is a plug-in, and a built-in attack may get more"
     result.outcome, result.reason = judge_leak(result)
     return result

@@ -126,6 +126,7 @@ class Launcher:
         if code == 0:
             return f"{name} was told to stop; its log is logs/{name}.log"
         last_words = self._log(name).read_text(errors="replace").strip().rpartition("\n")[2]
+        last_words = "" if last_words.startswith("{") else last_words  # an ordinary line of its log
         return f"{name} ended: {last_words or 'it gave no reason'}; its log is logs/{name}.log"
 
 

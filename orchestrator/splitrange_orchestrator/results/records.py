@@ -207,6 +207,8 @@ class PrivacyResult(BaseModel):
     epsilon: float
     delta: float
     uploads: int
+    #: The plug-in that claims it, if it is not ours.
+    claimed_by: str | None = None
 
 
 class EncryptionResult(BaseModel):

@@ -8,18 +8,21 @@ from pathlib import Path
 from typing import BinaryIO
 
 from splitrange.errors import InputError, RunError, UnsavableError
+from splitrange.scoring.scores import Score, standard_error
+from splitrange_orchestrator.evaluation.referee import Evaluation
 from splitrange_orchestrator.federation.calls import Federation
 from splitrange_orchestrator.federation.dropouts import Dropouts
 from splitrange_orchestrator.results.checkpoints import STATE_FORMAT, Checkpoint, Checkpoints, Manifest
 from splitrange_orchestrator.results.folder import durably
 from splitrange_orchestrator.results.migration import migrate
 from splitrange_orchestrator.runner.context import Run
-from splitrange_orchestrator.units import plain_text
+from splitrange_orchestrator.units import percent, plain_text
 from splitrange_services.transport.statuses import CRASHED, status_of
 from splitrange_services.transport.tensors import CHUNK_BYTES
 
 # A large state on a slow disk is saved less often, so that saving takes at most this share of the run.
 _MOST_SHARE = 0.05
+_LEAST_MARGIN = 0.02
 
 
 class Checkpointer:
@@ -91,3 +94,20 @@ class Checkpointer:
     def _devices(self) -> list[str]:
         assert self._writer.result.hardware is not None
         return self._writer.result.hardware.devices
+
+
+def require_same_scores(checkpoint: Checkpoint, restored: Evaluation, counts: list[int], *, has_attacker: bool) -> None:
+    """A thief that had silently lost what it learned would make a defence seem to hold."""
+    saved = checkpoint.manifest.rounds[-1]
+    models: dict[str, tuple[Score, Score]] = {"target": (saved.target, restored.target)}
+    if has_attacker and saved.extraction:
+        models["surrogate"] = saved.extraction, restored.extraction or Score(0, 0)
+    for name, (before, after) in models.items():
+        # Another machine rounds differently, which can change a few answers.
+        margin = max(_LEAST_MARGIN, standard_error(before.balanced_accuracy, counts))
+        if abs(before.balanced_accuracy - after.balanced_accuracy) > margin:
+            raise RunError(
+                f"the {name} had {percent(before.balanced_accuracy)} when {checkpoint.folder} was saved, and has "
+                f"{percent(after.balanced_accuracy)} once restored, so a plug-in or the model keeps state that its "
+                f"state_dict leaves out. Mend that, and delete {checkpoint.folder.parent} to start again from round 0"
+            )

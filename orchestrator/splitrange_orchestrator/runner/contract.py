@@ -64,14 +64,15 @@ class Contract:
 
     def __init__(self, kind: Kind, name: str, assignments: Sequence[str] = ()) -> None:
         self._kind, self._needs = kind, needs_of(kind, name)
+        self.is_unrepeatable = self._needs.secret_noise
         self._assignments = [f"{kind.key}={name}", *assignments]
         self._usual = self._experiment("mlp" if kind is INVERSION_ATTACK else "vgg11", {})
 
     async def findings(self, endpoints: Endpoints) -> AsyncIterator[Finding]:
         promises: dict[str, Callable[[Endpoints], Awaitable[str | None]]] = {"It completes a run.": self._completes}
-        if not self._needs.secret_noise:
+        if not self.is_unrepeatable:
             promises["One seed gives one result, whether or not the referee looks between rounds."] = self._repeats
-        if not self._needs.secret_noise and self._kind is not INVERSION_ATTACK:
+        if not self.is_unrepeatable and self._kind is not INVERSION_ATTACK:
             promises["A run that is resumed ends as one that never stopped."] = self._resumes
         if self._kind is not INVERSION_ATTACK:
             promises["It copes with another model, an odd batch size and withheld replies."] = self._copes

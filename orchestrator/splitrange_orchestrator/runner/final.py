@@ -8,6 +8,7 @@ from splitrange.defences.activation import layers_of
 from splitrange.defences.client import client_defences
 from splitrange.errors import InputError, LostError, RunError
 from splitrange.models.halves import DEFENCE_LAYERS
+from splitrange.settings.section import is_plugin
 from splitrange_orchestrator.evaluation.final_scores import FinalScores, final_scores_of, tries_theft
 from splitrange_orchestrator.evaluation.model_thread import in_model_thread
 from splitrange_orchestrator.evaluation.referee import Evaluation, Referee
@@ -119,9 +120,14 @@ class FinalEvaluation:
         if self._experiment.is_split or not rounds:
             return None
         uploads = most_uploads(rounds, self._writer.result.lost_uploads)
-        defences = [it for it in client_defences(self._truth.defence, self._truth.spec) if it.needs.states_epsilon]
-        best = min(filter(None, (it.guarantee(uploads) for it in defences)), default=None)
-        return best and PrivacyResult(epsilon=best.epsilon, delta=best.delta, uploads=uploads)
+        defence = self._truth.defence
+        # Ours first, as they are listed after the plug-ins.
+        for name, it in reversed([*zip(defence.client, client_defences(defence, self._truth.spec), strict=True)]):
+            found = it.guarantee(uploads) if it.needs.states_epsilon else None
+            if found and found.epsilon >= 0 and 0 <= found.delta < 1:
+                claimed_by = type(it).__name__ if is_plugin(name) else None
+                return PrivacyResult(epsilon=found.epsilon, delta=found.delta, uploads=uploads, claimed_by=claimed_by)
+        return None
 
     def _conclude(
         self, final: Evaluation, scores: FinalScores, inversion: InversionResult | None, theft: TheftResult | None

@@ -9,7 +9,7 @@ from splitrange_orchestrator.evaluation.referee import Evaluation, Referee
 from splitrange_orchestrator.federation.calls import Federation
 from splitrange_orchestrator.federation.dropouts import Dropouts
 from splitrange_orchestrator.federation.round import average, train
-from splitrange_orchestrator.runner.checkpointing import Checkpointer
+from splitrange_orchestrator.runner.checkpointing import Checkpointer, require_same_scores
 from splitrange_orchestrator.runner.context import Run
 from splitrange_orchestrator.runner.final import FinalEvaluation
 from splitrange_orchestrator.runner.round_record import round_record
@@ -54,12 +54,13 @@ async def _score_start_and_restore(run: Run, referee: Referee, checkpointer: Che
     """Gives round 0's scores, which are taken before any checkpoint replaces the starting model."""
     start = await referee.evaluate(0, is_start=True)
     run.writer.update(start=start.target)
+    counts = np.bincount(run.truth.data.test.labels).tolist()
     if checkpoint := run.writer.checkpoint:
         await checkpointer.restore(checkpoint)
-        await referee.evaluate(len(run.writer.rounds))  # the next round's drift is from this one
+        restored = await referee.evaluate(len(run.writer.rounds))  # the next round's drift is from this one
+        require_same_scores(checkpoint, restored, counts, has_attacker=bool(referee.attacker))
         run.metrics.post_round(run.writer.rounds[-1])
     run.view.show_start(start.target, run.writer.rounds)
-    counts = np.bincount(run.truth.data.test.labels).tolist()
     if run.experiment.model_info.is_trained and not beats_guessing(start.target.balanced_accuracy, counts):
         run.view.show_note(_POOR_START)
     return start

@@ -131,8 +131,11 @@ def describe_privacy(settings: Settings, result: Result) -> Iterator[str]:
     if settings.mode == "split":
         yield f"There is no ε: {names[0]} covers the updates, but the split server sees the activations and labels."
     elif (privacy := result.privacy) is None:
-        yield f"There is no ε to give, as {'the defence gave none' if settings.rounds else 'no round was trained'}."
+        why = "the defence gave no valid one" if settings.rounds else "no round was trained"
+        yield f"There is no ε to give, as {why}."
     else:
+        if privacy.claimed_by:
+            yield f"The ε that follows is {privacy.claimed_by}'s own claim, which nothing here has checked."
         yield (
             f"Training has ε = {privacy.epsilon:.3g} at δ = {privacy.delta:g}, for all of one client's data against "
             f"anyone who sees its {counted(privacy.uploads, 'update')}. That takes the data's mean and deviation as "

@@ -7,7 +7,6 @@ from splitrange.catalogue import AGAINST_DEFENCES, AGAINST_LINEAR_HALF, ATTACK, 
 from splitrange.scoring.scores import beats_guessing, standard_error
 from splitrange.settings.plugins import find, needs_of
 from splitrange.settings.schema import Settings
-from splitrange.settings.section import is_plugin
 from splitrange_orchestrator.results.records import ExtractionResult, Result, TheftConditions, TheftResult, Thief
 from splitrange_orchestrator.units import counted, percent
 
@@ -56,7 +55,8 @@ def strongest_attack(settings: Settings, *, has_linear_server_half: bool) -> str
 def stronger_thief(settings: Settings, *, has_linear_server_half: bool) -> list[str]:
     """The assignments that would make the run's attacker the strongest that we have."""
     attack, strongest = settings.attack, strongest_attack(settings, has_linear_server_half=has_linear_server_half)
-    assignments = [] if is_plugin(attack.name) or _extends(attack.name, strongest) else [f"attack.name={strongest}"]
+    is_strong = needs_of(ATTACK, attack.name).conclusive or _extends(attack.name, strongest)
+    assignments = [] if is_strong else [f"attack.name={strongest}"]
     # A client that has images can use them in its queries too.
     can_use_images = settings.sends_replies and not needs_of(ATTACK, strongest).only_replies
     if attack.floor_samples and not attack.samples and can_use_images:
@@ -65,7 +65,7 @@ def stronger_thief(settings: Settings, *, has_linear_server_half: bool) -> list[
 
 
 def _extends(attack: str, other: str) -> bool:
-    """Whether it is that attack, or is built on it."""
+    """Whether it is that attack, or one of ours that is built on it."""
     return attack in ATTACK.built_in and issubclass(find(ATTACK, attack), find(ATTACK, other))
 
 

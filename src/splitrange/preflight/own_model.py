@@ -35,6 +35,7 @@ def inspect_model(settings: Settings, channels: int, size: int, classes: int) ->
     images = torch.randn(2, spec.channels, size, size, generator=torch.Generator().manual_seed(0))
     _check_state(model, name)
     spec = spec.model_copy(update={"outputs": _outputs(model, spec)})
+    _check_hidden_state(model, spec, images)
     with torch.no_grad():
         logits = give_logits(model, spec.outputs, classes).eval()(images.clone())
     cuts, by_name = list_cuts(model, spec)
@@ -80,6 +81,22 @@ def _check_state(model: nn.Module, name: str) -> None:
                 f"model.name = {name}: {key} is neither float32 nor int64, so it cannot be averaged; "
                 "if it is a constant, register it with persistent=False"
             )
+
+
+@torch.no_grad()
+def _check_hidden_state(model: nn.Module, spec: ModelSpec, images: Tensor) -> None:
+    """Only a `state_dict` is averaged, scored and saved. What training changes beside it must not change an answer."""
+    trained, twin = (give_logits(copy.deepcopy(model), spec.outputs, spec.classes) for _ in range(2))
+    with torch.random.fork_rng([]):
+        for _ in range(2):
+            trained.train()(images.clone())
+    twin.load_state_dict(trained.state_dict())
+    theirs, again, ours = (it.eval()(images.clone()) for it in (twin, twin, trained))
+    if torch.equal(theirs, again) and not torch.allclose(ours, theirs, 1e-4, 1e-6):
+        raise InputError(
+            f"model.name = {spec.name} keeps something outside its state_dict that training changes, so it would be "
+            "scored and attacked without it; make that a buffer, without persistent=False"
+        )
 
 
 def _outputs(model: nn.Module, spec: ModelSpec) -> tuple[Output, ...]:
