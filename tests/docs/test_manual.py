@@ -34,7 +34,6 @@ PLAIN_RUN = re.compile(r"^(splitrange run(?!.*--services)[^$&|>;\n]*\n)", re.MUL
 PAGES = [
     page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if FENCE.search(page.read_text("utf-8"))
 ]
-SLOW_PAGES = ("README", "auditing", "your-model-and-data", "plugins", "sweeps", "attacks")
 TINY = shlex.join([sys.executable, "-P", str(ROOT / "tests" / "support" / "tiny.py")])
 # There is no container engine, cluster or scheduler here. Their own parsers read the files that a command names.
 PRELUDE = rf"""
@@ -104,9 +103,8 @@ def run_in_bash(script, folder):
                     process.kill()
 
 
-@pytest.mark.parametrize(
-    "page", [pytest.param(it, id=it.name, marks=[pytest.mark.slow] * (it.stem in SLOW_PAGES)) for it in PAGES]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("page", PAGES, ids=lambda it: it.name)
 def test_every_sample_works(page, belongings, services, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for it in belongings.iterdir():

@@ -15,6 +15,7 @@ from tools import program
 FEDERATED = {"mode": "federated", "model.name": "mlp", "model.width": 8}
 
 
+@pytest.mark.slow
 def test_a_run_that_loses_what_it_needs_goes_back_and_ends_as_an_undisturbed_one(services, tmp_path):
     faults = [
         [2, "training", "split-server", "SIGKILL", 0],

@@ -81,6 +81,7 @@ class Fragile(ReplyDefence):
 """
 
 
+@pytest.mark.slow
 def test_a_failed_run_stops_no_other_and_is_never_hidden(tmp_path):
     (file := tmp_path / "fragile.py").write_text(FRAGILE)
     changes = {"defence.reply": f"{file}:Fragile", "rounds": 1, "encryption.fraction": 0}

@@ -179,6 +179,7 @@ def test_the_security_limit_is_that_of_seal(degree):
 
 @pytest.mark.tools
 @pytest.mark.skipif("pyfhel" not in installed_backends(), reason="Pyfhel is not installed")
+@pytest.mark.slow
 def test_a_process_that_has_used_pyfhel_touches_no_freed_memory_as_it_exits():
     """Such a write crashes only one exit in dozens, and valgrind sees every one."""
     code = f"""

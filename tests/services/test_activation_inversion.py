@@ -81,6 +81,7 @@ async def test_a_shallow_cut_gives_the_images_away_and_the_server_never_had_them
         ({"inversion.decoder_steps": 1, "inversion.decoder_search_steps": 0}, "inconclusive", "at the first cut too"),
     ],
 )
+@pytest.mark.slow
 async def test_a_decoder_that_fails_counts_only_if_it_works_at_the_first_cut(
     services, tmp_path, changes, outcome, words
 ):
