@@ -70,6 +70,9 @@ class Blank(ActivationAttack):
     def decode(self, activations, labels):
         white = torch.full((len(labels), 1, 16, 16), 255, dtype=torch.uint8)
         return Decoded(white, white, torch.tensor(0.0))
+
+class Sure(Blank):
+    needs = Needs(conclusive=True)
 """
 
 
@@ -97,3 +100,10 @@ def test_a_plugin_that_rebuilds_nothing_leaves_the_built_in_attack_to_be_tried(s
     services.run(out := tmp_path / "run", {"attack.name": "none", "inversion.attack": f"{plugins}:Blank"})
     inversion = read_result(out)["inversion"]
     assert (inversion["outcome"], "a built-in attack may get more" in inversion["untested"]) == ("inconclusive", True)
+
+
+def test_an_attack_on_activations_that_states_other_needs_is_still_given_activations(services, plugins, tmp_path):
+    services.run(out := tmp_path / "run", {"attack.name": "none", "inversion.attack": f"{plugins}:Sure"})
+    inversion = read_result(out)["inversion"]
+    assert (inversion["of"], inversion["untested"]) == ("activation", "")
+    assert (inversion["outcome"], inversion["reason"]) == ("inconclusive", "it fails at the first cut too")

@@ -43,6 +43,10 @@ class ActivationAttack(ABC):
     needs = Needs(activations=True)
     Options: ClassVar[type[Section]]
 
+    def __init_subclass__(cls) -> None:
+        # One that states other needs must still be given activations, and not updates.
+        cls.needs = cls.needs._replace(activations=True)
+
     def __init__(self, options: Any, knowledge: ServerKnowledge, on_progress: Callable[[float], None]) -> None:
         self.options = options
         self.knowledge = knowledge
