@@ -130,3 +130,8 @@ def test_a_plugins_state_that_cannot_be_carried_over_is_named_and_left_whole(sto
     assert command.status == 2
     assert "what RandomActivations keeps in matcher cannot be carried over" in command.err
     assert contents() == before
+
+
+def test_its_rebuilt_report_has_the_score_that_it_stored(stored):
+    assert splitrange("report", run := stored / "run").status == 0
+    assert f"{read_result(run)['target']['accuracy']:.1%}" in (run / "report.html").read_text("utf-8")

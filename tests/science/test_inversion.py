@@ -90,13 +90,13 @@ def test_the_true_gradient_fits_at_any_scale_and_a_broken_bound_does_not(scale):
     for places, bounds in [([0, 1], {"at_least": 2}), ([4], {"at_most": 0.5}), ([5], {})]:
         reading.forget(torch.zeros(6, dtype=torch.bool).index_fill(0, torch.tensor(places), True), **bounds)
 
-    def resolved(candidate):
+    def settled(candidate):
         misfit = BoundedMisfit([Evidence({"weight": reading}, {})])
         return [misfit(scale * torch.tensor([candidate])).item() for _ in range(60)][-1]
 
-    assert resolved(true.tolist()) < 1e-4
-    assert resolved([-3, 30, 1, -2, -0.4, 0]) < 1e-4
-    assert min(resolved([1, -7, 1, -2, 0.1, 9]), resolved([5, -7, 1, -2, 1, 9]), resolved([5, -7, -1, -2, 0, 9])) > 0.01
+    assert settled(true.tolist()) < 1e-4
+    assert settled([-3, 30, 1, -2, -0.4, 0]) < 1e-4
+    assert min(settled([1, -7, 1, -2, 0.1, 9]), settled([5, -7, 1, -2, 1, 9]), settled([5, -7, -1, -2, 0, 9])) > 0.01
 
 
 def test_restarts_keep_for_each_update_the_search_with_the_lowest_objective():

@@ -21,20 +21,20 @@ _DIGITS, _KEYS_A_NAME = 8, 2
 def rows_of(runs: Sequence[StoredRun]) -> list[Row]:
     """A second run of one seed is no second sample, so it gets a row of its own."""
     groups: dict[str, list[dict[int, StoredRun | None]]] = defaultdict(list)
-    model_info: dict[str, dict[str, str]] = {}
+    facts: dict[str, dict[str, str]] = {}
     for run in sorted(runs, key=lambda run: not run.is_completed):
         own = _facts(run)
-        model_info[identity := json.dumps(own, sort_keys=True)] = own
+        facts[identity := json.dumps(own, sort_keys=True)] = own
         seed, repeats = run.values["seed"], groups[identity]
         if all(seed in it for it in repeats):
             repeats.append({})
         next(it for it in repeats if seed not in it)[seed] = run
-    keys, rows = _telling_keys(list(model_info.values())), []
+    keys, rows = _telling_keys(list(facts.values())), []
     # Many keys in every name would hide the one that matters, so a value that most rows have goes unsaid.
-    counts = Counter((key, own.get(key)) for own in model_info.values() for key in keys)
-    unsaid = {pair for pair, count in counts.items() if 2 * count > len(model_info) and len(keys) > _KEYS_A_NAME}
+    counts = Counter((key, own.get(key)) for own in facts.values() for key in keys)
+    unsaid = {pair for pair, count in counts.items() if 2 * count > len(facts) and len(keys) > _KEYS_A_NAME}
     for identity, repeats in groups.items():
-        varied = {key: model_info[identity][key] for key in keys if key in model_info[identity]}
+        varied = {key: facts[identity][key] for key in keys if key in facts[identity]}
         name = ", ".join(f"{key}={text}" for key, text in varied.items() if (key, text) not in unsaid)
         name = name or "the common settings"
         for number, seeds in enumerate(repeats):
@@ -44,9 +44,9 @@ def rows_of(runs: Sequence[StoredRun]) -> list[Row]:
 
 def differing_settings(rows: Sequence[Row]) -> dict[str, dict[str, str]]:
     """For each row that has a completed run: every key in which any two of them differ."""
-    model_info = {row.name: _facts(run) for row in rows for run in row.completed.values()}
-    keys = _differing_keys(list(model_info.values()))
-    return {name: {key: own.get(key, "") for key in keys} for name, own in model_info.items()} if keys else {}
+    facts = {row.name: _facts(run) for row in rows for run in row.completed.values()}
+    keys = _differing_keys(list(facts.values()))
+    return {name: {key: own.get(key, "") for key in keys} for name, own in facts.items()} if keys else {}
 
 
 def _facts(run: StoredRun) -> dict[str, str]:
@@ -54,22 +54,22 @@ def _facts(run: StoredRun) -> dict[str, str]:
     return settings | {f"sha256({key})": digest[:_DIGITS] for key, digest in run.result.inputs.items()}
 
 
-def _differing_keys(model_info: Sequence[dict[str, str]]) -> list[str]:
-    keys = dict.fromkeys(key for own in model_info for key in own)
-    return [key for key in keys if len({own.get(key) for own in model_info}) > 1]
+def _differing_keys(facts: Sequence[dict[str, str]]) -> list[str]:
+    keys = dict.fromkeys(key for own in facts for key in own)
+    return [key for key in keys if len({own.get(key) for own in facts}) > 1]
 
 
-def _telling_keys(model_info: Sequence[dict[str, str]]) -> list[str]:
+def _telling_keys(facts: Sequence[dict[str, str]]) -> list[str]:
     """Every key that was chosen differently, and as many others as it takes to tell the rows apart."""
 
     def kinds(keys: Sequence[str]) -> int:
-        return len({tuple(own.get(key) for key in keys) for own in model_info})
+        return len({tuple(own.get(key) for key in keys) for own in facts})
 
-    differing = _differing_keys(model_info)
+    differing = _differing_keys(facts)
     chosen = [
         key
         for key in differing
-        if key not in _DERIVED and not key.startswith("sha256") and all(key in it for it in model_info)
+        if key not in _DERIVED and not key.startswith("sha256") and all(key in it for it in facts)
     ]
     for key in differing:
         if kinds([*chosen, key]) > kinds(chosen):

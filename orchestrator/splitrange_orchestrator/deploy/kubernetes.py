@@ -76,9 +76,9 @@ class ClusterRun(ClusterPart):
         pod.mount_claim("results", RUNS, self._results_claim, is_writable=True)
         if self._options.data_claim:
             pod.mount_claim("data", DATA, self._options.data_claim)
-        endpoints = EndpointOptions(start_seconds=_START_SECONDS)
+        options = EndpointOptions(start_seconds=_START_SECONDS)
         inputs = {key: self._input_path(key, file) for key, file in self._deployment.inputs.items()}
-        files = self._deployment.config_files(self._host_of, endpoints, inputs, self._mounted)
+        files = self._deployment.config_files(self._host_of, options, inputs, self._mounted)
         yield pod.mount_config(CONFIG, self._named("settings"), self._labels("orchestrator"), files)
         yield self._job("orchestrator", pod)
 

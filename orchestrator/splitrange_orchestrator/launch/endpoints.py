@@ -14,7 +14,7 @@ from splitrange_services.parties import Role, role_of, split_address
 from splitrange_services.security.certificates import Credentials
 
 
-class Restarter(Protocol):
+class SupportsRestart(Protocol):
     """What a run needs of whatever has started its services on this machine."""
 
     async def start_all(self) -> None: ...
@@ -45,7 +45,7 @@ class Endpoints:
     credentials: Credentials
     options: EndpointOptions = field(default_factory=EndpointOptions)
     metrics_addresses: dict[str, str] = field(default_factory=dict)
-    launcher: Restarter | None = None
+    launcher: SupportsRestart | None = None
     launch: str | None = None
     clients_at_once: int | None = None
 

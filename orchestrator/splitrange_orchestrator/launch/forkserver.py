@@ -19,7 +19,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 from splitrange_services.parties import SERVICE_CLASSES, role_of
-from splitrange_services.runtime.tuning import tune_process, without_collections
+from splitrange_services.runtime.tuning import gc_disabled, tune_process
 from splitrange_services.security.certificates import Credentials
 
 _STDIN, _STDOUT, _STDERR = 0, 1, 2
@@ -30,7 +30,7 @@ _PR_SET_PDEATHSIG = 1
 def main() -> None:
     _die_with_parent()
     tune_process()
-    with without_collections():
+    with gc_disabled():
         for name in ("splitrange_services.runtime.serve", *SERVICE_CLASSES.values(), *sys.argv[1:]):
             resolve_name(name)
         resolve_name("torch._dynamo")  # the first optimiser would import it in every service

@@ -53,7 +53,7 @@ _STATE = {
 }
 _RENAMED = {"_lessons": "matched_steps"}
 _COLLECTIONS = {"list": list, "deque": list, "set": set}
-_PLAIN_CLASSES = ("dict", "OrderedDict", "list", "tuple", "set", "Tensor", "Parameter")
+_PLAIN_KINDS = ("array", "dict", "OrderedDict", "list", "tuple", "set", "Tensor", "Parameter")
 
 
 def migrate(file: Path, settings: Settings) -> bytes:
@@ -93,11 +93,10 @@ class _Tree:
     def _attack_or_defence(self, node: Node) -> Any:
         if (node := self._resolve(node))["kind"] == "own state":
             for part in _nodes_in(node["state"]):
-                if part["kind"] != "array" and part.get("class", [part["kind"]])[-1] not in _PLAIN_CLASSES:
-                    raise UnsavableError(
-                        f"a {part.get('class', [part['kind']])[-1]} in the state_dict of "
-                        f"{' or '.join(self._plugins)} cannot be carried over"
-                    )
+                kind = part["class"][1] if "class" in part else part["kind"]
+                if kind not in _PLAIN_KINDS:
+                    plugins = " or ".join(self._plugins)
+                    raise UnsavableError(f"a {kind} in the state_dict of {plugins} cannot be carried over")
             return self._value(node["state"])
         module, name = node["class"]
         if not module.startswith("splitrange."):

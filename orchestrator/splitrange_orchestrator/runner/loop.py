@@ -2,8 +2,6 @@
 
 from functools import partial
 
-import numpy as np
-
 from splitrange.scoring.scores import beats_guessing
 from splitrange_orchestrator.evaluation.referee import Evaluation, Referee
 from splitrange_orchestrator.federation.calls import Federation
@@ -54,7 +52,8 @@ async def _score_start_and_restore(run: Run, referee: Referee, checkpointer: Che
     """Gives round 0's scores, which are taken before any checkpoint replaces the starting model."""
     start = await referee.evaluate(0, is_start=True)
     run.writer.update(start=start.target)
-    counts = np.bincount(run.truth.data.test.labels).tolist()
+    assert run.writer.result.data is not None
+    counts = run.writer.result.data.test_counts
     if checkpoint := run.writer.checkpoint:
         await checkpointer.restore(checkpoint)
         restored = await referee.evaluate(len(run.writer.rounds))  # the next round's drift is from this one

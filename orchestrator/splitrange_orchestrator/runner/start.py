@@ -24,7 +24,7 @@ from splitrange_orchestrator.results.records import Result
 from splitrange_orchestrator.results.stored_run import is_run, read_result
 from splitrange_orchestrator.results.writer import ResultWriter
 from splitrange_orchestrator.runner.resumption import resume
-from splitrange_orchestrator.runner.supervisor import supervise
+from splitrange_orchestrator.runner.supervisor import launch_and_run, supervise
 from splitrange_orchestrator.verdicts.text import describe_plan, verdict
 from splitrange_services.parties import split_address
 
@@ -115,7 +115,9 @@ def _run(
         say(console, f"Run folder: {folder.path}\n")
         view = stack.enter_context(open_view(experiment, console))
         try:
-            asyncio.run(supervise(experiment, schedule, endpoints, metrics_address, writer, view))
+            asyncio.run(
+                supervise(launch_and_run(experiment, schedule, endpoints, metrics_address, writer, view), writer)
+            )
         except Interrupted as error:
             raise Interrupted(error.number, f" To go on: splitrange resume {shlex.quote(str(folder.path))}") from error
         Checkpoints(folder.path).clear()

@@ -2,8 +2,10 @@
 
 import asyncio
 import sys
+from collections.abc import Coroutine
 from contextlib import AsyncExitStack
 from importlib import import_module
+from typing import Any
 
 from splitrange.catalogue import MODELS
 from splitrange.errors import Interrupted
@@ -17,20 +19,13 @@ from splitrange_orchestrator.launch.launcher import open_launcher
 from splitrange_orchestrator.results.writer import ResultWriter
 from splitrange_orchestrator.signals import cancel_on_signal
 from splitrange_services.parties import Role
-from splitrange_services.runtime.tuning import without_collections
+from splitrange_services.runtime.tuning import gc_disabled
 from splitrange_services.security.certificates import issue_credentials
 
 
-async def supervise(
-    experiment: Experiment,
-    schedule: Schedule,
-    endpoints: Endpoints | None,
-    metrics_address: str,
-    writer: ResultWriter,
-    view: View,
-) -> None:
-    """Without a `endpoints`, starts the services here. Raises if the run did not complete."""
-    run = asyncio.create_task(_run(experiment, schedule, endpoints, metrics_address, writer, view))
+async def supervise(running: Coroutine[Any, Any, None], writer: ResultWriter) -> None:
+    """Stops the run on a signal. Raises if it did not complete."""
+    run = asyncio.create_task(running)
     received = cancel_on_signal(run)
     try:
         with blaming_plugins():
@@ -41,7 +36,7 @@ async def supervise(
         raise (Interrupted(received[0]) if received else error) from error.__cause__
 
 
-async def _run(
+async def launch_and_run(
     experiment: Experiment,
     schedule: Schedule,
     endpoints: Endpoints | None,
@@ -49,6 +44,7 @@ async def _run(
     writer: ResultWriter,
     view: View,
 ) -> None:
+    """Without `endpoints`, starts the services here."""
     name = experiment.spec.name
     shared_code = [MODELS[name].builder] if name in MODELS else _libraries_in_use()
     async with AsyncExitStack() as stack:
@@ -56,7 +52,7 @@ async def _run(
         if not endpoints:
             launcher = await stack.enter_async_context(open_launcher(writer.folder.logs, *shared_code))
         # Only now, so that this process and the forkserver import torch side by side.
-        with without_collections():
+        with gc_disabled():
             from splitrange_orchestrator.launch.memory import estimate_memory, require_room
             from splitrange_orchestrator.runner.connection import connect
             from splitrange_orchestrator.runner.context import Run
@@ -75,7 +71,7 @@ async def _run(
             await run_with_rollbacks(run, federation, recovery)
 
 
-@without_collections()
+@gc_disabled()
 def _import_while_waiting(experiment: Experiment) -> None:
     """What the end of the run needs. The forkserver is still importing, on another core."""
     import_module("splitrange_orchestrator.report.page")

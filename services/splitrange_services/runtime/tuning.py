@@ -32,7 +32,7 @@ def tune_process() -> None:
 
 
 @contextmanager
-def without_collections() -> Iterator[None]:
+def gc_disabled() -> Iterator[None]:
     """For importing torch, which makes little garbage. Looking for it would take a seventh of the time."""
     gc.disable()
     try:

@@ -22,8 +22,8 @@ class SlotLayout:
     def to_slots(self, encoded: NDArray[Any]) -> NDArray[Any]:
         return np.concatenate([encoded[place][self._within(place)] for _, place in self._order])
 
-    def from_slots(self, stowed: Integers, encoded: Integers) -> None:
-        for (_, place), values in zip(self._order, np.split(stowed, np.cumsum(self._counts)[:-1]), strict=True):
+    def from_slots(self, slots: Integers, encoded: Integers) -> None:
+        for (_, place), values in zip(self._order, np.split(slots, np.cumsum(self._counts)[:-1]), strict=True):
             encoded[place][self._within(place)] = values
 
     def _within(self, place: slice) -> Mask | slice:

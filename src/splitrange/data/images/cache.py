@@ -60,10 +60,10 @@ def _mapped(path: Path) -> Pixels | None:
 
 def _decode(listing: Listing, data: DataSettings, path: Path) -> None:
     files = [entry.file for entry in listing.entries]
-    outlines = list(_each("Looking at the images", len(files), lambda row: read_header(listing.root / files[row])))
-    size = data.size or usual_size(statistics.median_high(it.side for it in outlines))
-    channels = 1 if all(it.is_grey for it in outlines) else 3
-    scales, shape = _scales(listing.entries, outlines, data.bits), (len(files), size, size, channels)
+    headers = list(_each("Looking at the images", len(files), lambda row: read_header(listing.root / files[row])))
+    size = data.size or usual_size(statistics.median_high(it.side for it in headers))
+    channels = 1 if all(it.is_grey for it in headers) else 3
+    scales, shape = _scales(listing.entries, headers, data.bits), (len(files), size, size, channels)
 
     def read(row: int) -> Pixels:
         return read_image(listing.root / files[row], size, channels, scales.get(row))
@@ -75,10 +75,10 @@ def _decode(listing: Listing, data: DataSettings, path: Path) -> None:
         partial.replace(path)
 
 
-def _scales(entries: Sequence[Entry], outlines: Sequence[ImageHeader], bits: int | None) -> dict[int, Levels]:
+def _scales(entries: Sequence[Entry], headers: Sequence[ImageHeader], bits: int | None) -> dict[int, Levels]:
     """By site, as each has its own scanner. Never by class, which would write the label into the image."""
     sites: dict[str, dict[int, Levels]] = defaultdict(dict)
-    for row, (entry, header) in enumerate(zip(entries, outlines, strict=True)):
+    for row, (entry, header) in enumerate(zip(entries, headers, strict=True)):
         if header.extremes:
             sites[entry.site][row] = header.extremes
     return {row: it for own in sites.values() for row, it in zip(own, scales_of([*own.values()], bits), strict=True)}
