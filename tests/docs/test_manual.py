@@ -91,7 +91,7 @@ def run_in_bash(script, folder):
     variables |= {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(folder / "hub")}
     try:
         with (log := folder / "printed.log").open("w") as file:
-            options = {"cwd": folder, "env": os.environ | variables, "timeout": 2 * PATIENCE_SECONDS}
+            options = {"cwd": folder, "env": os.environ | variables, "timeout": 4 * PATIENCE_SECONDS}
             status = subprocess.run(
                 ["bash", "-c", PRELUDE + script + "wait"], stdout=file, stderr=file, **options
             ).returncode

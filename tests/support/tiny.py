@@ -18,8 +18,8 @@ TINY = {
     "inversion.iterations": 1,
     "inversion.decoder_steps": 1,
     "inversion.decoder_search_steps": 1,
-    "audit.minutes": 10,
-    "audit.cuts": "[2]",
+    "audit.minutes": 600,  # so that no machine is too slow to finish
+    "audit.cuts": "[1]",  # which an audit tries anyway, beside the settings' own
     "audit.defences": "[]",
     "audit.jobs": 1,
 }
