@@ -4,6 +4,7 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -94,6 +95,25 @@ def test_a_signal_stops_the_services_and_marks_the_run(tmp_path, number, moment)
     assert "Traceback" not in run.err
     assert (read_result(out)["status"], read_result(out)["rounds"]) == ("interrupted", len(read_rounds(out)))
     assert list(keys.rglob("*.pem")) == []
+
+
+SIGNALS_AT_EVERY_WRITE = """
+import os, sys
+from splitrange_orchestrator.__main__ import main
+from splitrange_orchestrator.results.folder import RunFolder
+number, write = int(sys.argv.pop(1)), RunFolder.write
+RunFolder.write = lambda *arguments: (os.kill(os.getpid(), number), write(*arguments), os.kill(os.getpid(), number))
+main()
+"""
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_signals_before_and_after_the_rounds_leave_the_run_marked(tmp_path, number):
+    """They come as the folder is first written, and again as the interruption is."""
+    command = [sys.executable, "-c", SIGNALS_AT_EVERY_WRITE, *map(str, [number, *run_arguments(tmp_path)])]
+    ended = subprocess.run(command, capture_output=True, text=True, timeout=240)
+    assert (ended.returncode, read_result(tmp_path)["status"]) == (128 + number, "interrupted")
+    assert ended.stderr.startswith(f"The run was interrupted by {number.name}. To go on")
 
 
 def test_a_signal_cuts_the_floors_training_short(tmp_path):

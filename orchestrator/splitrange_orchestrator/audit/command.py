@@ -18,7 +18,7 @@ from splitrange_orchestrator.experiment.prepare import experiment_of, read_and_c
 from splitrange_orchestrator.experiment.request import read_request
 from splitrange_orchestrator.launch.slots import Slots, gpus_to_share, most_memory, usual_jobs
 from splitrange_orchestrator.results.folder import OutFolder, new_run_id, problems_with
-from splitrange_orchestrator.signals import run_until_signal
+from splitrange_orchestrator.signals import StopSignals
 from splitrange_orchestrator.units import counted, duration
 
 _MOST_JOBS = 4
@@ -61,7 +61,8 @@ def run_audit(source: str, assignments: Sequence[str], out: Path | None) -> bool
     for line in describe_images(experiment):
         say(console, line)
     try:
-        run_until_signal(Search(audit, trials, runner).run())
+        with StopSignals() as signals:
+            signals.run(Search(audit, trials, runner).run())
         audit.status = "completed"
         judge(audit)
         audit.verdict, audit.not_tested = (

@@ -1,6 +1,5 @@
 """What `splitrange run` and `splitrange resume` do, once their arguments are read."""
 
-import asyncio
 import shlex
 import time
 from contextlib import ExitStack, closing
@@ -24,7 +23,8 @@ from splitrange_orchestrator.results.records import Result
 from splitrange_orchestrator.results.stored_run import is_run, read_result
 from splitrange_orchestrator.results.writer import ResultWriter
 from splitrange_orchestrator.runner.resumption import resume
-from splitrange_orchestrator.runner.supervisor import launch_and_run, supervise
+from splitrange_orchestrator.runner.supervisor import launch_and_run
+from splitrange_orchestrator.signals import StopSignals
 from splitrange_orchestrator.verdicts.text import describe_plan, verdict
 from splitrange_services.parties import split_address
 
@@ -49,7 +49,7 @@ def run_experiment(
     schedule = Schedule(experiment)
     endpoints = read_endpoints(services, schedule.parties, launch) if services else None
     run = new_run_id(experiment.name)
-    with closing(RunFolder(out or Path("runs", run))) as folder:
+    with StopSignals() as signals, closing(RunFolder(out or Path("runs", run))) as folder:
         try:
             if endpoints and launch:
                 (folder.logs / mark_of(endpoints)).touch()
@@ -59,7 +59,7 @@ def run_experiment(
             folder.discard()
             raise
         try:
-            _run(experiment, schedule, endpoints, metrics_address, writer)
+            _run(experiment, schedule, endpoints, metrics_address, writer, signals)
         except InputError:
             if writer.result.data is None:  # it was refused before any service had started
                 folder.discard()
@@ -91,8 +91,9 @@ def resume_experiment(
         experiment = prepare_request(request)
         schedule = Schedule(experiment)
         endpoints = read_endpoints(services, schedule.parties, launch) if services else None
-        writer = resume(folder, earlier, experiment, schedule, partial(say, Terminal()))
-        _run(experiment, schedule, endpoints, metrics_address, writer)
+        with StopSignals() as signals:
+            writer = resume(folder, earlier, experiment, schedule, partial(say, Terminal()))
+            _run(experiment, schedule, endpoints, metrics_address, writer, signals)
     return out
 
 
@@ -106,7 +107,12 @@ def dry_run(request: Request, out: Path | None) -> None:
 
 
 def _run(
-    experiment: Experiment, schedule: Schedule, endpoints: Endpoints | None, metrics_address: str, writer: ResultWriter
+    experiment: Experiment,
+    schedule: Schedule,
+    endpoints: Endpoints | None,
+    metrics_address: str,
+    writer: ResultWriter,
+    signals: StopSignals,
 ) -> None:
     console, folder, run = Terminal(), writer.folder, writer.result.run
     began = time.time()
@@ -115,11 +121,11 @@ def _run(
         say(console, f"Run folder: {folder.path}\n")
         view = stack.enter_context(open_view(experiment, console))
         try:
-            asyncio.run(
-                supervise(launch_and_run(experiment, schedule, endpoints, metrics_address, writer, view), writer)
-            )
+            signals.run(launch_and_run(experiment, schedule, endpoints, metrics_address, writer, view))
         except Interrupted as error:
-            raise Interrupted(error.number, f" To go on: splitrange resume {shlex.quote(str(folder.path))}") from error
+            if writer.result.status != "completed":
+                advice = f" To go on: splitrange resume {shlex.quote(str(folder.path))}"
+                raise Interrupted(error.number, advice) from error
         Checkpoints(folder.path).clear()
         view.show_stage("writing the report")
         from splitrange_orchestrator.report.page import write_report  # matplotlib is slow to import

@@ -1,14 +1,10 @@
-"""Seeing a run through to one of its three ends, with no service left behind."""
+"""Starting a run's services and playing it on them, with no service left behind."""
 
-import asyncio
 import sys
-from collections.abc import Coroutine
 from contextlib import AsyncExitStack
 from importlib import import_module
-from typing import Any
 
 from splitrange.catalogue import MODELS
-from splitrange.errors import Interrupted
 from splitrange.settings.plugins import blaming_plugins
 from splitrange_orchestrator.console import View
 from splitrange_orchestrator.experiment.prepare import Experiment
@@ -17,23 +13,9 @@ from splitrange_orchestrator.launch.cores import share_cores, usable_cores
 from splitrange_orchestrator.launch.endpoints import Endpoints
 from splitrange_orchestrator.launch.launcher import open_launcher
 from splitrange_orchestrator.results.writer import ResultWriter
-from splitrange_orchestrator.signals import cancel_on_signal
 from splitrange_services.parties import Role
 from splitrange_services.runtime.tuning import gc_disabled
 from splitrange_services.security.certificates import issue_credentials
-
-
-async def supervise(running: Coroutine[Any, Any, None], writer: ResultWriter) -> None:
-    """Stops the run on a signal. Raises if it did not complete."""
-    run = asyncio.create_task(running)
-    received = cancel_on_signal(run)
-    try:
-        with blaming_plugins():
-            await run
-    except BaseException as error:
-        if writer.result.status == "completed" and received:
-            return
-        raise (Interrupted(received[0]) if received else error) from error.__cause__
 
 
 async def launch_and_run(
@@ -48,6 +30,7 @@ async def launch_and_run(
     name = experiment.spec.name
     shared_code = [MODELS[name].builder] if name in MODELS else _libraries_in_use()
     async with AsyncExitStack() as stack:
+        stack.enter_context(blaming_plugins())
         launcher = None
         if not endpoints:
             launcher = await stack.enter_async_context(open_launcher(writer.folder.logs, *shared_code))

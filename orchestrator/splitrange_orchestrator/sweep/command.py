@@ -10,7 +10,7 @@ from splitrange_orchestrator.comparison.export import show_comparison, write_com
 from splitrange_orchestrator.console import Terminal, say
 from splitrange_orchestrator.experiment.prepare import Experiment
 from splitrange_orchestrator.launch.slots import Slots, gpus_to_share, most_memory, usual_jobs
-from splitrange_orchestrator.signals import run_until_signal
+from splitrange_orchestrator.signals import StopSignals
 from splitrange_orchestrator.sweep.earlier import continued, describe_outdated, keep_tables, outdated
 from splitrange_orchestrator.sweep.folder import TABLE, Plan, PlannedRow, SweepFolder
 from splitrange_orchestrator.sweep.grid import Grid
@@ -77,8 +77,8 @@ def _run(
     write_table()
     runner = Runner(folder, slots, progress, write_table)
     try:
-        with progress.shown():
-            run_until_signal(runner.run(waiting))
+        with StopSignals() as signals, progress.shown():
+            signals.run(runner.run(waiting))
     except Interrupted as error:
         raise Interrupted(error.number, " The same command goes on with the sweep.") from error
     return runner.failures
