@@ -474,9 +474,11 @@ data:
   demo.toml: |
     # Every random draw but the keys and the noise of `dp` comes from this.
     seed = 0
-    # Rounds of training, each followed by an average and a score. 0 scores and probes the model as it starts.
+    # Rounds of training, each followed by an average and a score. 0 scores and probes the model as it starts. In
+    # inference mode they are rounds of queries, and the default is 5.
     rounds = 18
-    # `split`: clients hold the first layers of the model and the split server the rest. `federated`: all.
+    # `split`: clients hold the first layers of the model and the split server the rest. `federated`: all. `inference`: as
+    # `split`, but the model is frozen, and clients send no labels and get answers.
     mode = "split"
     # The longest wait for one step, upload or other call, a search for images included. A late party is lost.
     deadline_seconds = 7200.0
@@ -566,7 +568,8 @@ data:
     lr_drops = [0.6, 0.8]
     # What each drop multiplies the learning rate by.
     lr_drop_factor = 0.2
-    # The last this many of `rounds` query a frozen target. The learning rate, now the surrogate's, starts again.
+    # The last this many of `rounds` query a frozen target. The learning rate, now the surrogate's, starts again. In
+    # inference mode 0 is all of them, and earlier ones are played only if the model is not trained yet.
     frozen_rounds = 0
     # `auto`, `cpu`, `cuda` or `cuda:N`.
     device = "auto"
@@ -578,10 +581,13 @@ data:
     schedule = "sync"
     # `sync` steps on the clients' summed gradients, scaled down past this many clients. 1 is their mean.
     sum_limit = 5
+    # What a client gets for each sample in inference mode: `probabilities`, or only the `label`.
+    answer = "probabilities"
 
     [attack]
     # The attack on the server half: `emgan`, `emgan-plus`, `mimic`, `linear-head`, `craft-me`, `gan-me`, `gm-me`, `train-
-    # me`, `softtrain-me`, a plug-in, or `none`, which is the default in federated mode.
+    # me`, `softtrain-me`, a plug-in, or `none`, which is the default in federated mode. In inference mode it is
+    # `knockoff` (the default there), `train-me`, a plug-in or `none`.
     name = "emgan"
     # Real images that the attacker owns; 0 is data-free. Honest clients never get them, even with no attack.
     samples = 0
@@ -589,8 +595,11 @@ data:
     classes = "all"
     # The round in which the attacker joins, counted from 1; `auto` is the first.
     start_round = "auto"
-    # The most samples that the attacker may send. It gets the last rounds that this pays for; `all` is no limit.
+    # The most samples that the attacker may send. It gets the last rounds that this pays for; `all` is no limit. In
+    # inference mode it is the budget of answers, and `all` is as many as the rounds' steps hold.
     queries = "all"
+    # End the run once the surrogate has this balanced accuracy, or `never`.
+    stop_at = "never"
     # If false every reply is thrown away before the attack sees it: a control.
     use_replies = true
     # A file of public pretrained weights that a thief starts from, but for its classifier. `auto` looks for those that
@@ -601,10 +610,13 @@ data:
     # A surrogate that learns from labels does so at this multiple of the target's rate. `auto` is 1, or if only the
     # target starts trained, enough to reach the usual rate for an untrained model.
     lr_factor = "auto"
-    # Unlabelled images for `gm-me`: `shapes` (random discs and boxes), or a source other than `data.source`.
+    # Unlabelled images for `gm-me` and `knockoff`: `shapes` (random discs and boxes), or a source other than
+    # `data.source`.
     auxiliary = "shapes"
     # Real images of a second thief, which sends no queries, if the attacker has none. 0 is no such thief.
     floor_samples = 50
+    # Adam's highest learning rate for the surrogate of `knockoff`, which takes `attack.offline_steps` a round.
+    knockoff_lr = 0.001
     # The true class's share of a soft label of `softtrain-me`.
     soft_true_share = 0.9
     # `gm-me` joins only the last rounds, enough for this many steps. More teach the server to ignore its images.
@@ -657,9 +669,23 @@ data:
     matching_lr = 0.0007
 
     [defence]
-    # Honest clients' defence: `none`, `local-heads`, `l1`, `soteria`, `outpost`, `noise`, `dp`, a plug-in, or a list of
-    # them.
+    # Honest clients' defence: `none`, `local-heads`, `bottleneck`, `quantise`, `activation-noise`, `nopeek`, `l1`,
+    # `soteria`, `outpost`, `noise`, `dp`, a plug-in, or a list of them.
     client = "none"
+    # The bits that `bottleneck` sends for a sample.
+    bottleneck_bits = 16
+    # How strongly a code is drawn to its class's code word. At 1 it is always a word; at 0 it is a free code.
+    bottleneck_pull = 1.0
+    # Steps of distillation in which `bottleneck` is fitted into a model that is trained already.
+    bottleneck_fit_steps = 400
+    # The bits in which `quantise` sends each value of an activation.
+    quantise_bits = 2
+    # `activation-noise` scales each sample's activation down to at most this root mean square.
+    activation_clip = 1.0
+    # The deviation of the noise that it then adds to every value, as a multiple of `defence.activation_clip`.
+    activation_noise = 0.5
+    # `nopeek` adds this times the distance correlation between a batch's images and activations to the loss.
+    nopeek_weight = 1.0
     # `dp` scales a client's update down to at most this Euclidean norm.
     dp_clip = 0.1
     # The deviation of the noise that `dp` then adds to every entry, as a multiple of `defence.dp_clip`.
@@ -705,7 +731,8 @@ data:
 
     [inversion]
     # An attack on clients' images after the last round, or `none`. The aggregator's, on updates: `ig` (Inverting
-    # Gradients), `analytic` or a plug-in. The split server's, on activations: `decoder`.
+    # Gradients), `analytic` or a plug-in. The split server's, on activations: `decoder`, which is the default in
+    # inference mode.
     attack = "none"
     # Training images that are attacked and scored.
     images = 8
@@ -716,6 +743,11 @@ data:
     # Also attack the same images with no defence, or for `decoder` at the first cut. Without that, an attack that fails
     # shows nothing.
     control = true
+    # How often an image is sent under a defence that draws noise, for the split server to average. `auto` is the passes
+    # that training makes over it, up to 64; in inference mode it is 16.
+    releases = "auto"
+    # Try a short `decoder` first, and end the attack as soon as images have leaked. The figures are then a lower bound.
+    stop_early = false
     # Steps of `ig`'s search, for each attacker.
     iterations = 2000
     # Searches from different starts. The attacker keeps the one that ends lowest on its own objective.

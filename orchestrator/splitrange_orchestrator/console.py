@@ -47,7 +47,7 @@ class View:
 
     def __init__(self, experiment: Experiment, console: Console) -> None:
         self._settings = experiment.settings
-        self._steps_a_round = experiment.counts.steps
+        self._steps = experiment.steps_by_round
         self._start_round = experiment.counts.start_round
         self._console = console
         self._is_balanced = are_unequal(np.bincount(experiment.source.test.labels).tolist())
@@ -104,16 +104,16 @@ class View:
 
     def _position(self) -> str:
         number = min(len(self._rounds) + 1, self._settings.rounds)
-        return f"round {number}/{self._settings.rounds}  step {self._step}/{self._steps_a_round}"
+        return f"round {number}/{self._settings.rounds}  step {self._step}/{self._steps[number - 1] if number else 0}"
 
     def _steps_left(self) -> int:
-        return (self._settings.rounds - len(self._rounds)) * self._steps_a_round - self._step
+        return sum(self._steps[len(self._rounds) :]) - self._step
 
     def _time_left(self) -> str:
         if not self._steps_left() or not (self._rounds or self._step):
             return ""
         if recent := self._rounds[-3:]:
-            pace = sum(record.seconds.total for record in recent) / (len(recent) * self._steps_a_round)
+            pace = sum(record.seconds.total for record in recent) / sum(record.steps for record in recent)
         else:
             pace = (self._stepped - self._round_began) / self._step
         return f"about {duration(max(1, pace * self._steps_left()))} left"
@@ -132,7 +132,7 @@ class LiveView(View):
         pass
 
     def __rich__(self) -> Group:
-        total = self._settings.rounds * self._steps_a_round
+        total = sum(self._steps)
         table = Table.grid(padding=(0, 2))
         for justify in ("left", "left", "right", "left"):
             table.add_column(justify=justify, no_wrap=True)

@@ -16,6 +16,15 @@ def is_discarded(plan: RoundPlan) -> bool:
     return plan.kind in (RoundKind.PROBE, RoundKind.WARM_UP)
 
 
+def is_frozen(kind: RoundKind.ValueType) -> bool:
+    """Whether nothing is learned in such a round, and so nothing uploaded."""
+    return kind in (RoundKind.FROZEN, RoundKind.INFERENCE)
+
+
+def has_labels(plan: RoundPlan) -> bool:
+    return plan.kind != RoundKind.INFERENCE and not plan.probe.unlabelled
+
+
 def is_control(plan: RoundPlan) -> bool:
     return plan.kind == RoundKind.PROBE and not plan.probe.defended
 

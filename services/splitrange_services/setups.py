@@ -80,6 +80,7 @@ class ClientSetup(Section):
     defence: ClientDefenceSettings
     encryption: EncryptionSettings
     split_server: str | None
+    answer: str
     aggregator: str
     resident: bool
     seed: int

@@ -29,9 +29,12 @@ class Needs(NamedTuple):
     #: The fewest clients in a round, for a defence that compares them.
     peers: int = 1
     #: An inversion attack that needs them is the split server's. Any other is the aggregator's, and gets updates.
+    #: A client defence that needs them guards them, so an audit tries it against leaks and not against theft.
     activations: bool = False
     #: An attack that learns from nothing else has not broken down if it is sent none.
     only_replies: bool = False
+    #: An attack that learns from the answers of `mode = inference`, and not from the replies of training.
+    answers: bool = False
     #: An attack that needs none is in no round, and gets only the final client half.
     queries: bool = True
     #: The name of an option that holds how many steps are enough for an attack. It then joins no more rounds.
@@ -95,6 +98,7 @@ ATTACKS = {
     ),
     "train-me": Entry("splitrange.extraction.train_me:TrainMe", Needs(real_samples=True, queries=False)),
     "softtrain-me": Entry("splitrange.extraction.softtrain_me:SoftTrainMe", Needs(real_samples=True)),
+    "knockoff": Entry("splitrange.extraction.knockoff:Knockoff", Needs(answers=True, auxiliary_images=True)),
 }
 
 INVERSION_ATTACKS = {
@@ -105,7 +109,7 @@ INVERSION_ATTACKS = {
 
 # The attacks by which verdicts and audits measure a model: the strongest in general, and in each special case.
 STRONGEST, AGAINST_DEFENCES, AGAINST_LINEAR_HALF, WITH_OTHER_IMAGES = "emgan-plus", "mimic", "linear-head", "gm-me"
-AGAINST_ACTIVATIONS = "decoder"
+AGAINST_ACTIVATIONS, AGAINST_INFERENCE = "decoder", "knockoff"
 
 REPLY_DEFENCES = {
     "none": Entry("splitrange.defences.reply:ReplyDefence"),
@@ -117,6 +121,10 @@ REPLY_DEFENCES = {
 # In the order in which they act, however they are listed in the settings: noise must not be pruned away again.
 CLIENT_DEFENCES = {
     "local-heads": Entry("splitrange.defences.local_heads:LocalHead", Needs(replies=False)),
+    "nopeek": Entry("splitrange.defences.nopeek:NoPeek", Needs(activations=True)),
+    "activation-noise": Entry("splitrange.defences.activation_noise:ActivationNoise", Needs(activations=True)),
+    "quantise": Entry("splitrange.defences.quantise:Quantise", Needs(activations=True)),
+    "bottleneck": Entry("splitrange.defences.bottleneck:Bottleneck", Needs(activations=True)),
     "l1": Entry("splitrange.defences.l1:L1"),
     "soteria": Entry("splitrange.defences.soteria:Soteria", Needs(linear_client_layer=True)),
     "outpost": Entry("splitrange.defences.outpost:Outpost"),

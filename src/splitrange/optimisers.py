@@ -1,5 +1,6 @@
 """Torch's optimisers as a run's settings ask for them, and the class weights of its loss."""
 
+import math
 from typing import Any
 
 import torch
@@ -7,6 +8,8 @@ from torch import Tensor, nn
 from torch.optim import SGD, Adam, AdamW, Optimizer
 
 from splitrange.settings.schema import TrainSettings
+
+_WARM_UP = 0.1
 
 
 def optimiser_for(module: nn.Module, train: TrainSettings) -> Optimizer:
@@ -27,6 +30,11 @@ def take_step(optimiser: Optimizer, lr: float | None = None) -> None:
         group["lr"] = lr
     optimiser.step()
     optimiser.zero_grad()
+
+
+def warm_cosine(done: float) -> float:
+    """The share of the highest learning rate, after that share of the steps."""
+    return min(done / _WARM_UP, (1 + math.cos(math.pi * done)) / 2)
 
 
 def load_optimiser(optimiser: Optimizer, saved: dict[str, Any]) -> None:

@@ -1,10 +1,22 @@
 """Figures against limits. A limit is met only if an attack that is known to work stayed clearly within it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from splitrange.scoring.scores import beats_guessing
-from splitrange_orchestrator.audit.records import OUTCOMES, Audit, Candidate, Judgement, Outcome, Reconstruction, Theft
-from splitrange_orchestrator.audit.runner import OUT_OF_TIME
+from splitrange.settings.audit_settings import DATA, MODEL
+from splitrange_orchestrator.audit.records import (
+    NOT_TRIED,
+    OUT_OF_TIME,
+    OUTCOMES,
+    Audit,
+    Candidate,
+    Judgement,
+    Outcome,
+    Reconstruction,
+    Theft,
+    ThreatFinding,
+    worst_of,
+)
 from splitrange_orchestrator.units import counted, decibels, percent, points
 from splitrange_orchestrator.verdicts.theft_outcome import (
     COLLAPSED,
@@ -14,85 +26,103 @@ from splitrange_orchestrator.verdicts.theft_outcome import (
     share_of,
 )
 
-NOT_SEEN_TO_WORK = "the attack was not seen to work even with no defence; give it more rounds"
+NOT_SEEN_TO_WORK = "the attack was not seen to work even with no defence; give it more rounds or queries"
 
 # An attack works if, undefended, it breaks the limit or takes this share of what there is to steal.
 _NEARLY_ALL = 0.9
-# The decoder works if, at the first cut, it halves the error of a guess.
+# The decoder works if, at some cut with no defence, it halves the error of a guess.
 _WORKING_GAIN = 3
 
 
-def judge_cuts(audit: Audit) -> None:
+def judge(audit: Audit) -> None:
+    """For the threats that `audit.threats` has keys for."""
     for cut in audit.cuts:
         cut.leak = _leak(audit, cut.reconstruction, cut.why_not)
-
-
-def judge(audit: Audit) -> None:
-    judge_cuts(audit)
     for candidate in audit.candidates:
-        judge_one_seed(audit, candidate)
-        for confirmation in candidate.confirmations:
-            judge_one_seed(audit, confirmation)
-        if candidate.outcome == "meets":
-            _confirm(audit, candidate)
-    audit.candidates.sort(key=lambda it: audit.cuts.index(audit.cut_of(it)))
-    best = audit.recommended = min(audit.candidates, key=lambda it: _rank(audit, it), default=None)
-    outcomes = {it.outcome for it in audit.candidates} or {"inconclusive"}
-    audit.outcome = (
-        "meets" if best and best.outcome == "meets" else "fails" if outcomes == {"fails"} else "inconclusive"
-    )
+        judge_all_seeds(audit, candidate)
+    for threat in audit.threats:
+        outcome, cure = _best(audit, [threat])
+        finding = audit.threats[threat] = ThreatFinding(outcome=outcome, as_given=_as_given(audit, threat))
+        if cure:
+            finding.cure = next(place for place, it in enumerate(audit.candidates) if it is cure)
+            finding.recommended = f"recommended-{threat}.toml"
+    if audit.limits.is_halfway:
+        audit.limits.stolen = max(audit.candidates[0].thefts, key=lambda it: (bool(it.limit), it.samples)).limit
+    audit.outcome, cure = _best(audit, list(audit.threats))
+    measured = (it for it in audit.candidates if _is_measured(audit, it))
+    audit.recommended = cure or min(measured, key=lambda it: _distance(audit, it), default=None)
 
 
 def judge_one_seed(audit: Audit, candidate: Candidate) -> None:
     for theft in candidate.thefts:
-        theft.limit = _limit(audit, candidate, theft)
+        theft.limit = limit_of(audit, candidate, theft)
     candidate.leak = _leak(audit, candidate.reconstruction, candidate.why_not)
     candidate.theft, candidate.accuracy = _theft(audit, candidate), _accuracy(audit, candidate)
-    candidate.outcome = _outcome_of(candidate)
+    candidate.outcome = candidate.outcome_against(audit.threats)
 
 
-def simplicity(candidate: Candidate) -> tuple[int, int]:
-    return len(candidate.defences), candidate.layers
-
-
-def _outcome_of(candidate: Candidate) -> Outcome:
-    return max((judgement.outcome for judgement in candidate.judgements.values()), key=OUTCOMES.index)
-
-
-def _confirm(audit: Audit, candidate: Candidate) -> None:
+def judge_all_seeds(audit: Audit, candidate: Candidate) -> None:
     """Each limit is judged on its worst seed."""
+    for it in (candidate, *candidate.confirmations):
+        judge_one_seed(audit, it)
     is_confirmed = len(candidate.confirmations) + 1 >= audit.limits.seeds
     for part in ("leak", "theft", "accuracy"):
         worst: Judgement = getattr(candidate, part)
-        if not is_confirmed:
+        if worst.outcome == "meets" and not is_confirmed and part != "accuracy":
             worst = _unknown(f"{worst.reason}, but that was not confirmed on other seeds")
         for confirmation in candidate.confirmations:
             judgement: Judgement = getattr(confirmation, part)
             if OUTCOMES.index(judgement.outcome) > OUTCOMES.index(worst.outcome):
                 worst = Judgement(outcome=judgement.outcome, reason=f"on seed {confirmation.seed}, {judgement.reason}")
         setattr(candidate, part, worst)
-    candidate.outcome = _outcome_of(candidate)
+    candidate.outcome = candidate.outcome_against(audit.threats)
 
 
-def _rank(audit: Audit, candidate: Candidate) -> tuple[float, ...]:
-    """Among those that meet the limits, the simplest. Among the rest, the nearest that was measured."""
-    if candidate.outcome == "meets":
-        return 0, *simplicity(candidate)
+def has_working_decoder(audit: Audit) -> bool:
+    return any(it.reconstruction and it.reconstruction.psnr_gain >= _WORKING_GAIN for it in audit.cuts)
+
+
+def _as_given(audit: Audit, threat: str) -> Outcome:
+    """A model that is no better than a guess may hide much, and shows nothing."""
+    own = audit.candidates[0]
+    is_useful = own.target and audit.data and beats_guessing(own.target.balanced_accuracy, audit.data.test_counts)
+    return worst_of([own.against(threat).outcome, "meets" if is_useful else "inconclusive"])
+
+
+def _best(audit: Audit, threats: Sequence[str]) -> tuple[Outcome, Candidate | None]:
+    """With the cheapest candidate that meets the limits. No change is cheaper than any."""
+    own, outcomes = audit.candidates[0], [(it.outcome_against(threats), it) for it in audit.candidates]
+    if cures := [it for outcome, it in outcomes if outcome == "meets"]:
+        return "meets", min(cures, key=lambda it: (it is not own, it.work or 0, len(it.defences), it.sample_bytes or 0))
+    tried = {outcome for outcome, it in outcomes if it is own or any(_was_tried(it, threat) for threat in threats)}
+    return "fails" if tried == {"fails"} else "inconclusive", None
+
+
+def _was_tried(candidate: Candidate, threat: str) -> bool:
+    if threat == DATA:
+        return bool(candidate.reconstruction) or candidate.why_not not in ("", NOT_TRIED)
+    return any(it.why_not != NOT_TRIED for it in candidate.thefts)
+
+
+def _is_measured(audit: Audit, candidate: Candidate) -> bool:
+    """Against every threat, and with no attack left out that could have made it look worse."""
+    is_attacked = candidate.theft.outcome == "fails" or all(it.stolen is not None for it in candidate.thefts)
+    has_figures = {DATA: bool(candidate.reconstruction), MODEL: is_attacked}
+    return bool(candidate.target) and not candidate.is_screened and all(map(has_figures.get, audit.threats))
+
+
+def _distance(audit: Audit, candidate: Candidate) -> tuple[float, ...]:
     leak, theft, limits = candidate.reconstruction, candidate.worst_theft, audit.limits
-    is_untried, leak = not (leak and theft), leak or audit.cut_of(candidate).reconstruction
     # A decibel too many weighs as much as a tenth of the images, ten points of theft, five of accuracy, or a doubt.
     excess = 0.0
-    if leak:
+    if leak and DATA in audit.threats:
         beyond = leak.leaked / leak.images - leak.chance - limits.leaked
         excess += max(0, leak.psnr_gain - limits.psnr_gain, 15 * (leak.ssim_gain - limits.ssim_gain), 10 * beyond)
-    if theft and theft.limit is not None:
+    if theft and theft.limit is not None and MODEL in audit.threats:
         excess += 10 * max(0, (theft.stolen or 0) - theft.limit)
-    if candidate.target and audit.target:
-        excess += 20 * max(
-            0, audit.target.balanced_accuracy - candidate.target.balanced_accuracy - limits.accuracy_loss
-        )
-    doubts = sum(it.outcome == "inconclusive" for it in candidate.judgements.values())
-    return 1, is_untried, candidate.outcome == "fails", excess + doubts
+    excess += 20 * max(0, (candidate.accuracy_loss or 0) - limits.accuracy_loss)
+    doubts = sum(it.outcome == "inconclusive" for it in (*map(candidate.against, audit.threats), candidate.accuracy))
+    return candidate.outcome == "fails", excess + doubts
 
 
 def _unknown(reason: str) -> Judgement:
@@ -101,12 +131,12 @@ def _unknown(reason: str) -> Judgement:
 
 def _leak(audit: Audit, found: Reconstruction | None, why_not: str) -> Judgement:
     if found is None:
-        return _unknown(f"the decoder has no result, as {why_not or OUT_OF_TIME}")
-    limits, control = audit.limits, audit.cuts[0].reconstruction
+        return _unknown(f"the decoder has no result, as {why_not or NOT_TRIED}")
+    limits = audit.limits
     decoder = "after round 1, the decoder" if found.is_early else "the decoder"
     if breach := found.breach(limits.of_leaks):
         return Judgement(outcome="fails", reason=f"{decoder} {breach}")
-    if control is None or control.psnr_gain < _WORKING_GAIN:
+    if not has_working_decoder(audit):
         return _unknown("the decoder was not seen to work even at the first cut; raise inversion.decoder_steps")
     figures = f"{decoder} beats a guess by {decibels(found.psnr_gain)} (limit {decibels(limits.psnr_gain)})"
     if found.leaked or found.psnr_gain < _WORKING_GAIN:
@@ -114,7 +144,7 @@ def _leak(audit: Audit, found: Reconstruction | None, why_not: str) -> Judgement
     return _unknown(f"{figures}, but {found.doubt}") if found.doubt else Judgement(outcome="meets", reason=figures)
 
 
-def _limit(audit: Audit, candidate: Candidate, theft: Theft) -> float | None:
+def limit_of(audit: Audit, candidate: Candidate, theft: Theft) -> float | None:
     """`None` if the limit is halfway, and the thief has nothing to gain."""
     if not audit.limits.is_halfway:
         return audit.limits.stolen
@@ -155,6 +185,8 @@ def _theft_doubts(audit: Audit, candidate: Candidate) -> Iterator[str]:
     for it in candidate.thefts:
         if it.stolen is None:
             yield f"{it.name} has no result, as {it.why_not}"
+        elif it.was_cut_short:
+            yield f"{it.name} was ended early, and might have got more"
         elif it.has_collapsed:
             yield f"{it.name} shows nothing, as {COLLAPSED}"
         elif it.limit is None:
@@ -166,28 +198,27 @@ def _theft_doubts(audit: Audit, candidate: Candidate) -> Iterator[str]:
             yield f"{it.name} gets {percent(it.stolen)}, too near its limit of {percent(it.limit)} to tell"
     if audit.lacks_public_weights:
         yield UNKNOWN_WEIGHTS
-    if not _works_undefended(audit, candidate):
+    if not (theft := candidate.decisive_theft) or not works_undefended(audit, candidate, theft):
         yield NOT_SEEN_TO_WORK
 
 
-def _works_undefended(audit: Audit, candidate: Candidate) -> bool:
-    """The same attack by the same thief. One with images can do all that one without them can."""
+def works_undefended(audit: Audit, candidate: Candidate, theft: Theft) -> bool:
+    """The same attack by the same thief, at the same cut. One with images can do all that one without them can."""
     assert audit.data is not None
-    theft, control, counts = candidate.decisive_theft, audit.control_of(candidate), audit.data.test_counts
-    if theft is None or control is None:
-        return False
-    for it in control.thefts:
+    counts = audit.data.test_counts
+    for control, it in ((plain, own) for plain in audit.controls_of(candidate) for own in plain.thefts):
         if it.name == theft.name and it.stolen is not None and it.target is not None:
-            share, limit = share_of(it.stolen, it.alone, it.target, counts), _limit(audit, control, it)
+            share, limit = share_of(it.stolen, it.alone, it.target, counts), limit_of(audit, control, it)
             is_enough = (limit is not None and it.stolen >= limit) or (share or 0) >= _NEARLY_ALL
-            return is_enough and beats_guessing(it.stolen, counts)
+            if is_enough and beats_guessing(it.stolen, counts):
+                return True
     return False
 
 
 def _accuracy(audit: Audit, candidate: Candidate) -> Judgement:
-    if candidate.target is None or candidate.baseline is None:
-        return _unknown(f"it was not trained without an attacker, as {candidate.why_not or OUT_OF_TIME}")
-    loss, limit = candidate.baseline.balanced_accuracy - candidate.target.balanced_accuracy, audit.limits.accuracy_loss
+    loss, limit = candidate.accuracy_loss, audit.limits.accuracy_loss
+    if candidate.target is None or loss is None:
+        return _unknown(f"its accuracy was not measured, as {candidate.why_not or OUT_OF_TIME}")
     reason = f"it gives up {points(loss) + ' of' if loss > 0 else 'no'} balanced accuracy (limit {points(limit)})"
     if round(loss, 9) > limit:
         return Judgement(outcome="fails", reason=reason)

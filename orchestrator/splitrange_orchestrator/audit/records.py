@@ -1,17 +1,24 @@
 """The format of `audit.json`. Shares are 0 to 1, what was not measured is null, and `run` names a folder in `runs/`."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 from pydantic import BaseModel
 
 from splitrange.scoring.scores import Score
-from splitrange_orchestrator.results.records import DataResult, FloorResult, Hardware
+from splitrange.settings.audit_settings import DATA, MODEL
+from splitrange_orchestrator.results.records import DataResult, FloorResult, Hardware, TheftAfter
 from splitrange_orchestrator.units import counted
 from splitrange_orchestrator.verdicts.leak_outcome import Exposure, LeakLimits
-from splitrange_orchestrator.verdicts.theft_outcome import ALONE, LOCAL_HEAD, TRAIN_ME
+from splitrange_orchestrator.verdicts.theft_outcome import ALONE, CLIENT_HALF, LOCAL_HEAD, TRAIN_ME
 
 Outcome = Literal["meets", "inconclusive", "fails"]
 OUTCOMES: tuple[Outcome, ...] = ("meets", "inconclusive", "fails")
+NOT_TRIED, OUT_OF_TIME = "it was not tried", "the time ran out"
+
+
+def worst_of(outcomes: Iterable[Outcome]) -> Outcome:
+    return max(outcomes, key=OUTCOMES.index)
 
 
 class Limits(BaseModel):
@@ -40,6 +47,7 @@ class Reconstruction(Exposure):
     still_gaining: float
     is_early: bool = False
     doubt: str = ""
+    picked_out: float | None = None
 
 
 class Theft(BaseModel):
@@ -56,6 +64,9 @@ class Theft(BaseModel):
     target: float | None = None
     limit: float | None = None
     has_collapsed: bool = False
+    #: Its run was ended as soon as it seemed to be over the limit.
+    was_cut_short: bool = False
+    by_queries: list[TheftAfter] = []
     why_not: str = ""
 
     @property
@@ -64,7 +75,7 @@ class Theft(BaseModel):
 
     @property
     def sends_queries(self) -> bool:
-        return self.attack not in (ALONE, LOCAL_HEAD, TRAIN_ME)
+        return self.attack not in (ALONE, CLIENT_HALF, LOCAL_HEAD, TRAIN_ME)
 
 
 class Judgement(BaseModel):
@@ -73,7 +84,7 @@ class Judgement(BaseModel):
 
 
 class CutFinding(BaseModel):
-    """With no defence, on the model as it was trained at the settings' own cut, and as it was after round 1."""
+    """A cut that may be tried, and what the decoder got there with no defence, if it was."""
 
     cut: int | str
     layers: int
@@ -95,7 +106,7 @@ class CutFinding(BaseModel):
 
 
 class Candidate(BaseModel):
-    """A cut with its defences, on one seed. `why_not` says why it has no run without an attacker.
+    """A cut with its defences and other `changes` to the settings, on one seed. `why_not` says why a figure is missing.
 
     `baseline` is the model at the settings' own cut with no defence. The `confirmations` are on fresh seeds.
     """
@@ -103,7 +114,15 @@ class Candidate(BaseModel):
     cut: int | str
     layers: int
     defences: list[str]
+    changes: dict[str, int | str] = {}
+    #: The client's multiplications, as a share of the undefended model's, and the bytes that it sends for a sample.
+    work: float | None = None
+    sample_bytes: int | None = None
     seed: int | None = None
+    #: The run that gave `target`.
+    run: str | None = None
+    #: It was tried only on the model as that was trained without it, and leaked there.
+    is_screened: bool = False
     baseline: Score | None = None
     target: Score | None = None
     reconstruction: Reconstruction | None = None
@@ -133,17 +152,49 @@ class Candidate(BaseModel):
         return max((it for it in self.thefts if it.sends_queries), key=lambda it: it.samples, default=None)
 
     @property
+    def accuracy_loss(self) -> float | None:
+        """On its first seed."""
+        return (
+            self.baseline.balanced_accuracy - self.target.balanced_accuracy if self.baseline and self.target else None
+        )
+
+    def against(self, threat: str) -> Judgement:
+        return {DATA: self.leak, MODEL: self.theft}[threat]
+
+    def outcome_against(self, threats: Iterable[str]) -> Outcome:
+        """With what it costs in accuracy."""
+        return worst_of(it.outcome for it in (*map(self.against, threats), self.accuracy))
+
+    @property
     def judgements(self) -> dict[str, Judgement]:
         return {"data leak": self.leak, "model theft": self.theft, "cost in accuracy": self.accuracy}
 
 
+class ThreatFinding(BaseModel):
+    """`as_given` judges the user's own settings, and `outcome` the best that was found.
+
+    If that meets the limits, `cure` is its place among the candidates, and `recommended` names its file of settings.
+    """
+
+    outcome: Outcome = "inconclusive"
+    as_given: Outcome = "inconclusive"
+    recommended: str | None = None
+    cure: int | None = None
+
+
 class Audit(BaseModel):
-    """`recommended` meets the limits only if `outcome` does. Otherwise it is the nearest that was tried."""
+    """The first of the `candidates` is the user's own settings.
+
+    `recommended` meets the limits of all `threats` if `outcome` does. Otherwise it is the nearest that was measured
+    against all of them, if any was.
+    """
 
     format: int = 1
     status: Literal["running", "completed", "interrupted", "failed"] = "running"
     outcome: Outcome = "inconclusive"
     verdict: list[str] = []
+    #: 0.6.0 had none.
+    threats: dict[str, ThreatFinding] = {}
     recommended: Candidate | None = None
     limits: Limits
     data: DataResult | None = None
@@ -153,6 +204,8 @@ class Audit(BaseModel):
     candidates: list[Candidate] = []
     not_tested: list[str] = []
     lacks_public_weights: bool = False
+    #: Of the settings, data and code, which must be the same for the audit to go on.
+    fingerprint: str = ""
     runs: int = 0
     seconds: float = 0
     versions: dict[str, str] = {}
@@ -161,5 +214,8 @@ class Audit(BaseModel):
     def cut_of(self, candidate: Candidate) -> CutFinding:
         return next(it for it in self.cuts if it.cut == candidate.cut)
 
-    def control_of(self, candidate: Candidate) -> Candidate | None:
-        return next((it for it in self.candidates if it.cut == candidate.cut and not it.defences), None)
+    def controls_of(self, candidate: Candidate) -> list[Candidate]:
+        return [it for it in self.candidates if it.cut == candidate.cut and not it.defences]
+
+    def cure_of(self, threat: str) -> Candidate | None:
+        return None if (place := self.threats[threat].cure) is None else self.candidates[place]

@@ -1,201 +1,210 @@
-"""The audit's runs, the most telling first, since the time may not reach to all."""
+"""Which candidates an audit tries: the user's own settings, and then for each threat the cheapest first."""
 
-import asyncio
-import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from itertools import takewhile
 
-from splitrange.errors import RunError
+from splitrange.settings.audit_settings import DATA, MODEL
+from splitrange.settings.loading import flatten
 from splitrange.settings.schema import Settings
-from splitrange_orchestrator.audit.judging import NOT_SEEN_TO_WORK, judge_cuts, judge_one_seed, simplicity
-from splitrange_orchestrator.audit.readings import note_theft, reconstruction_of
+from splitrange_orchestrator.audit.judging import (
+    NOT_SEEN_TO_WORK,
+    has_working_decoder,
+    judge_all_seeds,
+    judge_one_seed,
+    works_undefended,
+)
+from splitrange_orchestrator.audit.measuring import Measurer
+from splitrange_orchestrator.audit.options import Options
 from splitrange_orchestrator.audit.records import Audit, Candidate, CutFinding, Theft
-from splitrange_orchestrator.audit.runner import OUT_OF_TIME, Runner, UnfinishedError
-from splitrange_orchestrator.audit.trials import Trials, run_name
+from splitrange_orchestrator.audit.runner import Runner, UnfinishedError
 from splitrange_orchestrator.concurrency import all_of
-from splitrange_orchestrator.results.records import Result
-from splitrange_orchestrator.verdicts.theft_outcome import TRAIN_ME, halfway
+from splitrange_orchestrator.verdicts.theft_outcome import CLIENT_HALF, is_clearly_under
 
-_PROMISING = 2
-# Of the time that is left after training, the share within which a cut's decoder may start.
-_DECODING_SHARE = 0.45
+_LABELS_ONLY = {"server.answer": "label"}
+
+# Hears of a candidate whose figures against that threat are in.
+OnFinding = Callable[[Candidate, str], None]
 
 
 class Search:
     """Fills in `audit` as results arrive, so that it is worth reading whenever it is stopped."""
 
-    def __init__(self, audit: Audit, trials: Trials, runner: Runner) -> None:
-        self._audit = audit
-        self._trials = trials
-        self._runner = runner
-        self._latest_start = runner.deadline
-        self._runs: dict[str, asyncio.Task[Result]] = {}
+    def __init__(
+        self,
+        audit: Audit,
+        options: Options,
+        measure: Measurer,
+        runner: Runner,
+        settings: Settings,
+        on_finding: OnFinding,
+    ) -> None:
+        self._audit, self._options, self._measure, self._runner = audit, options, measure, runner
+        self._settings, self._on_finding = settings, on_finding
 
     async def run(self) -> None:
-        try:
-            await self._search()
-        finally:
-            for task in self._runs.values():
-                task.cancel()
-            await asyncio.gather(*self._runs.values(), return_exceptions=True)
-
-    async def _search(self) -> None:
-        audit, own_cut = self._audit, self._trials.own_cut
-        audit.cuts = self._trials.cuts
-        own = self._candidate(own_cut, [])
-        if (weights := await self._train_baseline(own)) is None:
+        audit, options = self._audit, self._options
+        self._own, baseline = (self._candidate(options.own_cut, it) for it in (options.own_defences, []))
+        await self._measure.train_baseline(baseline, with_decoder=DATA in audit.threats)
+        if audit.target is None:
             return
-        # The first cut is the control, and the deep ones are those that may pass.
-        latest_start = time.monotonic() + _DECODING_SHARE * (self._runner.deadline - time.monotonic())
-        order = [audit.cuts[0], *sorted(audit.cuts[:0:-1], key=lambda cut: cut is not own_cut)]
-        await all_of(self._decode(cut, weights, latest_start) for cut in order)
-        own.reconstruction, own.why_not = own_cut.reconstruction, own_cut.why_not
-        promising = self._promising()
-        candidates = [self._candidate(cut, defences) for cut in promising for defences in self._trials.defences]
-        if own_cut not in promising:  # what the user has now, for comparison
-            candidates += [self._candidate(own_cut, defences) for defences in ([], self._trials.own_defences)]
-        await all_of(self._try(candidate) for candidate in {id(it): it for it in candidates}.values())
-        for candidate in sorted(audit.candidates, key=simplicity):
-            judge_one_seed(audit, candidate)
-            if candidate.outcome == "meets" and await self._confirm(candidate):
-                return
+        self._own.baseline = baseline.baseline = audit.target
+        searches = {DATA: self._cure_leak, MODEL: self._cure_theft}
+        cures = await all_of(searches[threat]() for threat in audit.threats)
+        if len(cures) > 1:
+            await self._cure_both(*cures)
 
-    def _candidate(self, cut: CutFinding, defences: list[str]) -> Candidate:
-        for candidate in self._audit.candidates:
-            if (candidate.cut, candidate.defences) == (cut.cut, defences):
+    async def _cure_leak(self) -> Candidate | None:
+        """Each defence at the user's cut. Then deeper cuts, first with any defence that only cost too much."""
+        own, options = self._own, self._options
+        if await self._passes(own, [DATA]):
+            return own
+        kept = [name for name in own.defences if name not in options.defences[DATA]]
+        choices = [[*kept, name] for name in options.defences[DATA]]
+        here = [self._candidate(options.own_cut, it) for it in choices]
+        if cure := await self._first_to_pass([it for it in here if it is not own], [DATA]):
+            return cure
+        too_costly = [it.defences for it in here if it.leak.outcome != "fails" and it.accuracy.outcome == "fails"]
+        deeper = [cut for cut in options.allowed_cuts if cut.layers > options.own_cut.layers]
+        for group in (too_costly, [it for it in (kept, *choices) if it not in too_costly]):
+            for cut in deeper:
+                if not self._runner.has_run_out and (
+                    cure := await self._first_to_pass([self._candidate(cut, it) for it in group], [DATA])
+                ):
+                    return cure
+        return None
+
+    async def _cure_theft(self) -> Candidate | None:
+        """From the shallowest cut, which is the least work for a client and gives it the least of the model."""
+        options = self._options
+        if await self._passes(self._own, [MODEL]):
+            return self._own
+        for cut in (it for it in options.allowed_cuts if it.layers <= options.own_cut.layers):
+            if self._runner.has_run_out:
+                break
+            plain = self._candidate(cut, [])
+            with suppress(UnfinishedError):
+                await self._measure.silent_thief(plain)
+            if any(it.limit and (it.stolen or 0) >= it.limit and not it.sends_queries for it in plain.thefts):
+                self._on_finding(plain, MODEL)
+                break  # the client half is enough by itself, here and at every deeper cut
+            if cure := await (self._limit_answers(cut) if self._settings.is_inference else self._defend_replies(plain)):
+                return cure
+        return None
+
+    async def _defend_replies(self, plain: Candidate) -> Candidate | None:
+        """The control goes first, since no defence can pass at a cut where it fails."""
+        cut, defences = self._audit.cut_of(plain), self._options.defences[MODEL]
+        has_control = bool(defences) and await self._has_control(plain, self._options.control_attack())
+        if plain is not self._own and await self._passes(plain, [MODEL]):
+            return plain
+        for name in defences if has_control else ():
+            if await self._passes(candidate := self._candidate(cut, [name]), [MODEL]):
                 return candidate
-        self._audit.candidates.append(candidate := self._new_candidate(cut, defences, self._trials.seeds[0]))
-        candidate.baseline = self._audit.target
-        return candidate
+        return None
 
-    def _new_candidate(self, cut: CutFinding, defences: list[str], seed: int) -> Candidate:
-        candidate = Candidate(cut=cut.cut, layers=cut.layers, defences=defences, seed=seed, why_not=OUT_OF_TIME)
-        samples = self._trials.samples
-        for attack, its_samples in self._trials.attacks_on(candidate) + [(TRAIN_ME, samples)] * bool(samples):
-            self._add_theft(candidate, attack, its_samples)
-        return candidate
+    async def _limit_answers(self, cut: CutFinding) -> Candidate | None:
+        """Answers that are only labels, and then the most of them that left every thief clearly under its limit."""
+        assert self._audit.data is not None
+        labels_only, counts = self._candidate(cut, [], _LABELS_ONLY), self._audit.data.test_counts
+        if await self._passes(labels_only, [MODEL]):
+            return labels_only
+        attacks = [it for it in labels_only.thefts if it.sends_queries]
+        await all_of(self._measure.attack(labels_only, it) for it in attacks if it.stolen is None)
+        for queries in sorted(set.intersection(*(_harmless_budgets(it, counts) for it in attacks)), reverse=True):
+            if await self._passes(
+                limited := self._candidate(cut, [], _LABELS_ONLY | {"attack.queries": queries}), [MODEL]
+            ):
+                return limited
+        return None
 
-    def _add_theft(self, candidate: Candidate, attack: str, samples: int) -> Theft:
-        run = self._name(candidate, attack, *[f"{samples}-images"] * bool(samples))
-        candidate.thefts.append(theft := Theft(attack=attack, samples=samples, run=run, why_not=OUT_OF_TIME))
-        return theft
-
-    def _name(self, candidate: Candidate, *parts: str) -> str:
-        seed = [f"seed-{candidate.seed}"] * (candidate.seed != self._trials.seeds[0])
-        return run_name(candidate.cut, [*candidate.defences, *parts, *seed])
-
-    def _start(self, name: str, settings: Settings, latest_start: float | None = None) -> asyncio.Task[Result]:
-        """A run that several candidates need is played once."""
-        if name not in self._runs:
-            self._runs[name] = asyncio.create_task(self._runner.run(name, settings, latest_start or self._latest_start))
-        return self._runs[name]
-
-    async def _train_baseline(self, own: Candidate) -> str | None:
-        """The file of the model as it is trained with no defence and no attacker."""
-        audit, began, name, first = self._audit, time.monotonic(), "training", own.thefts[0]
-        training = self._start(name, self._trials.training(own, with_decoder=False))
-        self._start(first.run, self._trials.attacking(own, first))  # beside the training, which comes first
-        try:
-            result = await training
-        except UnfinishedError as error:
-            if str(error) != OUT_OF_TIME:
-                raise RunError(f"the model could not be trained, as {error}") from error
-            return None
-        # Few other runs are shorter, so one that starts later than this is time lost.
-        self._latest_start -= time.monotonic() - began
-        audit.data, audit.start, audit.target = result.data, result.start, result.target
-        audit.versions, audit.hardware, own.baseline = result.versions, result.hardware, result.target
-        self._note_training(own, name, result)
-        if audit.limits.is_halfway and result.target and result.data:
-            alone = (result.theft and result.theft.alone) or 1 / result.data.test_classes
-            audit.limits.stolen = halfway(alone, result.target.balanced_accuracy)
-        return str((self._runner.folder / name / "target.safetensors").absolute())
-
-    async def _decode(self, cut: CutFinding, weights: str, latest_start: float) -> None:
-        name, limits = run_name(cut.cut, ["decoder"]), self._audit.limits.of_leaks
-        try:
-            result = await self._start(name, self._trials.decoding(cut, weights), latest_start)
-        except UnfinishedError as error:
-            cut.why_not = str(error)
+    async def _cure_both(self, of_leak: Candidate | None, of_theft: Candidate | None) -> None:
+        """Each cure against the other threat, and then the cure of theft with each defence of the activation."""
+        threats = [DATA, MODEL]
+        if (of_leak and await self._passes(of_leak, threats)) or not of_theft or await self._passes(of_theft, threats):
             return
-        cut.reconstruction, cut.floor = (final := reconstruction_of(name, result, limits)), result.floor
-        if final.breach(limits) or (settings := self._trials.decoding_early(cut)) is None:
-            return
-        name, doubt = run_name(cut.cut, ["decoder", "round-1"]), final.doubt
-        final.doubt = f"round 1 was not attacked, as {OUT_OF_TIME}"
-        try:
-            early = reconstruction_of(name, await self._start(name, settings), limits)
-        except UnfinishedError as error:
-            final.doubt = f"round 1 was not attacked, as {error}"
-            return
-        early.is_early = True
-        cut.reconstruction = max(final, early, key=lambda it: (bool(it.breach(limits)), it.psnr_gain))
-        cut.reconstruction.doubt = doubt or early.doubt
+        # Such a defence hands every client the classifier, at whatever cut.
+        telling = of_leak and of_leak.worst_theft and of_leak.worst_theft.attack == CLIENT_HALF and of_leak.defences
+        names = [name for name in self._options.defences[DATA] if name not in (telling or ())]
+        cut = self._audit.cut_of(of_theft)
+        await self._first_to_pass(
+            [self._candidate(cut, [*of_theft.defences, it], of_theft.changes) for it in names], threats
+        )
 
-    def _promising(self) -> list[CutFinding]:
-        """The shallowest cut that leaks little enough, as a deeper one hands thieves more; then the nearest to it."""
-        judge_cuts(self._audit)
-        measured = [cut for cut in self._audit.cuts if cut.reconstruction]
-        passed = [cut for cut in measured if cut.leak.outcome == "meets"]
-        doubtful = [cut for cut in measured if cut.leak.outcome == "inconclusive"]
-        failed = [cut for cut in measured if cut.leak.outcome == "fails"]
-        failed.sort(key=lambda cut: cut.reconstruction.psnr_gain if cut.reconstruction else 0)
-        # Clients that train other weights, as under a defence, may bring a cut within the limit that was not.
-        return [*passed[:1], *doubtful, *passed[1:], *failed][:_PROMISING]
+    async def _first_to_pass(self, candidates: Sequence[Candidate], threats: Sequence[str]) -> Candidate | None:
+        """Those that need no training are quick to turn down, so they are all looked at together."""
+        await all_of(self._try(it, threats[0]) for it in candidates if self._options.needs_no_training(it))
+        for candidate in sorted(candidates, key=lambda it: it.work or 0):
+            if await self._passes(candidate, threats):
+                return candidate
+        return None
 
-    async def _try(self, candidate: Candidate) -> None:
-        """The first attack is always played. The others, and the control, only if they could change the answer."""
-        first, *others = (it for it in candidate.thefts if it.sends_queries)
-        await all_of([self._attack(candidate, first), self._train(candidate)])
-        judge_one_seed(self._audit, candidate)
-        if candidate.theft.outcome != "inconclusive":
-            candidate.thefts = [it for it in candidate.thefts if not any(it is other for other in others)]
-            return
-        await all_of(self._attack(candidate, theft) for theft in others)
-        judge_one_seed(self._audit, candidate)
-        control, theft = self._audit.control_of(candidate), candidate.decisive_theft
-        if candidate.theft.reason == NOT_SEEN_TO_WORK and control and theft:
-            same = next((it for it in control.thefts if it.name == theft.name), None)
-            await self._attack(control, same or self._add_theft(control, theft.attack, theft.samples))
-
-    async def _confirm(self, candidate: Candidate) -> bool:
-        """Everything again on fresh seeds, but the control. Gives whether it met the limits on all."""
-        cut = self._audit.cut_of(candidate)
-        for seed in self._trials.seeds[1:]:
-            candidate.confirmations.append(again := self._new_candidate(cut, candidate.defences, seed))
-            plain = self._new_candidate(self._trials.own_cut, [], seed)
-            is_plain = (again.cut, again.defences) == (plain.cut, plain.defences)
-            await all_of([self._try(again), *([] if is_plain else [self._train(plain, with_decoder=False)])])
-            again.baseline = (again if is_plain else plain).target
-            judge_one_seed(self._audit, again)
-            if again.outcome != "meets":
+    async def _passes(self, candidate: Candidate, threats: Sequence[str]) -> bool:
+        """On its first seed, and only then on the others."""
+        for threat in threats:
+            await self._try(candidate, threat)
+            is_affordable = candidate.accuracy.outcome == "meets" or candidate is self._own
+            if candidate.against(threat).outcome != "meets" or not is_affordable:
                 return False
-        return True
+        cut, seeds = self._audit.cut_of(candidate), self._options.seeds[1:]
+        candidate.confirmations = candidate.confirmations or [
+            self._options.candidate(cut, candidate.defences, candidate.changes, it) for it in seeds
+        ]
+        await all_of(self._confirm(it, threats) for it in candidate.confirmations)
+        judge_all_seeds(self._audit, candidate)
+        return candidate.outcome_against(threats) == "meets"
 
-    async def _train(self, candidate: Candidate, *, with_decoder: bool = True) -> None:
-        if candidate.target:
-            return
-        name = self._name(candidate, "training" if with_decoder else "baseline")
-        try:
-            result = await self._start(name, self._trials.training(candidate, with_decoder=with_decoder))
-        except UnfinishedError as error:
-            candidate.why_not = str(error)
-            for theft in candidate.thefts:
-                theft.why_not = theft.why_not if theft.sends_queries else str(error)
+    async def _confirm(self, again: Candidate, threats: Sequence[str]) -> None:
+        """Everything again, but the controls."""
+        assert again.seed is not None
+        baseline = self._options.candidate(self._options.own_cut, [], {}, again.seed)
+        measures = {DATA: self._measure.leak, MODEL: self._measure.theft}
+        is_baseline = (again.cut, again.defences) == (baseline.cut, baseline.defences)
+        if not is_baseline:
+            await self._measure.accuracy(baseline)
+            again.baseline = baseline.target
+        for threat in threats:
+            await measures[threat](again)
+            await self._measure.accuracy(again)
+            again.baseline = again.target if is_baseline else again.baseline
+            judge_one_seed(self._audit, again)
+            self._on_finding(again, threat)
+
+    async def _try(self, candidate: Candidate, threat: str) -> None:
+        """On the first seed. A control is played only where it could change the outcome."""
+        audit, options = self._audit, self._options
+        if threat == DATA:
+            await self._measure.leak(candidate)
+            for cut in (options.own_cut, options.cuts[0]):
+                if candidate.reconstruction and candidate.leak.outcome != "fails" and not has_working_decoder(audit):
+                    await self._measure.leak(self._candidate(cut, []))
         else:
-            self._note_training(candidate, name, result)
+            await self._measure.theft(candidate)
+            if candidate.theft.reason == NOT_SEEN_TO_WORK and candidate.decisive_theft:
+                await self._has_control(self._candidate(audit.cut_of(candidate), []), candidate.decisive_theft)
+        judge_one_seed(audit, candidate)
+        self._on_finding(candidate, threat)
 
-    def _note_training(self, candidate: Candidate, run: str, result: Result) -> None:
-        candidate.target, candidate.floor, candidate.why_not = result.target, result.floor, ""
-        if result.inversion:
-            candidate.reconstruction = reconstruction_of(run, result, self._audit.limits.of_leaks)
-        for theft in candidate.thefts:
-            if result.theft and not theft.sends_queries:
-                theft.run, theft.attack = run, result.theft.by
-                note_theft(theft, result)
+    async def _has_control(self, plain: Candidate, theft: Theft) -> bool:
+        if (same := next((it for it in plain.thefts if it.name == theft.name), None)) is None:
+            plain.thefts.append(same := Theft(attack=theft.attack, samples=theft.samples, run=""))
+        if same.stolen is None:
+            await self._measure.attack(plain, same)
+        return works_undefended(self._audit, plain, theft)
 
-    async def _attack(self, candidate: Candidate, theft: Theft) -> None:
-        try:
-            result = await self._start(theft.run, self._trials.attacking(candidate, theft))
-        except UnfinishedError as error:
-            theft.why_not = str(error)
-        else:
-            note_theft(theft, result)
+    def _candidate(self, cut: CutFinding, defences: Sequence[str], changes: Mapping[str, int | str] = {}) -> Candidate:
+        own_values = flatten(self._settings.model_dump())
+        changes = {key: value for key, value in changes.items() if value != own_values[key]}
+        for it in self._audit.candidates:
+            if (it.cut, sorted(it.defences), it.changes) == (cut.cut, sorted(defences), changes):
+                return it
+        self._audit.candidates.append(new := self._options.candidate(cut, defences, changes, self._options.seeds[0]))
+        new.baseline = self._audit.target
+        return new
+
+
+def _harmless_budgets(theft: Theft, test_counts: Sequence[int]) -> set[int]:
+    under = takewhile(
+        lambda it: is_clearly_under(it.balanced_accuracy, theft.limit or 0, test_counts), theft.by_queries
+    )
+    return {it.queries for it in under}

@@ -1,123 +1,113 @@
-"""The cuts, defences and attacks that an audit tries, and the settings of each run."""
+"""The settings of each kind of run that an audit plays."""
 
+import math
 import re
 from collections.abc import Sequence
 
-import numpy as np
-
-from splitrange.catalogue import (
-    AGAINST_ACTIVATIONS,
-    AGAINST_DEFENCES,
-    AGAINST_LINEAR_HALF,
-    CLIENT_DEFENCES,
-    STRONGEST,
-    WITH_OTHER_IMAGES,
-)
+from splitrange.catalogue import AGAINST_ACTIVATIONS, CLIENT_DEFENCES
 from splitrange.data.partition import share_out
-from splitrange.errors import InputError
-from splitrange.models.cuts import Cut, list_cuts
-from splitrange.models.halves import build_model
+from splitrange.settings.audit_settings import DATA, MODEL
 from splitrange.settings.loading import Values, flatten, validate
 from splitrange.settings.schema import Settings
 from splitrange.settings.section import is_plugin
-from splitrange_orchestrator.audit.records import Candidate, CutFinding, Theft
+from splitrange_orchestrator.audit.records import Candidate, Theft
 from splitrange_orchestrator.experiment.prepare import Experiment, chosen_images
 
-_MOST_CUTS = 10
+# An attack on a target that is trained already is scored only this often.
+_FROZEN_ROUNDS = 3
+# Nobody learns beside such an attack, so one honest client is enough.
+_ONE_CLIENT = {"clients.count": 1, "clients.minimum": 1, "clients.samples": None, "data.partition": "iid"}
+_UNTRAINED = {"train.frozen_rounds": 0, "encryption.fraction": 0, "encryption.noise": 0}
 
 
 class Trials:
-    """`written` are the settings before `auto` was settled."""
+    """`written` are the settings before `auto` was settled. `weights` is always the file of a run's trained target."""
 
     def __init__(self, experiment: Experiment, written: Settings) -> None:
-        self._experiment = experiment
+        self._experiment, self._written = experiment, written
         self._settings = settings = experiment.settings
-        self._written = written
-        self.own_cut, self.cuts = self._cuts()
-        self.own_defences = own = [*settings.defence.client, *({settings.defence.reply} - {"none"})]
-        self.defences = list(map(list, dict.fromkeys([(), tuple(own), *((it,) for it in settings.audit.defences)])))
         train = chosen_images(experiment).train
         shards = share_out(train, settings).honest
         self._images = min(settings.audit.images, len(train) // 2, min(map(len, shards)) * len(shards))
         # Every real client has images, though no more than its share of them.
         self.samples = settings.attack.samples or min(settings.attack.floor_samples, len(train) // (len(shards) + 1))
-        self.seeds = [settings.seed + it for it in range(settings.audit.seeds)]
+        self.trains = settings.training_rounds > 0
+        #: The thief's budget, in inference mode.
+        self.queries = sum(experiment.steps_by_round[settings.training_rounds :]) * settings.train.batch_size
 
-    def _cuts(self) -> tuple[CutFinding, list[CutFinding]]:
-        """Always with the first, which is the decoder's control, and the settings' own."""
-        spec = self._experiment.spec
-        every, by_name = list_cuts(build_model(spec), spec)
-        counted = [cut for cut in every if cut.is_counted]
-        known = by_name | {cut.written: cut for cut in every} | {str(cut.layers): cut for cut in counted}
-        if unknown := [wish for wish in self._settings.audit.cuts if wish not in known]:
-            raise InputError(f"audit.cuts has {unknown[0]}, which is no cut; `splitrange run --dry-run` lists them")
-        spread = [counted[place] for place in np.linspace(0, len(counted) - 1, _MOST_CUTS).round().astype(int)]
-        own = known[str(self._experiment.model_info.cut)]
-        wanted = {counted[0], own, *([known[wish] for wish in self._settings.audit.cuts] or spread)}
-        findings = {cut: self._finding(cut) for cut in every if cut in wanted}
-        return findings[own], list(findings.values())
+    def plain(self, candidate: Candidate) -> Settings:
+        return self._with(candidate, {})
 
-    def _finding(self, cut: Cut) -> CutFinding:
-        written = cut.layers if self._experiment.spec.is_built_in else cut.written
-        return CutFinding(cut=written, layers=cut.layers, is_counted=cut.is_counted, shape=cut.shape, work=cut.work)
+    def training(self, candidate: Candidate, *, with_decoder: bool, stops_early: bool) -> Settings:
+        """It gives the candidate's accuracy and weights. A model that needs no training is only fitted and scored."""
+        changes = self._decoder(stops_early) if with_decoder else {}
+        if self._settings.is_inference:
+            mode = "split" if self.trains else "inference"
+            changes |= {"mode": mode, "rounds": self._settings.training_rounds, "train.frozen_rounds": 0}
+            changes |= {"attack.start_round": 1} | ({} if self.trains else _UNTRAINED)
+        return self._with(candidate, changes)
 
-    def attacks_on(self, candidate: Candidate) -> list[tuple[str, int]]:
-        """Each with its count of real images: the strongest that we have, and the settings' own plug-in."""
-        first, own = AGAINST_DEFENCES if candidate.defences else STRONGEST, self._settings.attack
-        attacks = [(first, 0), *[(first, self.samples)] * bool(self.samples)]
-        if self._with(candidate, {}).sends_replies:
-            is_linear = any(
-                it.cut == candidate.cut and it.layers == self._experiment.model_info.linear_server_cut and it.is_counted
-                for it in self.cuts
-            )
-            # Where it applies it is the strongest, unless a defence of the replies stands in its way.
-            place = 0 if is_linear and not candidate.defences else len(attacks)
-            attacks.insert(place, (AGAINST_LINEAR_HALF if is_linear else WITH_OTHER_IMAGES, 0))
-        return attacks + [(own.name, own.samples)] * is_plugin(own.name)
+    def decoding(self, candidate: Candidate, weights: str, *, stops_early: bool) -> Settings:
+        return self._with(candidate, self._decoder(stops_early) | _UNTRAINED | {"rounds": 0, "model.weights": weights})
 
-    def training(self, candidate: Candidate, *, with_decoder: bool) -> Settings:
-        return self._with(candidate, self._decoder() if with_decoder else {})
+    def silent_thief(self, candidate: Candidate, weights: str) -> Settings:
+        changes = {"rounds": 0, "model.weights": weights, "attack.floor_samples": self.samples}
+        return self._with(candidate, _UNTRAINED | changes)
 
-    def decoding(self, cut: CutFinding, weights: str) -> Settings:
-        untrained = {"rounds": 0, "model.weights": weights, "encryption.fraction": 0, "encryption.noise": 0}
-        return self._decoding(cut, untrained)
+    def leaves_target_alone(self, candidate: Candidate, theft: Theft) -> bool:
+        """With no replies, nothing that our attacks do to the target comes back to them. A plug-in might poison it."""
+        return self._settings.is_inference or not (self.plain(candidate).sends_replies or is_plugin(theft.attack))
 
-    def decoding_early(self, cut: CutFinding) -> Settings | None:
-        """`None` if round 1 is the last."""
-        return self._decoding(cut, {"rounds": 1, "attack.floor_samples": 0}) if self._settings.rounds > 1 else None
+    def attacking(self, candidate: Candidate, theft: Theft, weights: str | None, stop_at: float | None) -> Settings:
+        """Beside the training, unless there are `weights`."""
+        changes = self._attack(theft) | {"attack.stop_at": stop_at}
+        if weights:
+            changes |= _ONE_CLIENT | _UNTRAINED | {"model.weights": weights, "attack.start_round": 1}
+            changes |= self._frozen_rounds(candidate)
+        return self._with(candidate, changes)
 
-    def attacking(self, candidate: Candidate, theft: Theft) -> Settings:
-        return self._with(candidate, self._attack(theft.attack, theft.samples) | {"attack.floor_samples": 0})
+    def recommended(self, candidate: Candidate, threats: Sequence[str]) -> Settings:
+        """With every update encrypted, and the attacks that came nearest to their limits."""
+        changes: Values = {"encryption.fraction": 1, "encryption.noise": 0, "audit.threats": threats}
+        if DATA in threats:
+            changes |= self._decoder(stops_early=False) | {"inversion.control": True}
+        if MODEL in threats:
+            queried = candidate.model_copy(update={"thefts": [it for it in candidate.thefts if it.sends_queries]})
+            changes |= self._attack(queried.worst_theft or queried.thefts[0])
+            changes |= {"attack.control": True, "attack.floor_samples": self.samples}
+        return self._with(candidate, changes)
 
-    def recommended(self, candidate: Candidate) -> Settings:
-        """Running it repeats the attack that came nearest to its limit, with every update encrypted."""
-        worst = candidate.model_copy(update={"thefts": [it for it in candidate.thefts if it.sends_queries]}).worst_theft
-        attack = self._attack(*((worst.attack, worst.samples) if worst else self.attacks_on(candidate)[0]))
-        return self._with(candidate, attack | {"attack.control": True, "encryption.fraction": 1, "encryption.noise": 0})
+    def _frozen_rounds(self, candidate: Candidate) -> Values:
+        """As many queries as the thief would have had."""
+        settings, counts = self._settings, self._experiment.counts
+        if settings.is_inference:
+            queries = candidate.changes.get("attack.queries", self.queries)
+            return {"rounds": settings.rounds - settings.training_rounds, "attack.queries": queries}
+        steps = (settings.rounds - counts.start_round + 1) * counts.steps
+        steps = min(steps, (settings.attack.queries or 0) // settings.train.batch_size or steps)
+        rounds = dict.fromkeys(["rounds", "train.frozen_rounds"], min(steps, _FROZEN_ROUNDS))
+        return rounds | {"train.steps_per_round": math.ceil(steps / _FROZEN_ROUNDS), "attack.queries": None}
 
-    def _attack(self, name: str, samples: int) -> Values:
+    def _attack(self, theft: Theft) -> Values:
         """The thief's images are taken out of the honest clients' shards."""
         settings, counts = self._settings, self._experiment.counts
-        each, left = settings.clients.samples, (counts.train_samples - samples) // settings.clients.count
+        each, left = settings.clients.samples, (counts.train_samples - theft.samples) // settings.clients.count
         return {
-            "attack.name": name,
-            "attack.samples": samples,
-            "attack.generators": settings.attack.generators or int(not samples),
+            "attack.name": theft.attack,
+            "attack.samples": theft.samples,
+            "attack.generators": settings.attack.generators or int(not theft.samples),
             "clients.samples": each and min(each, left),
         }
 
-    def _decoding(self, cut: CutFinding, changes: Values) -> Settings:
-        candidate = Candidate(cut=cut.cut, layers=cut.layers, defences=[])
-        return self._with(candidate, self._decoder() | {"train.frozen_rounds": 0} | changes)
-
-    def _decoder(self) -> Values:
+    def _decoder(self, stops_early: bool) -> Values:
         keys = {"attack": AGAINST_ACTIVATIONS, "images": self._images, "batch_size": 1, "control": False}
+        keys |= {"stop_early": stops_early, "releases": self._experiment.releases}
         return {f"inversion.{key}": value for key, value in keys.items()}
 
     def _with(self, candidate: Candidate, changes: Values) -> Settings:
         settings = self._settings
         replying = [name for name in candidate.defences if _is_reply_defence(name, settings)]
-        values = flatten(settings.model_dump()) | {
+        values: Values = flatten(settings.model_dump()) | {
             "seed": settings.seed if candidate.seed is None else candidate.seed,
             "model.cut": candidate.cut,
             "defence.reply": replying[0] if replying else "none",
@@ -125,15 +115,19 @@ class Trials:
             "attack.name": "none",
             "attack.use_replies": True,
             "attack.control": False,
-            "attack.floor_samples": self.samples,
+            "attack.stop_at": None,
+            "attack.floor_samples": 0,
             "inversion.attack": "none",
             "transfer.images": 0,
             # Encryption is exact, so it changes no score, but noise on the rest does.
             "encryption.fraction": settings.encryption.fraction if settings.encryption.noise else 0,
         }
-        values |= changes
-        everyone = settings.clients.count + (values["attack.name"] != "none")
-        values["clients.per_round"] = min(self._written.clients.per_round or everyone, everyone)
+        if "attack.name" not in changes and not changes.get("attack.floor_samples"):
+            values |= {"attack.samples": 0}  # or each such run would train a thief on them
+        values |= candidate.changes | changes
+        everyone = values["clients.count"] + (values["attack.name"] != "none")
+        drawn = None if "clients.count" in changes else self._written.clients.per_round
+        values["clients.per_round"] = min(drawn or everyone, everyone)
         return validate(values)[0]  # which drops the options of plug-ins that are now switched off
 
 
@@ -141,6 +135,6 @@ def _is_reply_defence(name: str, settings: Settings) -> bool:
     return name not in (*CLIENT_DEFENCES, *settings.defence.client)
 
 
-def run_name(cut: int | str, parts: Sequence[str]) -> str:
+def run_name(cut: int | str, parts: Sequence[object]) -> str:
     words = (re.sub(r"[^\w.-]+", "-", str(part).rpartition(":")[2], flags=re.ASCII) for part in (cut, *parts))
     return "cut-" + "_".join(words)

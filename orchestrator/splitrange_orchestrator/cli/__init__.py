@@ -156,13 +156,18 @@ def studies(name: Annotated[str | None, Argument(help="The study to print.")] = 
 def audit(
     source: Source = "demo",
     assignments: Assignments = None,
-    out: OptionalFolder = None,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="A new or empty folder, or an audit's, to go on with it.")
+    ] = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Check everything, print the plan and its time, and start nothing.")
+    ] = False,
 ) -> None:
-    """Find where to cut a model and what to switch on. Exits with 3 if nothing meets the limits."""
+    """Find what a model leaks, and what to switch on. Exits with 3 unless one setting meets every limit."""
     from splitrange_orchestrator.audit.command import run_audit
 
     with exit_statuses():
-        if not run_audit(source, assignments or [], out):
+        if not run_audit(source, assignments or [], out, is_dry=dry_run):
             raise typer.Exit(3)
 
 

@@ -66,6 +66,8 @@ def final_scores_of(
             floor_scores = referee.score(final.client_half, final.server_half, own.floor).extraction
             assert floor_scores is not None
             floor = FloorResult(samples=samples, **asdict(floor_scores))
+    if given_away := thieves.read_client_half():
+        means = {samples: means.get(samples, {}) | given_away for samples in (*means, 0)}
     return FinalScores(extraction, transfer, analyses, floor, means)
 
 

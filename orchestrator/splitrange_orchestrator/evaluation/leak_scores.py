@@ -1,7 +1,7 @@
 """From likenesses to the `inversion` of a result."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from splitrange.scoring.likeness import Likeness, likeness, resemblance
 from splitrange.settings.plugins import needs_of
 from splitrange.settings.schema import InversionSettings
 from splitrange.settings.section import is_plugin
-from splitrange_orchestrator.results.records import InversionResult, Leak
+from splitrange_orchestrator.results.records import LINE_UP, InversionResult, Leak
 from splitrange_orchestrator.verdicts.leak_outcome import judge_leak, worst_attacker
 
 _MISMATCHED_PAIRS = 512
@@ -39,6 +39,14 @@ def leak_of(true: Comparison, mismatches: Iterable[Comparison], labels: float | 
     leak.labels, leak.chance = labels, float(np.concatenate(lucky).mean())
     leak.recognised = int((resemblance(*true) > np.quantile(np.concatenate(by_chance), 0.99)).sum())
     return leak
+
+
+def picked_out(true: Comparison, draw_strangers: Callable[[], Pixels]) -> float:
+    """The share of the reconstructions that resemble their original most, in a line-up. A tie is decided by lot."""
+    others = (true._replace(originals=draw_strangers()) for _ in range(LINE_UP - 1))
+    scores = np.stack([resemblance(*it) for it in (true, *others)])
+    is_best = scores == scores.max(0)
+    return float((is_best[0] / is_best.sum(0)).mean())
 
 
 def floor_of(originals: Pixels, guesses: Pixels) -> Leak:

@@ -15,13 +15,13 @@ from splitrange_orchestrator.federation.setups import build_setups
 
 
 async def run_control(
-    experiment: Experiment, truth: GroundTruth, federation: Federation, on_round: Callable[[int], None]
+    experiment: Experiment, federation: Federation, on_round: Callable[[int], None]
 ) -> tuple[float, float]:
     """The balanced accuracies of the target and of the surrogate. The services forget the run that they had."""
     values = flatten(experiment.settings.model_dump()) | {"defence.client": "none", "defence.reply": "none"}
     settings = validate(values)[0]  # which drops the options of plug-ins that are now switched off
-    experiment, truth = replace(experiment, settings=settings), replace(truth, defence=settings.defence.for_clients())
-    schedule = Schedule(experiment)
+    experiment = replace(experiment, settings=settings, spec=experiment.spec.undefended())
+    truth, schedule = GroundTruth.of(experiment), Schedule(experiment)
     assert schedule.attacker is not None
     await federation.configure(build_setups(experiment, truth, schedule, federation.addresses))
     for number in range(1, settings.rounds + 1):

@@ -1,9 +1,11 @@
 """The most that each thief gets, by any means, and what it gets without taking part."""
 
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
-from torch import nn
+from torch import Tensor, nn
 
 from splitrange.compute import Compute
 from splitrange.data.batches import Augmentation, BatchStream
@@ -20,7 +22,7 @@ from splitrange.scoring.scores import score_relabelled
 from splitrange.seeds import derive_seed
 from splitrange_orchestrator.experiment.ground_truth import GroundTruth
 from splitrange_orchestrator.experiment.prepare import Experiment
-from splitrange_orchestrator.verdicts.theft_outcome import ALONE, LOCAL_HEAD, TRAIN_ME
+from splitrange_orchestrator.verdicts.theft_outcome import ALONE, CLIENT_HALF, LOCAL_HEAD, TRAIN_ME
 
 
 class OwnSamples(NamedTuple):
@@ -51,7 +53,14 @@ class Thieves:
 
     def score_attack(self) -> float:
         """Of the surrogate that the evaluator had last."""
-        return max(self._score(half, self._evaluator.surrogate) for half in self._halves)
+        fitting = self._halves[:1] if self._truth.spec.expanded_shape else self._halves
+        return max(self._score(half, self._evaluator.surrogate) for half in fitting)
+
+    def read_client_half(self) -> dict[str, float]:
+        """If a defence's last layer can classify what it sends, every client has the whole model."""
+        layers = [*layers_of(half := self._halves[0])]
+        classify = getattr(layers[-1], "classify", None) if layers else None
+        return {CLIENT_HALF: self._score(half, classify)} if classify else {}
 
     def use_own_samples(self) -> OwnSamples:
         with self._compute.seeded(self._seed):
@@ -74,7 +83,10 @@ class Thieves:
         return max(scores)
 
     def _train_me(self, half: nn.Module, lr_factor: float) -> nn.Module:
-        attack = TrainMe(self._settings.attack, self._knowledge(lr_factor))
+        knowledge, is_defended = self._knowledge(lr_factor), half is self._halves[0]
+        attack = TrainMe(
+            self._settings.attack, knowledge if is_defended else replace(knowledge, spec=knowledge.spec.undefended())
+        )
         attack.finish(half)
         surrogate = attack.surrogate()
         assert surrogate is not None
@@ -83,7 +95,7 @@ class Thieves:
     def _linear_head(self, half: nn.Module) -> float:
         return self._score(half, fit_linear_head(self._knowledge(), half))
 
-    def _score(self, half: nn.Module, head: nn.Module) -> float:
+    def _score(self, half: nn.Module, head: Callable[[Tensor], Tensor]) -> float:
         with self._compute.seeded(self._truth.scoring_seed):
             (answers,) = self._evaluator.predict(half, [head])
         return score_relabelled(answers, self._truth.data.test.labels).balanced_accuracy

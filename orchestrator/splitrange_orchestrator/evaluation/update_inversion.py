@@ -19,6 +19,7 @@ from splitrange_orchestrator.evaluation.leak_scores import (
     inversion_result,
     leak_of,
     mismatch_turns,
+    picked_out,
 )
 from splitrange_orchestrator.experiment.ground_truth import GroundTruth
 from splitrange_orchestrator.experiment.schedule import Round, Schedule
@@ -44,13 +45,15 @@ class _Reconstructions:
 
     originals: list[Pixels] = field(default_factory=list)
     images: list[Pixels] = field(default_factory=list)
+    true_labels: list[int] = field(default_factory=list)
     labels_right: int = 0
 
     def add(self, roster: Roster, images: Pixels, labels: list[int]) -> None:
         self.originals.append(np.concatenate([victim.images.pixels for victim in roster]))
         self.images.append(matched(self.originals[-1], images))
-        true = Counter(label for victim in roster for label in victim.images.labels.tolist())
-        self.labels_right += (Counter(labels) & true).total()
+        true = [label for victim in roster for label in victim.images.labels.tolist()]
+        self.true_labels += true
+        self.labels_right += (Counter(labels) & Counter(true)).total()
 
 
 class UpdateProbes:
@@ -162,11 +165,13 @@ class UpdateProbes:
             strangers = others.take(random.integers(len(others), size=len(images))).pixels
             return Comparison(strangers, matched(strangers, images), self._guesses(strangers))
 
-        return leak_of(
-            Comparison(originals, np.concatenate(found.images), self._guesses(originals)),
+        leak = leak_of(
+            true := Comparison(originals, np.concatenate(found.images), self._guesses(originals)),
             map(mismatch, found.images * mismatch_turns(len(originals))),
             labels=None if self._truth.spec.is_split else found.labels_right / len(originals),
         )
+        leak.picked_out = picked_out(true, lambda: self._victims.strangers(np.array(found.true_labels), random))
+        return leak
 
     def _guesses(self, originals: Pixels) -> Pixels:
         return np.broadcast_to(self._victims.average_image, originals.shape)

@@ -24,8 +24,13 @@ from splitrange_orchestrator.experiment.request import PATH_KEYS
 _BESIDE_THE_POINT = ("audit.", "checkpoint.", "deadline_seconds", "data.imagenet")
 # In place of the version, so that a checkpoint still fits after an upgrade. It must never change.
 _CHECKPOINT_RELEASE = "0.6.0"
-# A key that is newer than that would change the fingerprint of every stopped run, so each must be listed here.
-_NEWER_KEYS = ("attack.control",)
+# A key that is newer than that would change the fingerprint of every stored run, so it counts only off its default.
+_NEWER_KEYS = (
+    *("attack.knockoff_lr", "attack.stop_at", "server.answer", "inversion.releases", "inversion.stop_early"),
+    *("defence.nopeek_weight", "defence.activation_clip", "defence.activation_noise", "defence.quantise_bits"),
+    *("defence.bottleneck_bits", "defence.bottleneck_pull", "defence.bottleneck_fit_steps"),
+)
+_DEFAULTS = flatten(Settings().model_dump(mode="json"))
 
 
 class Fingerprints:
@@ -52,6 +57,7 @@ class Fingerprints:
                 values[key] = self._of_images(
                     DataSettings(source=values[key], **settings.data.model_dump(include=kept))
                 )
+        without = [*without, *(key for key in _NEWER_KEYS if values[key] == _DEFAULTS[key])]
         counted = {key: value for key, value in values.items() if counts_for_result(key) and key not in without}
         return _digest([json.dumps([self._version, counted], sort_keys=True)])
 
@@ -70,7 +76,7 @@ class Fingerprints:
 def lasting_fingerprint(settings: Settings) -> str:
     """Of a run's settled settings, without what each machine settles for itself, or what no round depends on."""
     unsettled = dict.fromkeys(["train.device", "train.precision", "encryption.backend"], "auto")
-    return Fingerprints(_CHECKPOINT_RELEASE).of(with_values(settings, unsettled), without=_NEWER_KEYS)
+    return Fingerprints(_CHECKPOINT_RELEASE).of(with_values(settings, unsettled), without=["attack.control"])
 
 
 def counts_for_result(key: str) -> bool:

@@ -1,6 +1,6 @@
 """All that the orchestrator knows of a run, and no other party."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -33,6 +33,8 @@ class GroundTruth:
     public_weights: State
     defence: ClientDefenceSettings
     scoring_seed: int
+    #: The weights of defences that were fitted into a trained model.
+    fitted_defences: State = field(default_factory=dict)
 
     @classmethod
     def of(cls, experiment: Experiment) -> Self:

@@ -1,12 +1,13 @@
 """From what the user typed to an experiment that is known to be runnable. Nothing starts before this succeeds."""
 
+import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple
 
-from splitrange.catalogue import ATTACK, MODELS
+from splitrange.catalogue import ATTACK, CLIENT_DEFENCE, MODELS
 from splitrange.data.dataset import Dataset, Images
 from splitrange.data.images.classes import in_order
 from splitrange.data.images.listing import folded
@@ -16,17 +17,17 @@ from splitrange.data.sources.load import is_at_hand, load_source
 from splitrange.errors import InputError, MissingPluginError
 from splitrange.models.spec import ModelSpec
 from splitrange.preflight.checks import Conflict, check_machine, check_settings
-from splitrange.preflight.counts import Counts, resolve_counts
+from splitrange.preflight.counts import Counts, resolve_counts, steps_by_round
 from splitrange.preflight.data_checks import check_data
 from splitrange.preflight.model_checks import check_model, check_spec
 from splitrange.preflight.model_info import ModelInfo, built_in_info
-from splitrange.preflight.resolve import resolved, spec_of, with_partition
+from splitrange.preflight.resolve import resolved, spec_of, with_inference_rounds, with_partition
 from splitrange.seeds import random_stream
 from splitrange.settings.data_settings import MIN_SIZE, DataSettings
 from splitrange.settings.loading import validate, with_values
 from splitrange.settings.plugins import blaming_plugins, hub_folder, needs_of
 from splitrange.settings.schema import Settings
-from splitrange.settings.section import HUB
+from splitrange.settings.section import HUB, is_plugin
 from splitrange_orchestrator.experiment.request import TEST_PROXY, Request, read_request
 
 if TYPE_CHECKING:
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
 
 Loader = Callable[[DataSettings, int], Dataset]
 
+_MOST_RELEASES, _RELEASES_IN_INFERENCE = 64, 16
 _READING_KEYS = ("data.source", "data.imagenet", "data.layout", "data.classes", "data.size", "data.bits")
 
 
@@ -65,7 +67,23 @@ class Experiment:
 
     @property
     def is_split(self) -> bool:
-        return self.settings.mode == "split"
+        return self.settings.is_split
+
+    @property
+    def steps_by_round(self) -> list[int]:
+        return steps_by_round(self.settings, self.counts.steps)
+
+    @property
+    def releases(self) -> int:
+        """How often the split server is sent one image."""
+        settings, counts = self.settings, self.counts
+        passes = math.ceil(settings.training_rounds * counts.steps * settings.train.batch_size / counts.samples_each)
+        usual = _RELEASES_IN_INFERENCE if settings.is_inference else min(max(1, passes), _MOST_RELEASES)
+        return settings.inversion.releases or usual
+
+    @property
+    def has_linear_server_half(self) -> bool:
+        return self.model_info.has_linear_server_half and not self.spec.expanded_shape
 
     @property
     def lacks_public_weights(self) -> bool:
@@ -119,9 +137,9 @@ def experiment_of(name: str, checked: CheckedSettings) -> Experiment:
     assert data is not None
     assert model_info is not None
     assert spec is not None
-    counts = resolve_counts(checked.settings, data)
-    public = checked.public_weights
-    settings = resolved(checked.settings, counts, model_info, spec, public.file if public else None)
+    settings = with_inference_rounds(checked.settings, model_info)
+    counts, public = resolve_counts(settings, data), checked.public_weights
+    settings = resolved(settings, counts, model_info, spec, public.file if public else None)
     auxiliary = proxy = None
     if needs_of(ATTACK, settings.attack.name).auxiliary_images:
         auxiliary = load_auxiliary(settings.attack.auxiliary, data, settings.data, settings.seed, "attack.auxiliary")
@@ -167,7 +185,7 @@ def read_and_check(
 
 
 def _check_model(checked: CheckedSettings, *, runs_here: bool) -> None:
-    """Imports torch only for a model or weights of the user's."""
+    """Imports torch only for a model or weights of the user's, or a defence that may change what is sent."""
     settings, data = checked.settings, checked.data
     size = resolve_counts(settings, data).size if data else 0
     if settings.model.name in MODELS:
@@ -184,7 +202,13 @@ def _check_model(checked: CheckedSettings, *, runs_here: bool) -> None:
     checked.conflicts += check_model(settings, checked.model_info)
     if not data or size < MIN_SIZE:
         return
-    checked.spec = spec = spec_of(settings, checked.model_info, data, size)
+    spec, defences = spec_of(settings, checked.model_info, data, size), settings.defence.for_clients()
+    if spec.is_split and any(is_plugin(it) or needs_of(CLIENT_DEFENCE, it).activations for it in defences.client):
+        from splitrange.defences.activation import with_wire_format
+
+        with blaming_plugins():
+            spec = with_wire_format(spec, defences)
+    checked.spec = spec
     checked.conflicts += check_spec(settings, spec, data.train.shape[-1])
     own, public = (
         it if it and (os.path.isfile(it) or it.startswith(HUB)) else None
@@ -200,7 +224,7 @@ def _check_model(checked: CheckedSettings, *, runs_here: bool) -> None:
         from splitrange.models.weights import public_weights
 
         with blaming_plugins():
-            target = starting_halves(spec, own, settings.defence.for_clients())
+            target = starting_halves(spec, own, defences)
         if spec.is_split and (public or is_sought) and (found := find_public_weights(target, public)):
             checked.public_weights = PublicWeights(str(found[0]), found[1])
         elif spec.is_split and public:

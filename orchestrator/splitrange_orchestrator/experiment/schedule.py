@@ -18,7 +18,7 @@ from splitrange_services.parties import Role, client_names
 
 def servers_of(settings: Settings) -> list[str]:
     is_needed = {
-        Role.SPLIT_SERVER: settings.mode == "split",
+        Role.SPLIT_SERVER: settings.is_split,
         Role.AGGREGATOR: True,
         Role.KEY_SERVICE: settings.encryption.fraction > 0,
     }
@@ -39,14 +39,17 @@ class Round:
     images: Mapping[str, Sequence[int]] = field(default_factory=dict)
 
     @classmethod
-    def of_probe(cls, settings: Settings, attempt: int, probe: Probe, images: Mapping[str, Sequence[int]]) -> Self:
+    def of_probe(
+        cls, settings: Settings, attempt: int, probe: Probe, images: Mapping[str, Sequence[int]], steps: int = 1
+    ) -> Self:
         lr = settings.train.first_lr
-        return cls(settings.rounds + 1, sorted(images), 1, lr, attempt, RoundKind.PROBE, probe, images=images)
+        return cls(settings.rounds + 1, sorted(images), steps, lr, attempt, RoundKind.PROBE, probe, images=images)
 
 
 class Schedule:
     def __init__(self, experiment: Experiment) -> None:
         self._settings, self._counts = experiment.settings, experiment.counts
+        self._steps = experiment.steps_by_round
         self.clients = client_names(self._counts.clients)
         shuffled = [self.clients[i] for i in random_stream(self._settings.seed, "ids").permutation(len(self.clients))]
         self.honest = shuffled[: self._settings.clients.count]
@@ -60,17 +63,19 @@ class Schedule:
         # In the order of the ids, so that no place in the roster marks the attacker.
         roster = [name for name in self.clients if name in drawn]
         training, frozen = self._settings.training_rounds, self._settings.train.frozen_rounds
+        steps = self._steps[number - 1] if 0 < number <= len(self._steps) else self._counts.steps
         is_frozen = bool(frozen) and number > training
         done = Fraction(number - 1 - training, frozen) if is_frozen else Fraction(number - 1, training or 1)
-        kind, minimum = RoundKind.FROZEN if is_frozen else RoundKind.TRAINING, self._settings.clients.minimum
-        return Round(number, roster, self._counts.steps, self._lr(done), kind=kind, minimum=minimum)
+        frozen_kind = RoundKind.INFERENCE if self._settings.is_inference else RoundKind.FROZEN
+        kind = frozen_kind if is_frozen else RoundKind.TRAINING
+        return Round(number, roster, steps, self._lr(done), kind=kind, minimum=self._settings.clients.minimum)
 
     def _within_budget(self) -> set[int]:
         """The last rounds, since a surrogate is scored against the final target."""
         attack, steps = self._settings.attack, self._counts.steps
         needs, rounds = needs_of(ATTACK, attack.name), range(self._counts.start_round, self._settings.rounds + 1)
         most = len(rounds) if needs.queries else 0
-        if attack.queries:
+        if attack.queries and not self._settings.is_inference:  # where the rounds are cut to the budget
             most = min(most, attack.queries // (steps * self._settings.train.batch_size))
         if needs.steps_option:
             most = min(most, math.ceil(getattr(attack, needs.steps_option) / steps))
@@ -81,6 +86,8 @@ class Schedule:
         present = [*self.honest, self.attacker] if self.attacker and with_attacker else self.honest
         # A ticket each, the attacker's last: the honest clients' draw is then the same with and without it.
         tickets = random_stream(self._settings.seed, "roster", number).random(len(present))
+        if len(present) > len(self.honest) and self._settings.is_inference:  # a thief asks when it likes
+            tickets[-1] = -1
         return {present[index] for index in tickets.argsort()[: self._counts.per_round]}
 
     def _lr(self, done: Fraction) -> float:

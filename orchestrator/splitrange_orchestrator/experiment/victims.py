@@ -64,6 +64,11 @@ class Victims:
         """All the others, if that class has none."""
         return self.others.take(np.flatnonzero(self.others.labels == label)) or self.others
 
+    def strangers(self, labels: Indices, random: np.random.Generator) -> Pixels:
+        """For each label, one of that class's other training images."""
+        classes = {label: self.others_of_class(label) for label in np.unique(labels).tolist()}
+        return np.concatenate([classes[it].take(random.integers(len(classes[it]), size=1)).pixels for it in labels])
+
     def class_averages(self, labels: Indices) -> Pixels:
         """For each label, the average of that class's other training images."""
         averages = {label: _average(self.others_of_class(label)) for label in np.unique(labels).tolist()}

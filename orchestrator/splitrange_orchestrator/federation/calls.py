@@ -183,7 +183,7 @@ class Federation:
 
     async def decode(
         self,
-        round_id: RoundId,
+        request: DecodingRequest,
         client_half: State,
         proxy: Images,
         specs: TensorSpecs,
@@ -193,8 +193,7 @@ class Federation:
         chunks = pack({**tensors, "pixels": proxy, "labels": torch.from_numpy(proxy.labels)})
         with calling(Role.SPLIT_SERVER):
             call = SplitServerRefereeStub(self.channels[Role.SPLIT_SERVER]).Decode(timeout=self._deadline)
-            first = DecodingRequest(id=round_id, proxy_images=len(proxy))
-            await write_all(call, chain([first], (DecodingRequest(chunk=chunk) for chunk in chunks)))
+            await write_all(call, chain([request], (DecodingRequest(chunk=chunk) for chunk in chunks)))
             await call.done_writing()
             return await _follow_attack(call, specs, on_progress)
 

@@ -16,7 +16,7 @@ from splitrange_orchestrator.federation.round import FaultPolicy
 from splitrange_orchestrator.results.contributor_log import ContributorLog, Entry
 from splitrange_orchestrator.results.records import RoundRecord
 from splitrange_orchestrator.units import counted, plain_text
-from splitrange_protos.v1.round_pb2 import RoundKind
+from splitrange_services.round_plan import is_frozen
 from splitrange_services.transport.statuses import CRASHED, status_of
 
 # Of rounds in a row: those that a client leaves before it is shut out, and those with no average before a run fails.
@@ -134,7 +134,7 @@ class Dropouts(FaultPolicy):
             if self._earlier.contributors and not is_opened:
                 self.unaveraged = "it had been averaged before the run went back, over a client that is now missing"
         left = self.present(self._drawn)
-        if not (is_opened or plan.kind == RoundKind.FROZEN or self.unaveraged) and len(left) < plan.minimum:
+        if not (is_opened or is_frozen(plan.kind) or self.unaveraged) and len(left) < plan.minimum:
             self.unaveraged = f"it was left with {counted(len(left), 'client')}, and clients.minimum is {plan.minimum}"
         self._next_round = plan.number + 1
         for name in left:

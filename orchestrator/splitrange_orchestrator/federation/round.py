@@ -12,9 +12,9 @@ from splitrange.errors import LostError, ProtocolError, RunError
 from splitrange_orchestrator.concurrency import all_of
 from splitrange_orchestrator.experiment.schedule import Round
 from splitrange_orchestrator.federation.calls import Federation
-from splitrange_protos.v1.round_pb2 import Cost, RoundKind, RoundPlan
+from splitrange_protos.v1.round_pb2 import Cost, RoundPlan
 from splitrange_protos.v1.split_server_pb2 import StepRecord
-from splitrange_services.round_plan import is_single_probe, kept_out
+from splitrange_services.round_plan import is_frozen, is_single_probe, kept_out
 from splitrange_services.transport.statuses import RefusedError
 
 
@@ -76,7 +76,7 @@ async def train(plan: Round, federation: Federation, policy: FaultPolicy, on_bat
             batches, fetched_bytes = await federation.train(message, clients, on_batch, policy.drop_client, plan.images)
             outcome.training_seconds += (time.perf_counter() - began) / min(at_once, len(groups))
             outcome.fetched_bytes += fetched_bytes
-            if plan.kind != RoundKind.FROZEN:
+            if not is_frozen(plan.kind):
                 await upload(clients, batches)
             return batches
 
@@ -88,7 +88,7 @@ async def average(outcome: RoundOutcome, federation: Federation, policy: FaultPo
     """The aggregator closes its sum, the key service decrypts it, and the key is forgotten."""
     message, uploads = outcome.message, outcome.claimed_uploads
     contributors: list[str] = []
-    if message.kind != RoundKind.FROZEN and not is_single_probe(message):
+    if not (is_frozen(message.kind) or is_single_probe(message)):
         contributors = await federation.seal(message)
         for name in sorted(uploads.keys() - contributors):
             del uploads[name]

@@ -4,17 +4,16 @@ from typing import NamedTuple
 
 import torch
 
-from splitrange.compute import Compute
 from splitrange.data.batches import Augmentation
 from splitrange.data.dataset import Images
 from splitrange.data.resize import resize
-from splitrange.defences.activation import starting_halves
 from splitrange.models.halves import snapshot
 from splitrange.seeds import derive_seed
 from splitrange.settings.section import Section
 from splitrange_orchestrator.experiment.ground_truth import GroundTruth
 from splitrange_orchestrator.experiment.prepare import Experiment
 from splitrange_orchestrator.experiment.schedule import Schedule
+from splitrange_orchestrator.experiment.target import starting_target
 from splitrange_services.parties import Role
 from splitrange_services.setups import (
     PUBLIC,
@@ -44,8 +43,7 @@ def build_setups(
     experiment: Experiment, truth: GroundTruth, schedule: Schedule, addresses: dict[str, str]
 ) -> dict[str, PartySetup]:
     settings, spec, encryption = experiment.settings, truth.spec, experiment.settings.encryption
-    with Compute.choose("cpu", "float32").seeded(derive_seed(settings.seed, "target")):
-        halves = starting_halves(spec, settings.model.weights, truth.defence)
+    halves = starting_target(experiment, truth)
 
     def client(shard: Images, seed: int, attack: AttackSetup | None = None, more: Tensors | None = None) -> PartySetup:
         setup = ClientSetup(
@@ -58,6 +56,7 @@ def build_setups(
             defence=truth.defence,
             encryption=encryption,
             split_server=addresses.get(Role.SPLIT_SERVER),
+            answer=settings.server.answer,
             aggregator=addresses[Role.AGGREGATOR],
             resident=_can_clients_stay_resident(experiment, truth),
             seed=seed,
@@ -81,7 +80,7 @@ def build_setups(
         spec=spec,
         defence=truth.defence,
         minimum=minimum,
-        keeps_first_average=is_decoding,
+        keeps_first_average=is_decoding and not settings.is_inference,
         encryption=encryption,
         key_service=key_service,
         server_attack=None if is_decoding else server_attack,
@@ -105,7 +104,7 @@ def build_setups(
     for index, (name, shard) in enumerate(zip(schedule.honest, truth.shards.honest, strict=True)):
         setups[name] = client(shard, derive_seed(settings.seed, "honest", index))
     if schedule.attacker:
-        steps, auxiliary = len(schedule.attacked_rounds) * experiment.counts.steps, experiment.auxiliary
+        steps, auxiliary = sum(schedule.plan(it).steps for it in schedule.attacked_rounds), experiment.auxiliary
         public = {name: it for name in halves.server.state_dict() if (it := truth.public_weights.get(name)) is not None}
         attack = AttackSetup(
             options=settings.attack, steps=steps, auxiliary_images=len(auxiliary or ()), public_weights=tuple(public)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from splitrange.compute import Compute
 from splitrange.extraction.generator import Generator
-from splitrange.models.halves import activation_shape, build_halves
+from splitrange.models.halves import activation_shape, build_halves, wire_format
 from splitrange_orchestrator.experiment.prepare import Experiment
 from splitrange_orchestrator.experiment.schedule import Schedule
 from splitrange_orchestrator.launch.cores import usable_cores
@@ -49,9 +49,13 @@ def estimate(experiment: Experiment) -> Estimate:
         attacker = making + 3 * server
 
     schedule, encryption, cores = Schedule(experiment), settings.encryption, usable_cores()
-    turns = sum(len(schedule.plan(number).roster) for number in range(1, settings.rounds + 1))
+    plans = [schedule.plan(number) for number in range(1, settings.rounds + 1)]
+    batches = sum(len(it.roster) * it.steps for it in plans)
+    turns = sum(len(it.roster) for it in plans[: settings.training_rounds])
     step, encrypted = client + server, encryption.fraction * client_values
-    training = counts.steps * (turns * step + len(schedule.attacked_rounds) * attacker)
+    training = batches * step + attacker * sum(plans[it - 1].steps for it in schedule.attacked_rounds)
+    if settings.is_inference:  # the thief trains after each round
+        training += len(schedule.attacked_rounds) * settings.attack.offline_steps * (server + step / 4)
     averaging = turns * encrypted * _SECONDS_A_VALUE[encryption.scheme]
     scoring = (settings.rounds + 3) * counts.test_samples / batch * step / 2
     # A thief with images trains a server half, and the whole model alone.
@@ -59,11 +63,12 @@ def estimate(experiment: Experiment) -> Estimate:
     floor = settings.attack.offline_steps * (client / 3 + server + step) * has_images
     seconds = (training + averaging + scoring + floor * experiment.is_split) / max(1, _CORE_SHARE_IN_USE * cores)
 
-    exchanged = (
-        (1 + settings.sends_replies) * compute.value_bytes * math.prod(activation_shape(spec)) * experiment.is_split
+    wire, has_replies = wire_format(spec), settings.sends_replies and not settings.is_inference
+    exchanged = experiment.is_split * (
+        wire.sample_bytes(compute.value_bytes) + has_replies * compute.value_bytes * math.prod(wire.shape)
     )
     update_bytes = encrypted * _BYTES_A_VALUE[encryption.scheme] + 4 * (client_values - encrypted)
-    traffic = turns * (counts.steps * batch * exchanged + 4 * client_values + update_bytes)
+    traffic = batches * batch * exchanged + turns * (4 * client_values + update_bytes)
     return Estimate(_START_SECONDS + seconds, round(traffic))
 
 

@@ -1,8 +1,8 @@
-"""The process that local services are forked from: `python -m splitrange_orchestrator.launch.forkserver [CODE]...`.
+"""The process that services and runs are forked from: `python -m splitrange_orchestrator.launch.forkserver CODE...`.
 
-Importing torch once and forking costs each service a small part of the time and memory of a fresh interpreter.
-Each line that it reads orders a service, in the place of any of that name. It writes a line when a service listens
-and when one exits. Its standard input stays open for as long as the orchestrator lives, and no service outlives that.
+Importing torch once and forking costs each child a small part of the time and memory of a fresh interpreter. Each line
+that it reads orders a child, in the place of any of that name. A child may write one line of news, and it writes one
+when a child exits. Its standard input stays open for as long as its parent lives, and no child outlives that.
 """
 
 import asyncio
@@ -13,16 +13,17 @@ import multiprocessing
 import os
 import signal
 import sys
+from collections.abc import Callable
 from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, NoReturn
 
 from splitrange_services.parties import SERVICE_CLASSES, role_of
 from splitrange_services.runtime.tuning import gc_disabled, tune_process
 from splitrange_services.security.certificates import Credentials
 
-_STDIN, _STDOUT, _STDERR = 0, 1, 2
+STDIN, STDOUT, _STDERR = 0, 1, 2
 _ANY_PORT = "127.0.0.1:0"
 _PR_SET_PDEATHSIG = 1
 
@@ -35,53 +36,64 @@ def main() -> None:
             resolve_name(name)
         resolve_name("torch._dynamo")  # the first optimiser would import it in every service
         gc.freeze()  # a collection would touch, and so copy, every shared page
+    take_orders()
+
+
+def take_orders() -> NoReturn:
+    _die_with_parent()
     running: dict[str, BaseProcess] = {}
-    orders = os.fdopen(_STDIN, "rb", buffering=0)  # a buffered line would not wake `wait`
+    orders = os.fdopen(STDIN, "rb", buffering=0)  # a buffered line would not wake `wait`
     while True:
-        ready = wait([_STDIN, *(service.sentinel for service in running.values())])
-        for name in [name for name, service in running.items() if service.sentinel in ready]:
-            (service := running.pop(name)).join()
-            _tell(_STDOUT, ticket=service.name, exit_code=service.exitcode)
-        if _STDIN in ready:
+        ready = wait([STDIN, *(child.sentinel for child in running.values())])
+        for name in [name for name, child in running.items() if child.sentinel in ready]:
+            (child := running.pop(name)).join()
+            _tell(STDOUT, ticket=child.name, exit_code=child.exitcode)
+        if STDIN in ready:
             if not (line := orders.readline()).endswith(b"\n"):
                 break
             order = json.loads(line)
             _kill([running[order["name"]]] if order["name"] in running else [])
-            service = multiprocessing.get_context("fork").Process(None, _run, order["ticket"], (order, os.getpid()))
-            service.start()
-            running[order["name"]] = service
+            child = multiprocessing.get_context("fork").Process(None, _run, order["ticket"], (order, os.getpid()))
+            child.start()
+            running[order["name"]] = child
     _kill(list(running.values()))
     os._exit(0)  # unloading torch takes most of a second
 
 
-def _kill(services: list[BaseProcess]) -> None:
+def run_service(tell: Callable[..., None], name: str, credentials: list[str], threads: int, niceness: int) -> None:
+    from splitrange_services.runtime.serve import serve  # `main` has loaded it
+
+    def on_listening(address: str, metrics_address: str) -> None:
+        tell(address=address, metrics_address=metrics_address)
+
+    os.nice(niceness)
+    role, identity = role_of(name), Credentials(*map(str.encode, credentials))
+    assert role is not None
+    asyncio.run(serve(role, identity, _ANY_PORT, _ANY_PORT, threads, on_listening=on_listening))
+
+
+def _kill(children: list[BaseProcess]) -> None:
     """Services keep nothing that is worth saving, and a frozen one would ignore anything gentler."""
-    for service in services:
-        service.kill()
-    for service in services:
-        service.join()
+    for child in children:
+        child.kill()
+    for child in children:
+        child.join()
 
 
 def _run(order: dict[str, Any], forkserver: int) -> None:
     _die_with_parent()
     if os.getppid() != forkserver:
         return
-    from splitrange_services.runtime.serve import serve  # `main` has loaded it
-
-    events = os.dup(_STDOUT)
+    events = os.dup(STDOUT)
     log = os.open(order["log"], os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
-    for stream in (_STDOUT, _STDERR):
+    for stream in (STDOUT, _STDERR):
         os.dup2(log, stream)
-    os.nice(order["niceness"])
 
-    def on_listening(address: str, metrics_address: str) -> None:
-        _tell(events, ticket=order["ticket"], address=address, metrics_address=metrics_address)
-        os.close(events)  # so that the orchestrator sees the pipe close if the forkserver dies
+    def tell(**news: object) -> None:
+        _tell(events, ticket=order["ticket"], **news)
+        os.close(events)  # so that the parent sees the pipe close if the forkserver dies
 
-    role = role_of(order["name"])
-    assert role is not None
-    credentials = Credentials(*map(str.encode, order["credentials"]))
-    asyncio.run(serve(role, credentials, _ANY_PORT, _ANY_PORT, order["threads"], on_listening=on_listening))
+    resolve_name(order["call"])(tell, **order["arguments"])
 
 
 def _die_with_parent() -> None:

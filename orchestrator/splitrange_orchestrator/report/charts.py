@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from matplotlib.ticker import MaxNLocator
 
+from splitrange.settings.schema import Settings
 from splitrange_orchestrator.report.drawing import (
     ATTACKER,
     FIDELITY,
@@ -16,7 +17,8 @@ from splitrange_orchestrator.report.drawing import (
     new_axes,
     svg,
 )
-from splitrange_orchestrator.results.records import Result, RoundRecord
+from splitrange_orchestrator.results.records import Result, RoundRecord, TheftResult
+from splitrange_orchestrator.verdicts.theft_outcome import halfway
 
 _MOST_NAMED_CLIENTS = 12
 
@@ -38,6 +40,23 @@ def scores_chart(result: Result, rounds: Sequence[RoundRecord]) -> str:
     axes.axhline(guessing, color=MUTED, linestyle=":", label="guessing")
     if result.floor:
         axes.axhline(shown(result.floor), color=MUTED, linestyle="--", label="silent thief")
+    as_shares(axes)
+    return svg(axes)
+
+
+def queries_chart(settings: Settings, result: Result, theft: TheftResult) -> str:
+    assert result.target is not None
+    axes, target = new_axes(), result.target.balanced_accuracy
+    thief = next(it for it in theft.thieves if settings.attack.name in it.means)
+    line(axes, {it.queries: it.balanced_accuracy for it in theft.by_queries}, "surrogate", ATTACKER)
+    axes.axhline(target, color=HONEST, label="target")
+    if thief.alone is not None:
+        axes.axhline(halfway(thief.alone, target), color=MUTED, linestyle="--", label="counts as stolen")
+        axes.axhline(thief.alone, color=MUTED, linestyle=":", label="alone")
+    axes.set(xscale="log", xlabel="answers")
+    axes.minorticks_off()
+    shown = [it.queries for it in theft.by_queries][:: -1 - len(theft.by_queries) // 8]
+    axes.set_xticks(shown, [f"{it:,}" for it in shown])
     as_shares(axes)
     return svg(axes)
 

@@ -43,8 +43,10 @@ def as_shares(axes: Axes) -> None:
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
 
 
-def svg(axes: Axes) -> str:
-    axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=5, frameon=False, columnspacing=1, handlelength=1.4)
+def svg(axes: Axes, columns: int = 5) -> str:
+    axes.legend(
+        loc="lower center", bbox_to_anchor=(0.5, 1), ncols=columns, frameon=False, columnspacing=1, handlelength=1.4
+    )
     figure = axes.get_figure(root=True)
     assert figure is not None
     return inline_svg(figure)

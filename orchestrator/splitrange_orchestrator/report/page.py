@@ -8,7 +8,7 @@ from rich.filesize import decimal
 from splitrange.errors import InputError
 from splitrange.settings.schema import Settings
 from splitrange_orchestrator.report.analysis_charts import drift_chart, mixtures_chart, spread_chart, transfer_chart
-from splitrange_orchestrator.report.charts import loss_chart, replies_chart, scores_chart
+from splitrange_orchestrator.report.charts import loss_chart, queries_chart, replies_chart, scores_chart
 from splitrange_orchestrator.results.folder import name_in, write_whole
 from splitrange_orchestrator.results.gallery import GENERATED, read_rows
 from splitrange_orchestrator.results.stored_run import StoredRun, read_settings
@@ -30,6 +30,7 @@ def write_report(folder: Path, name: str | None = None, settings: Settings | Non
 
 def _render(name: str, settings: Settings, run: StoredRun) -> str:
     result, rounds, pictures = run.result, run.rounds, read_rows(run.folder)
+    labelled = rounds[: settings.training_rounds] if settings.is_inference else rounds
     return template("report.html.jinja").render(
         name=name,
         plan=describe_plan(settings),
@@ -41,9 +42,14 @@ def _render(name: str, settings: Settings, run: StoredRun) -> str:
         traffic=tally_traffic(rounds),
         settings=settings,
         scores_chart=rounds and scores_chart(result, rounds),
-        loss_chart=rounds and loss_chart(result, rounds),
+        queries_chart=result.theft and result.theft.by_queries and queries_chart(settings, result, result.theft),
+        loss_chart=labelled and loss_chart(result, labelled),
         replies_chart=rounds and settings.mode == "split" and replies_chart(result, rounds),
-        drift_chart=result.extraction and rounds[1:] and rounds[0].drift and drift_chart(rounds),
+        drift_chart=result.extraction
+        and settings.mode == "split"
+        and rounds[1:]
+        and rounds[0].drift
+        and drift_chart(rounds),
         mixtures_chart=result.analyses and mixtures_chart(result.analyses),
         spread_chart=result.analyses and spread_chart(result.analyses),
         transfer_chart=result.transfer and transfer_chart(result.transfer),

@@ -86,14 +86,11 @@ class OutFolder:
         write_whole(self.path / name, content)
 
 
-class RunFolder(OutFolder):
-    def __init__(self, path: Path, *, exists: bool = False) -> None:
+class LockedFolder(OutFolder):
+    def __init__(self, path: Path, claim: str, *, exists: bool) -> None:
         """It is locked until it is closed, or until this process ends."""
-        self._is_new = not os.path.exists(path)
-        super().__init__(path, "logs", exists=exists)
-        self.logs = path / "logs"
-        self._reserve = self.logs / ".reserve"
-        self._lock = (self.logs / ".lock").open("ab")
+        super().__init__(path, claim, exists=exists)
+        self._lock = (path / claim / ".lock").open("ab")
         try:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError as error:
@@ -104,6 +101,14 @@ class RunFolder(OutFolder):
 
     def close(self) -> None:
         self._lock.close()
+
+
+class RunFolder(LockedFolder):
+    def __init__(self, path: Path, *, exists: bool = False) -> None:
+        self._is_new = not os.path.exists(path)
+        super().__init__(path, "logs", exists=exists)
+        self.logs = path / "logs"
+        self._reserve = self.logs / ".reserve"
 
     @contextmanager
     def reserving_room(self) -> Iterator[None]:

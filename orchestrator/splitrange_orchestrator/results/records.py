@@ -8,6 +8,8 @@ from splitrange.scoring.findings import Analyses, Drift, Transfer
 from splitrange.scoring.scores import Score, SurrogateScore, are_unequal
 
 FORMAT = 1
+#: How many images of one class a reconstruction must pick its original from.
+LINE_UP = 20
 
 Outcome = Literal["leaked", "held", "inconclusive"]
 
@@ -110,6 +112,14 @@ class FloorResult(BaseModel):
     fidelity: float
 
 
+class TheftAfter(BaseModel):
+    """What the attack had in inference mode after so many `queries`, and that as a share of what there was to steal."""
+
+    queries: int
+    balanced_accuracy: float
+    share: float | None
+
+
 class Thief(BaseModel):
     """A client with `samples` real images. Scores are balanced, under the best naming of the classes.
 
@@ -140,6 +150,7 @@ class TheftResult(TheftConditions, Thief):
     outcome: Literal["stolen", "held", "inconclusive"]
     reason: str
     thieves: list[Thief]
+    by_queries: list[TheftAfter] = []
 
 
 class DispatchResult(BaseModel):
@@ -163,6 +174,8 @@ class Leak(BaseModel):
     chance: float = 0
     #: How many resemble their original more than 99 in 100 mismatched pairs resemble each other.
     recognised: int = 0
+    #: The share that resemble their original more than any other image in a line-up of its class.
+    picked_out: float | None = None
 
 
 class InversionResult(BaseModel):
@@ -199,6 +212,8 @@ class InversionResult(BaseModel):
     #: The decoder again, if nothing leaked, with `more_images` to learn from.
     with_more_images: Leak | None = None
     more_images: int | None = None
+    #: How many releases of each image the split server averaged.
+    releases: int = 1
 
 
 class PrivacyResult(BaseModel):

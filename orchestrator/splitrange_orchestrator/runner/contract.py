@@ -42,7 +42,7 @@ _TINY = {
     "attack.start_round": 1,
     "attack.generators": 2,
     "attack.generator_width": 4,
-    "attack.offline_steps": 2,
+    "attack.offline_steps": 4,
     "attack.gm_offline_steps": 2,
     "inversion.images": 2,
     "inversion.iterations": 2,
@@ -93,6 +93,8 @@ class Contract:
         needs, entry = self._needs, MODELS[model]
         cut = entry.layers - 1 if needs.linear_server_half or needs.linear_client_layer else entry.cut
         values = _TINY | {"model.name": model, "model.cut": cut, "attack.samples": 10 * needs.real_samples} | changes
+        if needs.answers:  # after a round of training
+            values |= {"mode": "inference", "rounds": 3, "train.frozen_rounds": 2, "inversion.attack": "none"}
         return prepare("demo", [*(f"{key}={value}" for key, value in values.items()), *self._assignments])
 
     async def _completes(self, endpoints: Endpoints) -> None:

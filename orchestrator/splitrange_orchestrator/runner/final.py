@@ -6,8 +6,9 @@ from safetensors.torch import save
 from splitrange.data.batches import Standardiser
 from splitrange.defences.activation import layers_of
 from splitrange.defences.client import client_defences
+from splitrange.defences.export import exported
 from splitrange.errors import InputError, LostError, RunError
-from splitrange.models.halves import DEFENCE_LAYERS
+from splitrange.models.halves import DEFENCE_LAYERS, Halves
 from splitrange.settings.section import is_plugin
 from splitrange_orchestrator.evaluation.final_scores import FinalScores, final_scores_of, tries_theft
 from splitrange_orchestrator.evaluation.model_thread import in_model_thread
@@ -22,7 +23,14 @@ from splitrange_orchestrator.results.records import InversionResult, PrivacyResu
 from splitrange_orchestrator.results.tally import clients_in, most_uploads, tally_dispatch, tally_encryption
 from splitrange_orchestrator.runner.context import Run
 from splitrange_orchestrator.units import counted, plain_text
-from splitrange_orchestrator.verdicts.theft_outcome import ALONE, NO_CONTROL, judge_theft, stronger_thief, thief_of
+from splitrange_orchestrator.verdicts.theft_outcome import (
+    ALONE,
+    NO_CONTROL,
+    judge_theft,
+    stronger_thief,
+    theft_by_queries,
+    thief_of,
+)
 
 _SHOWN_ROWS = 6
 
@@ -33,13 +41,17 @@ class FinalEvaluation:
         self._schedule, self._writer, self._view, self._metrics = run.schedule, run.writer, run.view, run.metrics
 
     async def evaluate(self, federation: Federation, referee: Referee, start: Evaluation) -> None:
-        last = self._settings.rounds
+        last = len(self._writer.rounds)
         self._view.show_stage("finishing")
         await federation.finish([referee.attacker] if referee.attacker else [], self._schedule.plan(last))
         final = await referee.evaluate(last) if last else start
         self._metrics.post_scores(final.target, final.extraction)
         for name, state in final.whole_models().items():
             self._writer.folder.write(f"{name}.safetensors", save(state, self._defence_note(referee)))
+        for name, content in exported(
+            Halves(referee.evaluator.client, referee.evaluator.target), self._truth.spec
+        ).items():
+            self._writer.folder.write(name, content)
         columns = {"round_0": start.target_labels, "target": final.target_labels, "surrogate": final.stolen_labels}
         chosen = chosen_images(self._experiment)
         self._writer.folder.write("predictions.csv", predictions_csv(chosen, columns))
@@ -55,6 +67,8 @@ class FinalEvaluation:
         inversion = await self._probe(federation, final)
         if theft := await self._judge_theft(federation, final, scores):
             self._metrics.post_theft(theft)
+            result = self._writer.result.model_copy(update={"target": final.target})
+            theft.by_queries = theft_by_queries(self._settings, result, self._writer.rounds, theft)
         self._conclude(final, scores, inversion, theft)
 
     def _defence_note(self, referee: Referee) -> dict[str, str] | None:
@@ -67,7 +81,7 @@ class FinalEvaluation:
         result = self._writer.result.model_copy(update={"target": final.target, "extraction": scores.extraction})
         conditions = TheftConditions(
             lacks_public_weights=experiment.lacks_public_weights,
-            stronger=stronger_thief(settings, has_linear_server_half=experiment.model_info.has_linear_server_half),
+            stronger=stronger_thief(settings, has_linear_server_half=experiment.has_linear_server_half),
         )
         theft = judge_theft(settings, result, scores.means, conditions)
         if not (theft and theft.reason == NO_CONTROL and attack.control):
@@ -78,7 +92,7 @@ class FinalEvaluation:
 
         assert result.data is not None
         try:
-            conditions.control_target, stolen = await run_control(experiment, self._truth, federation, on_round)
+            conditions.control_target, stolen = await run_control(experiment, federation, on_round)
         except LostError:
             raise
         except (InputError, RunError) as error:  # as when it diverges with no defence; the run's own scores stand

@@ -25,6 +25,9 @@ async def run_rounds(run: Run, federation: Federation, dropouts: Dropouts) -> No
     start = await _score_start_and_restore(run, referee, checkpointer)
 
     for number in range(len(run.writer.rounds) + 1, run.settings.rounds + 1):
+        if _has_theft_ended(run):
+            break
+
         # Sample: the schedule draws the round's clients, and any that are away are left out.
         plan = await dropouts.select_clients(run.schedule.plan(number))
 
@@ -46,6 +49,11 @@ async def run_rounds(run: Run, federation: Federation, dropouts: Dropouts) -> No
     if run.truth.victims:
         await dropouts.rejoin(list(dropouts.absent))  # their images may be among those that are attacked
     await FinalEvaluation(run).evaluate(federation, referee, start)
+
+
+def _has_theft_ended(run: Run) -> bool:
+    stolen, enough = run.writer.rounds[-1].extraction if run.writer.rounds else None, run.settings.attack.stop_at
+    return stolen is not None and enough is not None and stolen.balanced_accuracy >= enough
 
 
 async def _score_start_and_restore(run: Run, referee: Referee, checkpointer: Checkpointer) -> Evaluation:

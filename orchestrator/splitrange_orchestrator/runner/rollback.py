@@ -1,13 +1,16 @@
 """Running the rounds again from the last checkpoint, whenever a party is lost that the run cannot do without."""
 
 from contextlib import aclosing
+from dataclasses import replace
 from functools import partial
 
 from grpc import StatusCode
 
 from splitrange.errors import LostError, RunError
 from splitrange.settings.loading import with_values
+from splitrange_orchestrator.evaluation.model_thread import in_model_thread
 from splitrange_orchestrator.experiment.fingerprints import lasting_fingerprint
+from splitrange_orchestrator.experiment.target import defences_to_fit, fit_defences
 from splitrange_orchestrator.federation.calls import Federation
 from splitrange_orchestrator.federation.dropouts import Dropouts
 from splitrange_orchestrator.federation.recovery import Recovery, RollbackError
@@ -25,6 +28,10 @@ _MOST_TRIES = 3
 
 
 async def run_with_rollbacks(run: Run, federation: Federation, recovery: Recovery) -> None:
+    if defences_to_fit(run.experiment, run.truth):
+        run.view.show_stage("fitting the defence into the trained model")
+        fitted = await in_model_thread(fit_defences, run.experiment, run.truth)
+        run = replace(run, truth=replace(run.truth, fitted_defences=fitted))
     writer, say = run.writer, run.view.show_note
     contributor_log = ContributorLog(Checkpoints(writer.folder.path).path, run.fingerprint)
     furthest, in_vain = -1, 0

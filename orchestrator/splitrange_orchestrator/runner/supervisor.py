@@ -27,13 +27,11 @@ async def launch_and_run(
     view: View,
 ) -> None:
     """Without `endpoints`, starts the services here."""
-    name = experiment.spec.name
-    shared_code = [MODELS[name].builder] if name in MODELS else _libraries_in_use()
     async with AsyncExitStack() as stack:
         stack.enter_context(blaming_plugins())
         launcher = None
         if not endpoints:
-            launcher = await stack.enter_async_context(open_launcher(writer.folder.logs, *shared_code))
+            launcher = await stack.enter_async_context(open_launcher(writer.folder.logs, *model_code(experiment)))
         # Only now, so that this process and the forkserver import torch side by side.
         with gc_disabled():
             from splitrange_orchestrator.launch.memory import estimate_memory, require_room
@@ -62,6 +60,8 @@ def _import_while_waiting(experiment: Experiment) -> None:
         import_module("torch._dynamo")  # for the silent thief's optimiser
 
 
-def _libraries_in_use() -> list[str]:
-    """Those that a user's model is likely to need, and every service would be slow to import for itself."""
+def model_code(experiment: Experiment) -> list[str]:
+    """What the model is likely to need, and every service would be slow to import for itself."""
+    if experiment.spec.is_built_in:
+        return [MODELS[experiment.spec.name].builder]
     return [name for name in ("torchvision", "timm", "transformers.modeling_utils") if name in sys.modules]

@@ -1,4 +1,4 @@
-"""A run in a process of its own, for a sweep, an audit or a Python program.
+"""A run in a process of its own, for a sweep or a Python program.
 
 The process reads one line of orders. Its standard input then stays open for as long as the run is wanted, so it
 stops in order however its caller ends. A marked line on standard error says how it went.
@@ -14,8 +14,10 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from subprocess import PIPE
+from typing import NoReturn
 
 from splitrange.errors import InputError, Interrupted, RunError
+from splitrange.settings.loading import Values
 from splitrange_orchestrator.experiment.request import Request
 from splitrange_services.runtime.tuning import tune_process
 
@@ -55,10 +57,15 @@ async def run_in_subprocess(
     finally:
         process.stdin.close()
         await listening
+    return read_ending(errors, process.returncode or 0)
+
+
+def read_ending(errors: str, exit_code: int) -> Path:
+    """From a run's standard error: its folder, if it completed."""
     if _ENDING not in errors:
-        code, last_words = process.returncode or 0, errors.strip().rpartition("\n")[2]
-        cause = f"it was killed by {signal.Signals(-code).name}" if code < 0 else last_words
-        raise RunError(cause or f"it ended with exit status {code}")
+        last_words = errors.strip().rpartition("\n")[2]
+        cause = f"it was killed by {signal.Signals(-exit_code).name}" if exit_code < 0 else last_words
+        raise RunError(cause or f"it ended with exit status {exit_code}")
     ending = json.loads(errors.rpartition(_ENDING)[2].partition("\n")[0])
     if "folder" in ending:
         return Path(ending["folder"])
@@ -83,15 +90,19 @@ def _stop_when_unwanted() -> None:
 
 def main() -> None:
     tune_process()
-    from splitrange_orchestrator.runner.start import resume_experiment, run_experiment
-
     orders = json.loads(sys.stdin.readline())
     threading.Thread(target=_stop_when_unwanted, daemon=True).start()
+    play(**orders)
+
+
+def play(name: str, values: Values, out: str | None, resumes: bool) -> NoReturn:
+    from splitrange_orchestrator.runner.start import resume_experiment, run_experiment
+
     assert isinstance(sys.stdout, io.TextIOWrapper)
     sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
-        request, out = Request(orders["name"], orders["values"]), orders["out"] and Path(orders["out"])
-        folder = resume_experiment(out, request=request) if orders["resumes"] else run_experiment(request, out)
+        request, path = Request(name, values), Path(out) if out else None
+        folder = resume_experiment(path, request=request) if path and resumes else run_experiment(request, path)
         ending: dict[str, object] = {"folder": str(folder)}
     except InputError as error:
         ending = {"problems": error.problems}

@@ -11,7 +11,7 @@ from splitrange.settings.audit_settings import PSNR_MARGIN, SSIM_MARGIN
 from splitrange_orchestrator.results.records import InversionResult, Leak, Outcome
 from splitrange_orchestrator.units import counted, decibels
 
-AVERAGE, EARLY = "average", "early"
+AVERAGE, EARLY, SERVED = "average", "early", "served"
 
 # No luck explains an image that is this many margins nearer than its guess.
 _COPY_MARGINS = 3

@@ -5,9 +5,17 @@ from collections.abc import Iterator
 from splitrange.catalogue import CLIENT_DEFENCE
 from splitrange.settings.plugins import needs_of
 from splitrange.settings.schema import InversionSettings, Settings
-from splitrange_orchestrator.results.records import InversionResult, Result
+from splitrange_orchestrator.results.records import LINE_UP, InversionResult, Result
 from splitrange_orchestrator.units import counted, decibels, percent
-from splitrange_orchestrator.verdicts.leak_outcome import AVERAGE, EARLY, Exposure, has_leaked, judge_leak, mostly_works
+from splitrange_orchestrator.verdicts.leak_outcome import (
+    AVERAGE,
+    EARLY,
+    SERVED,
+    Exposure,
+    has_leaked,
+    judge_leak,
+    mostly_works,
+)
 
 # Past this, the bound on an observer's odds is over 20,000 to 1.
 _EMPTY_EPSILON = 10
@@ -39,16 +47,27 @@ def describe_leak(settings: Settings, inversion: InversionResult, accuracy: str 
         yield f"It has {figures}."
     if exposure.leaked and outcome != "leaked":
         yield f"It came clearly nearer than that guess for {exposure.count}."
+    if leak.picked_out is not None:
+        yield describe_line_up(leak.picked_out)
     if outcome == "leaked" and inversion.undefended and not mostly_works(inversion.undefended):
         yield "The attack mostly fails even without a defence, so that is no sign of a small leak."
     yield from (_of_activations if is_decoded else _of_updates)(settings, inversion, is_leaked=outcome == "leaked")
+
+
+def describe_line_up(picked_out: float) -> str:
+    return (
+        f"Among {LINE_UP} images of its class, a reconstruction picks out its original {picked_out:.0%} of the time; "
+        f"chance is {1 / LINE_UP:.0%}."
+    )
 
 
 def _source(inversion: InversionResult) -> str:
     if inversion.strongest == AVERAGE:
         return f"the decrypted average of {counted(inversion.contributors or 0, 'update')}"
     if inversion.label_floor:
-        return "the activations" + " after round 1" * (inversion.strongest == EARLY)
+        return "the activations" + {EARLY: " after round 1", SERVED: " of the model in use"}.get(
+            inversion.strongest, ""
+        )
     return "single updates"
 
 
@@ -78,11 +97,19 @@ def _of_activations(settings: Settings, inversion: InversionResult, *, is_leaked
     if early := inversion.attackers.get(EARLY):
         final = max(inversion.attackers["adaptive"].psnr, inversion.naive_psnr)
         yield f"The model gave {decibels(early.psnr)} after round 1, and {decibels(final)} after the last."
-    elif not settings.rounds:
+    elif not (settings.rounds or settings.is_inference):
         yield "No round was trained. In training the server sees every round, and early ones can leak more."
-    yield "Encryption does not cover the activations, and the split server also sees every label."
+    if served := inversion.attackers.get(SERVED):
+        gain = decibels(Exposure.of(served).psnr_gain)
+        yield f"In use, with no label sent, it beat a guess from the server's own answer by {gain}."
+    if inversion.releases > 1:
+        yield f"The server averaged {inversion.releases} releases of each image against the noise (inversion.releases)."
+    if settings.is_inference:
+        yield "The server is sent no label, but it knows its own answer, and the guess is from that."
+    else:
+        yield "Encryption does not cover the activations, and the split server also sees every label."
     if is_leaked:
-        yield "To lessen it, try more layers on the clients (model.cut): `splitrange audit` tests what that costs."
+        yield "To lessen it, try defence.client=bottleneck or a deeper cut: `splitrange audit` tests what that costs."
 
 
 def leak_details(settings: Settings, inversion: InversionResult) -> Iterator[str]:
@@ -111,7 +138,7 @@ def describe_exposure(settings: Settings, result: Result) -> Iterator[str]:
         yield "Updates were not encrypted: the aggregator saw every one."
     elif not encryption.is_partial:
         if not is_probed:
-            model = ", and does not prevent theft" if settings.mode == "split" else ""
+            model = ", and does not prevent theft" if settings.is_split else ""
             yield f"Encryption hid each client's update, but not their average{model}."
     else:
         rest = f"{100 * (1 - encryption.fraction):g}% of each update went in the clear"
@@ -128,7 +155,7 @@ def describe_privacy(settings: Settings, result: Result) -> Iterator[str]:
     names = [name for name in settings.defence.client if needs_of(CLIENT_DEFENCE, name).states_epsilon]
     if not (names or result.privacy):
         return
-    if settings.mode == "split":
+    if settings.is_split:
         yield f"There is no ε: {names[0]} covers the updates, but the split server sees the activations and labels."
     elif (privacy := result.privacy) is None:
         why = "the defence gave no valid one" if settings.rounds else "no round was trained"

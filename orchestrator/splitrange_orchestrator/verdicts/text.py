@@ -26,19 +26,23 @@ _ORDER = ("leaked", "stolen", "useless", "inconclusive", "held", "aside")
 def describe_plan(settings: Settings) -> str:
     model, attack, inversion = settings.model, settings.attack, settings.inversion
     cut, clients = ", federated", counted(settings.clients.count, "client")
-    if settings.mode == "split":
+    if settings.is_split:
         opponent = "no attacker" if attack.name == "none" else attack.name + _when(settings)
         cut = f", cut after {model.cut}" if isinstance(model.cut, str) else f", cut at layer {model.cut}"
         clients = f"{counted(settings.clients.count, 'honest client')} and {opponent}"
-    training = f"{counted(settings.rounds, 'round')} of {counted(settings.train.steps_per_round or 0, 'step')}"
-    if frozen := settings.train.frozen_rounds:
+    rounds = settings.training_rounds if settings.is_inference else settings.rounds
+    training = f"{counted(rounds, 'round')} of {counted(settings.train.steps_per_round or 0, 'step')}"
+    if settings.is_inference:
+        training = f"{training}, then " * bool(rounds)
+        training += f"{counted(settings.rounds - rounds, 'round')} of inference"
+    elif frozen := settings.train.frozen_rounds:
         training += f" (the last {frozen} frozen)"
     if settings.data.partition != "iid":
         clients += f", {settings.data.partition} partition"
     probe = "" if inversion.attack == "none" else f"then {inversion.attack} on {counted(inversion.images, 'image')}, "
     built = "" if is_plugin(model.name) else f" at width {model.width}"
     built += f" from {model.weights}" if model.weights else ""
-    public = f" A thief starts from {attack.weights_file}." if attack.weights_file and settings.mode == "split" else ""
+    public = f" A thief starts from {attack.weights_file}." if attack.weights_file and settings.is_split else ""
     return (
         f"{model.name}{built}{cut}, on {settings.data.source}: {clients}, "
         f"{training if settings.rounds else 'no training'}, {probe}seed {settings.seed}.{public}"
@@ -50,6 +54,8 @@ def _when(settings: Settings) -> str:
     needs = needs_of(ATTACK, attack.name)
     if not needs.queries:
         return " after the last round"
+    if settings.is_inference:
+        return f" with {attack.queries:,} answers" if attack.queries else ""
     return " in the last rounds" if attack.queries or needs.steps_option else f" from round {attack.start_round}"
 
 
@@ -127,7 +133,7 @@ def _rounds(numbers: Sequence[int]) -> str:
 def _defence(settings: Settings, result: Result, rounds: Sequence[RoundRecord]) -> Iterator[str]:
     if settings.defence.client:
         yield f"Honest clients defended themselves with {' and '.join(settings.defence.client)}."
-    if not settings.sends_replies:
+    if not (settings.sends_replies or settings.is_inference):
         yield "The split server sent no replies."
     if result.dispatch is None:
         return
@@ -160,6 +166,8 @@ def _exclusions(rounds: Sequence[RoundRecord]) -> Iterator[str]:
 
 
 def _encryption(settings: Settings, result: Result) -> Iterator[str]:
+    if settings.is_inference and not settings.training_rounds:
+        return
     if result.encryption or not settings.encryption.fraction:
         yield from describe_exposure(settings, result)
     if result.encryption and settings.clients.minimum < _SAFE_MINIMUM:

@@ -3,17 +3,32 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from splitrange.catalogue import AGAINST_DEFENCES, AGAINST_LINEAR_HALF, ATTACK, REPLY_DEFENCE, STRONGEST
+from splitrange.catalogue import (
+    AGAINST_DEFENCES,
+    AGAINST_INFERENCE,
+    AGAINST_LINEAR_HALF,
+    ATTACK,
+    REPLY_DEFENCE,
+    STRONGEST,
+)
 from splitrange.scoring.scores import beats_guessing, standard_error
 from splitrange.settings.plugins import find, needs_of
 from splitrange.settings.schema import Settings
-from splitrange_orchestrator.results.records import ExtractionResult, Result, TheftConditions, TheftResult, Thief
+from splitrange_orchestrator.results.records import (
+    ExtractionResult,
+    Result,
+    RoundRecord,
+    TheftAfter,
+    TheftConditions,
+    TheftResult,
+    Thief,
+)
 from splitrange_orchestrator.units import counted, percent
 
 # By a thief's count of real images: the score of each means that it tried.
 Means = dict[int, dict[str, float]]
 
-ALONE, LOCAL_HEAD, TRAIN_ME = "alone", "local-head", "train-me"
+ALONE, CLIENT_HALF, LOCAL_HEAD, TRAIN_ME = "alone", "client-half", "local-head", "train-me"
 STOLEN_SHARE = 0.5
 NO_CONTROL = "the same attack was not played with no defence, so its failure shows nothing (attack.control)"
 UNKNOWN_WEIGHTS = (
@@ -47,6 +62,8 @@ def has_collapsed(extraction: ExtractionResult | None) -> bool:
 
 def strongest_attack(settings: Settings, *, has_linear_server_half: bool) -> str:
     """Of ours, against these defences."""
+    if settings.is_inference:
+        return AGAINST_INFERENCE
     if needs_of(REPLY_DEFENCE, settings.defence.reply).peers > 1 or not settings.sends_replies:
         return AGAINST_DEFENCES
     return AGAINST_LINEAR_HALF if has_linear_server_half and settings.defence.reply == "none" else STRONGEST
@@ -58,7 +75,7 @@ def stronger_thief(settings: Settings, *, has_linear_server_half: bool) -> list[
     is_strong = needs_of(ATTACK, attack.name).conclusive or _extends(attack.name, strongest)
     assignments = [] if is_strong else [f"attack.name={strongest}"]
     # A client that has images can use them in its queries too.
-    can_use_images = settings.sends_replies and not needs_of(ATTACK, strongest).only_replies
+    can_use_images = (settings.sends_replies or settings.is_inference) and not needs_of(ATTACK, strongest).only_replies
     if attack.floor_samples and not attack.samples and can_use_images:
         assignments.append(f"attack.samples={attack.floor_samples}")
     return assignments
@@ -88,6 +105,23 @@ def judge_theft(settings: Settings, result: Result, means: Means, conditions: Th
     reason = "" if is_stolen else next(_doubts(settings, result, thieves, conditions), "")
     outcome = "stolen" if is_stolen else "inconclusive" if reason else "held"
     return TheftResult(**dict(worst), **dict(conditions), outcome=outcome, reason=reason, thieves=thieves)
+
+
+def theft_by_queries(
+    settings: Settings, result: Result, rounds: Sequence[RoundRecord], theft: TheftResult
+) -> list[TheftAfter]:
+    """Of the attack in inference mode, after each of its rounds."""
+    assert result.target is not None
+    assert result.data is not None
+    thief = next((it for it in theft.thieves if settings.attack.name in it.means), None)
+    points, queries = [], 0
+    for record in rounds if thief and settings.is_inference else ():
+        queries += sum(client.queries for client in record.clients.values() if client.attacker)
+        if thief and record.extraction:
+            stolen = record.extraction.balanced_accuracy
+            share = share_of(stolen, thief.alone, result.target.balanced_accuracy, result.data.test_counts)
+            points.append(TheftAfter(queries=queries, balanced_accuracy=stolen, share=share))
+    return points
 
 
 def has_stolen(thief: Thief) -> bool:
@@ -132,6 +166,8 @@ def _doubts(settings: Settings, result: Result, thieves: list[Thief], conditions
             )
         elif not is_clearly_under(thief.balanced_accuracy, halfway(thief.alone, target), counts):
             yield "the thief came too near to half of what there was to steal for these test images to tell"
+    if result.rounds < settings.rounds:
+        yield "the run was ended early (attack.stop_at)"
     if result.was_disturbed:
         yield "a client missed a round, or a round had no average"
     if conditions.lacks_public_weights:

@@ -7,7 +7,15 @@ from splitrange.settings.plugins import needs_of
 from splitrange.settings.schema import Settings
 from splitrange_orchestrator.results.records import DataResult, Result, TheftResult, Thief
 from splitrange_orchestrator.units import counted, percent
-from splitrange_orchestrator.verdicts.theft_outcome import ALONE, LOCAL_HEAD, TRAIN_ME, has_collapsed, has_stolen
+from splitrange_orchestrator.verdicts.theft_outcome import (
+    ALONE,
+    CLIENT_HALF,
+    LOCAL_HEAD,
+    STOLEN_SHARE,
+    TRAIN_ME,
+    has_collapsed,
+    has_stolen,
+)
 
 # Renaming classes after the fact gains a few points by luck alone.
 WORTH_RELABELLING = 0.05
@@ -15,6 +23,7 @@ WORTH_RELABELLING = 0.05
 _MEANS = {
     TRAIN_ME: "by adding layers to those that every client is given",
     LOCAL_HEAD: "by adding one layer to those that every client is given",
+    CLIENT_HALF: "from the layers that every client is given, which under this defence classify by themselves",
     ALONE: "with nothing from the federation",
 }
 
@@ -49,6 +58,7 @@ def describe_theft(settings: Settings, result: Result, theft: TheftResult) -> It
         yield f"The real model has {target} {measure}."
     for thief in thieves:
         yield _describe_thief(result, thief)
+    yield from _describe_queries(settings, theft)
     yield from _what_to_try(settings, theft)
 
 
@@ -79,10 +89,27 @@ def _describe_thief(result: Result, thief: Thief) -> str:
     return f"{got} {alone}, so it took {int(round(100 * thief.share, 6))}% of what there was to steal."
 
 
+def _describe_queries(settings: Settings, theft: TheftResult) -> Iterator[str]:
+    if not (points := theft.by_queries):
+        return
+    scores = ", ".join(f"{percent(it.balanced_accuracy)} after {it.queries:,}" for it in points)
+    yield f"By the number of answers ({settings.server.answer}), {settings.attack.name} had {scores}."
+    enough = next((it for it in points if (it.share or 0) >= STOLEN_SHARE), None)
+    if any(has_stolen(it) and it.by != settings.attack.name for it in theft.thieves):
+        yield "No rate limit prevents this theft, since it took no queries."
+    elif enough:
+        yield f"A rate limit must stay below {enough.queries:,} answers, for all of a thief's accounts together."
+
+
 def _what_to_try(settings: Settings, theft: TheftResult) -> Iterator[str]:
+    if any(it.by == CLIENT_HALF and has_stolen(it) for it in theft.thieves):
+        yield "With that defence, every client has the model, at any cut. It guards the images, and not the model."
+        return
     if theft.outcome == "stolen":
         cures = ["fewer layers on the clients (model.cut)"] * (settings.model.cut != 1)
-        cures += ["no replies from the server (defence.client=local-heads)"] * settings.sends_replies
+        cures += ["no replies from the server (defence.client=local-heads)"] * (
+            settings.sends_replies and not settings.is_inference
+        )
         if cures:
             yield f"To lessen it, try {' and '.join(cures)}. `splitrange audit` tests what that costs."
     elif not any(it.samples for it in theft.thieves):

@@ -24,23 +24,23 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n splitrange_protos/v1/round.proto\x12\rsplitrange.v1\"6\n\x07RoundId\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\r\n\x05round\x18\x02 \x01(\r\x12\x0f\n\x07\x61ttempt\x18\x03 \x01(\r\"\xed\x01\n\tRoundPlan\x12\"\n\x02id\x18\x01 \x01(\x0b\x32\x16.splitrange.v1.RoundId\x12\x0e\n\x06roster\x18\x02 \x03(\t\x12\r\n\x05steps\x18\x03 \x01(\r\x12\n\n\x02lr\x18\x04 \x01(\x01\x12\x12\n\npublic_key\x18\x05 \x01(\x0c\x12\x14\n\x0c\x63ontributors\x18\x06 \x01(\r\x12&\n\x04kind\x18\x0b \x01(\x0e\x32\x18.splitrange.v1.RoundKind\x12#\n\x05probe\x18\x08 \x01(\x0b\x32\x14.splitrange.v1.Probe\x12\x0e\n\x06paired\x18\n \x03(\rJ\x04\x08\x07\x10\x08J\x04\x08\t\x10\n\"y\n\x05Probe\x12\x12\n\nbatch_size\x18\x01 \x01(\r\x12\x10\n\x08\x64\x65\x66\x65nded\x18\x02 \x01(\x08\x12\x0e\n\x06images\x18\x03 \x03(\r\x12\x19\n\x11\x66rozen_batch_norm\x18\x04 \x01(\x08\x12\x10\n\x08\x61veraged\x18\x05 \x01(\x08\x12\r\n\x05\x65\x61rly\x18\x06 \x01(\x08\"\x06\n\x04\x44one\"H\n\x04\x43ost\x12\x13\n\x0b\x63pu_seconds\x18\x01 \x01(\x01\x12\x12\n\nsent_bytes\x18\x02 \x01(\x04\x12\x17\n\x0f\x64\x65\x66\x65nce_seconds\x18\x03 \x01(\x01*=\n\tRoundKind\x12\x0c\n\x08TRAINING\x10\x00\x12\n\n\x06\x46ROZEN\x10\x01\x12\t\n\x05PROBE\x10\x02\x12\x0b\n\x07WARM_UP\x10\x03\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n splitrange_protos/v1/round.proto\x12\rsplitrange.v1\"6\n\x07RoundId\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\r\n\x05round\x18\x02 \x01(\r\x12\x0f\n\x07\x61ttempt\x18\x03 \x01(\r\"\xed\x01\n\tRoundPlan\x12\"\n\x02id\x18\x01 \x01(\x0b\x32\x16.splitrange.v1.RoundId\x12\x0e\n\x06roster\x18\x02 \x03(\t\x12\r\n\x05steps\x18\x03 \x01(\r\x12\n\n\x02lr\x18\x04 \x01(\x01\x12\x12\n\npublic_key\x18\x05 \x01(\x0c\x12\x14\n\x0c\x63ontributors\x18\x06 \x01(\r\x12&\n\x04kind\x18\x0b \x01(\x0e\x32\x18.splitrange.v1.RoundKind\x12#\n\x05probe\x18\x08 \x01(\x0b\x32\x14.splitrange.v1.Probe\x12\x0e\n\x06paired\x18\n \x03(\rJ\x04\x08\x07\x10\x08J\x04\x08\t\x10\n\"\x9d\x01\n\x05Probe\x12\x12\n\nbatch_size\x18\x01 \x01(\r\x12\x10\n\x08\x64\x65\x66\x65nded\x18\x02 \x01(\x08\x12\x0e\n\x06images\x18\x03 \x03(\r\x12\x19\n\x11\x66rozen_batch_norm\x18\x04 \x01(\x08\x12\x10\n\x08\x61veraged\x18\x05 \x01(\x08\x12\r\n\x05\x65\x61rly\x18\x06 \x01(\x08\x12\x0e\n\x06\x66rozen\x18\x07 \x01(\x08\x12\x12\n\nunlabelled\x18\x08 \x01(\x08\"\x06\n\x04\x44one\"H\n\x04\x43ost\x12\x13\n\x0b\x63pu_seconds\x18\x01 \x01(\x01\x12\x12\n\nsent_bytes\x18\x02 \x01(\x04\x12\x17\n\x0f\x64\x65\x66\x65nce_seconds\x18\x03 \x01(\x01*L\n\tRoundKind\x12\x0c\n\x08TRAINING\x10\x00\x12\n\n\x06\x46ROZEN\x10\x01\x12\t\n\x05PROBE\x10\x02\x12\x0b\n\x07WARM_UP\x10\x03\x12\r\n\tINFERENCE\x10\x04\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'splitrange_protos.v1.round_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_ROUNDKIND']._serialized_start=552
-  _globals['_ROUNDKIND']._serialized_end=613
+  _globals['_ROUNDKIND']._serialized_start=589
+  _globals['_ROUNDKIND']._serialized_end=665
   _globals['_ROUNDID']._serialized_start=51
   _globals['_ROUNDID']._serialized_end=105
   _globals['_ROUNDPLAN']._serialized_start=108
   _globals['_ROUNDPLAN']._serialized_end=345
-  _globals['_PROBE']._serialized_start=347
-  _globals['_PROBE']._serialized_end=468
-  _globals['_DONE']._serialized_start=470
-  _globals['_DONE']._serialized_end=476
-  _globals['_COST']._serialized_start=478
-  _globals['_COST']._serialized_end=550
+  _globals['_PROBE']._serialized_start=348
+  _globals['_PROBE']._serialized_end=505
+  _globals['_DONE']._serialized_start=507
+  _globals['_DONE']._serialized_end=513
+  _globals['_COST']._serialized_start=515
+  _globals['_COST']._serialized_end=587
 # @@protoc_insertion_point(module_scope)

@@ -33,6 +33,8 @@ class _RoundKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_RoundKind.V
     """Each client takes one plain step for a server to attack. No model changes."""
     WARM_UP: _RoundKind.ValueType  # 3
     """As in training, but no model changes. The average serves only to choose a shared mask."""
+    INFERENCE: _RoundKind.ValueType  # 4
+    """As FROZEN, but clients send no labels, and get answers in place of gradients."""
 
 class RoundKind(_RoundKind, metaclass=_RoundKindEnumTypeWrapper): ...
 
@@ -44,6 +46,8 @@ PROBE: RoundKind.ValueType  # 2
 """Each client takes one plain step for a server to attack. No model changes."""
 WARM_UP: RoundKind.ValueType  # 3
 """As in training, but no model changes. The average serves only to choose a shared mask."""
+INFERENCE: RoundKind.ValueType  # 4
+"""As FROZEN, but clients send no labels, and get answers in place of gradients."""
 Global___RoundKind: _TypeAlias = RoundKind  # noqa: Y015
 
 @_typing.final
@@ -139,6 +143,8 @@ class Probe(_message.Message):
     FROZEN_BATCH_NORM_FIELD_NUMBER: _builtins.int
     AVERAGED_FIELD_NUMBER: _builtins.int
     EARLY_FIELD_NUMBER: _builtins.int
+    FROZEN_FIELD_NUMBER: _builtins.int
+    UNLABELLED_FIELD_NUMBER: _builtins.int
     batch_size: _builtins.int
     defended: _builtins.bool
     """If false, no defence and no encryption: the control."""
@@ -147,6 +153,10 @@ class Probe(_message.Message):
     """The updates are summed and decrypted as in training, and the aggregator keeps their average."""
     early: _builtins.bool
     """The clients get the client half as it was after round 1."""
+    frozen: _builtins.bool
+    """The clients learn nothing, and send the same images in every step."""
+    unlabelled: _builtins.bool
+    """As in a round of the kind INFERENCE, the clients send no labels."""
     @_builtins.property
     def images(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """Told to the client alone: the images' places in its shard."""
@@ -160,10 +170,12 @@ class Probe(_message.Message):
         frozen_batch_norm: _builtins.bool = ...,
         averaged: _builtins.bool = ...,
         early: _builtins.bool = ...,
+        frozen: _builtins.bool = ...,
+        unlabelled: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["averaged", b"averaged", "batch_size", b"batch_size", "defended", b"defended", "early", b"early", "frozen_batch_norm", b"frozen_batch_norm", "images", b"images"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["averaged", b"averaged", "batch_size", b"batch_size", "defended", b"defended", "early", b"early", "frozen", b"frozen", "frozen_batch_norm", b"frozen_batch_norm", "images", b"images", "unlabelled", b"unlabelled"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

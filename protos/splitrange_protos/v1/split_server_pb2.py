@@ -27,7 +27,7 @@ from splitrange_protos.v1 import round_pb2 as splitrange__protos_dot_v1_dot_roun
 from splitrange_protos.v1 import tensor_pb2 as splitrange__protos_dot_v1_dot_tensor__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\'splitrange_protos/v1/split_server.proto\x12\rsplitrange.v1\x1a%splitrange_protos/v1/aggregator.proto\x1a splitrange_protos/v1/round.proto\x1a!splitrange_protos/v1/tensor.proto\"d\n\x05Query\x12\"\n\x02id\x18\x01 \x01(\x0b\x32\x16.splitrange.v1.RoundId\x12\x0c\n\x04step\x18\x02 \x01(\r\x12)\n\x05\x63hunk\x18\x03 \x01(\x0b\x32\x1a.splitrange.v1.TensorChunk\"2\n\x05Reply\x12)\n\x05\x63hunk\x18\x01 \x01(\x0b\x32\x1a.splitrange.v1.TensorChunk\"?\n\tDismissal\x12\"\n\x02id\x18\x01 \x01(\x0b\x32\x16.splitrange.v1.RoundId\x12\x0e\n\x06\x63lient\x18\x02 \x01(\t\"v\n\x0f\x44\x65\x63odingRequest\x12\"\n\x02id\x18\x01 \x01(\x0b\x32\x16.splitrange.v1.RoundId\x12\x14\n\x0cproxy_images\x18\x02 \x01(\r\x12)\n\x05\x63hunk\x18\x03 \x01(\x0b\x32\x1a.splitrange.v1.TensorChunk\"\xb6\x02\n\nStepRecord\x12\x30\n\x07\x62\x61tches\x18\x01 \x03(\x0b\x32\x1f.splitrange.v1.StepRecord.Batch\x12=\n\ndepartures\x18\x02 \x03(\x0b\x32).splitrange.v1.StepRecord.DeparturesEntry\x1a\x83\x01\n\x05\x42\x61tch\x12\x0e\n\x06\x63lient\x18\x01 \x01(\t\x12\x0f\n\x07samples\x18\x02 \x01(\r\x12\x0c\n\x04loss\x18\x03 \x01(\x01\x12\x10\n\x08withheld\x18\x04 \x01(\x08\x12\x13\n\x0bquery_bytes\x18\x05 \x01(\x04\x12\x13\n\x0breply_bytes\x18\x06 \x01(\x04\x12\x0f\n\x07refused\x18\x07 \x01(\x08\x1a\x31\n\x0f\x44\x65parturesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x32I\n\x0bSplitServer\x12:\n\x08\x45xchange\x12\x14.splitrange.v1.Query\x1a\x14.splitrange.v1.Reply(\x01\x30\x01\x32\xce\x01\n\x12SplitServerControl\x12:\n\tOpenRound\x12\x18.splitrange.v1.RoundPlan\x1a\x13.splitrange.v1.Done\x12\x42\n\x0b\x46ollowRound\x12\x16.splitrange.v1.RoundId\x1a\x19.splitrange.v1.StepRecord0\x01\x12\x38\n\x07\x44ismiss\x12\x18.splitrange.v1.Dismissal\x1a\x13.splitrange.v1.Done2`\n\x12SplitServerReferee\x12J\n\x06\x44\x65\x63ode\x12\x1e.splitrange.v1.DecodingRequest\x1a\x1c.splitrange.v1.InversionPart(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\'splitrange_protos/v1/split_server.proto\x12\rsplitrange.v1\x1a%splitrange_protos/v1/aggregator.proto\x1a splitrange_protos/v1/round.proto\x1a!splitrange_protos/v1/tensor.proto\"d\n\x05Query\x12\"\n\x02id\x18\x01 \x01(\x0b\x32\x16.splitrange.v1.RoundId\x12\x0c\n\x04step\x18\x02 \x01(\r\x12)\n\x05\x63hunk\x18\x03 \x01(\x0b\x32\x1a.splitrange.v1.TensorChunk\"2\n\x05Reply\x12)\n\x05\x63hunk\x18\x01 \x01(\x0b\x32\x1a.splitrange.v1.TensorChunk\"?\n\tDismissal\x12\"\n\x02id\x18\x01 \x01(\x0b\x32\x16.splitrange.v1.RoundId\x12\x0e\n\x06\x63lient\x18\x02 \x01(\t\"\x88\x01\n\x0f\x44\x65\x63odingRequest\x12\"\n\x02id\x18\x01 \x01(\x0b\x32\x16.splitrange.v1.RoundId\x12\x14\n\x0cproxy_images\x18\x02 \x01(\r\x12)\n\x05\x63hunk\x18\x03 \x01(\x0b\x32\x1a.splitrange.v1.TensorChunk\x12\x10\n\x08is_short\x18\x04 \x01(\x08\"\xb6\x02\n\nStepRecord\x12\x30\n\x07\x62\x61tches\x18\x01 \x03(\x0b\x32\x1f.splitrange.v1.StepRecord.Batch\x12=\n\ndepartures\x18\x02 \x03(\x0b\x32).splitrange.v1.StepRecord.DeparturesEntry\x1a\x83\x01\n\x05\x42\x61tch\x12\x0e\n\x06\x63lient\x18\x01 \x01(\t\x12\x0f\n\x07samples\x18\x02 \x01(\r\x12\x0c\n\x04loss\x18\x03 \x01(\x01\x12\x10\n\x08withheld\x18\x04 \x01(\x08\x12\x13\n\x0bquery_bytes\x18\x05 \x01(\x04\x12\x13\n\x0breply_bytes\x18\x06 \x01(\x04\x12\x0f\n\x07refused\x18\x07 \x01(\x08\x1a\x31\n\x0f\x44\x65parturesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x32I\n\x0bSplitServer\x12:\n\x08\x45xchange\x12\x14.splitrange.v1.Query\x1a\x14.splitrange.v1.Reply(\x01\x30\x01\x32\xce\x01\n\x12SplitServerControl\x12:\n\tOpenRound\x12\x18.splitrange.v1.RoundPlan\x1a\x13.splitrange.v1.Done\x12\x42\n\x0b\x46ollowRound\x12\x16.splitrange.v1.RoundId\x1a\x19.splitrange.v1.StepRecord0\x01\x12\x38\n\x07\x44ismiss\x12\x18.splitrange.v1.Dismissal\x1a\x13.splitrange.v1.Done2`\n\x12SplitServerReferee\x12J\n\x06\x44\x65\x63ode\x12\x1e.splitrange.v1.DecodingRequest\x1a\x1c.splitrange.v1.InversionPart(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -42,18 +42,18 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_REPLY']._serialized_end=318
   _globals['_DISMISSAL']._serialized_start=320
   _globals['_DISMISSAL']._serialized_end=383
-  _globals['_DECODINGREQUEST']._serialized_start=385
-  _globals['_DECODINGREQUEST']._serialized_end=503
-  _globals['_STEPRECORD']._serialized_start=506
-  _globals['_STEPRECORD']._serialized_end=816
-  _globals['_STEPRECORD_BATCH']._serialized_start=634
-  _globals['_STEPRECORD_BATCH']._serialized_end=765
-  _globals['_STEPRECORD_DEPARTURESENTRY']._serialized_start=767
-  _globals['_STEPRECORD_DEPARTURESENTRY']._serialized_end=816
-  _globals['_SPLITSERVER']._serialized_start=818
-  _globals['_SPLITSERVER']._serialized_end=891
-  _globals['_SPLITSERVERCONTROL']._serialized_start=894
-  _globals['_SPLITSERVERCONTROL']._serialized_end=1100
-  _globals['_SPLITSERVERREFEREE']._serialized_start=1102
-  _globals['_SPLITSERVERREFEREE']._serialized_end=1198
+  _globals['_DECODINGREQUEST']._serialized_start=386
+  _globals['_DECODINGREQUEST']._serialized_end=522
+  _globals['_STEPRECORD']._serialized_start=525
+  _globals['_STEPRECORD']._serialized_end=835
+  _globals['_STEPRECORD_BATCH']._serialized_start=653
+  _globals['_STEPRECORD_BATCH']._serialized_end=784
+  _globals['_STEPRECORD_DEPARTURESENTRY']._serialized_start=786
+  _globals['_STEPRECORD_DEPARTURESENTRY']._serialized_end=835
+  _globals['_SPLITSERVER']._serialized_start=837
+  _globals['_SPLITSERVER']._serialized_end=910
+  _globals['_SPLITSERVERCONTROL']._serialized_start=913
+  _globals['_SPLITSERVERCONTROL']._serialized_end=1119
+  _globals['_SPLITSERVERREFEREE']._serialized_start=1121
+  _globals['_SPLITSERVERREFEREE']._serialized_end=1217
 # @@protoc_insertion_point(module_scope)

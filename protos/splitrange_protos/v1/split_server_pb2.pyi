@@ -33,7 +33,9 @@ class Query(_message.Message):
     def id(self) -> _round_pb2.RoundId: ...
     @_builtins.property
     def chunk(self) -> _tensor_pb2.TensorChunk:
-        """"activation" and "labels"."""
+        """"labels", except in inference, and "activation". Under a defence that sends a few bits for each value, the
+        activation is bytes, packed high bit first, and "range" may have each sample's lowest and highest value.
+        """
 
     def __init__(
         self,
@@ -57,7 +59,7 @@ class Reply(_message.Message):
     CHUNK_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def chunk(self) -> _tensor_pb2.TensorChunk:
-        """"gradient", or no tensors if the reply is withheld."""
+        """"gradient", or no tensors if the reply is withheld. In inference, "probabilities" or "label"."""
 
     def __init__(
         self,
@@ -102,7 +104,10 @@ class DecodingRequest(_message.Message):
     ID_FIELD_NUMBER: _builtins.int
     PROXY_IMAGES_FIELD_NUMBER: _builtins.int
     CHUNK_FIELD_NUMBER: _builtins.int
+    IS_SHORT_FIELD_NUMBER: _builtins.int
     proxy_images: _builtins.int
+    is_short: _builtins.bool
+    """In the first message: a first look, in a fraction of the decoder's steps."""
     @_builtins.property
     def id(self) -> _round_pb2.RoundId:
         """In the first message."""
@@ -117,10 +122,11 @@ class DecodingRequest(_message.Message):
         id: _round_pb2.RoundId | None = ...,
         proxy_images: _builtins.int = ...,
         chunk: _tensor_pb2.TensorChunk | None = ...,
+        is_short: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk", "id", b"id"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk", "id", b"id", "proxy_images", b"proxy_images"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk", "id", b"id", "is_short", b"is_short", "proxy_images", b"proxy_images"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

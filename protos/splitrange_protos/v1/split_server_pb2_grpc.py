@@ -280,8 +280,8 @@ class SplitServerRefereeServicer:
     """Missing associated documentation comment in .proto file."""
 
     def Decode(self, request_iterator, context):
-        """Attacks the activations kept from probe rounds. The tensors of the answer are "naive", "adaptive" and
-        "still_gaining".
+        """Attacks the activations kept from probe rounds. The tensors of the answer are "naive", "adaptive",
+        "still_gaining", and the "labels" that the server had or inferred.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -105,16 +105,16 @@ class SplitServerRefereeStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> SplitServerRefereeAsyncStub: ...
     Decode: _grpc.StreamStreamMultiCallable[_split_server_pb2.DecodingRequest, _aggregator_pb2.InversionPart]
-    """Attacks the activations kept from probe rounds. The tensors of the answer are "naive", "adaptive" and
-    "still_gaining".
+    """Attacks the activations kept from probe rounds. The tensors of the answer are "naive", "adaptive",
+    "still_gaining", and the "labels" that the server had or inferred.
     """
 
 @_typing.type_check_only
 class SplitServerRefereeAsyncStub(SplitServerRefereeStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     Decode: _aio.StreamStreamMultiCallable[_split_server_pb2.DecodingRequest, _aggregator_pb2.InversionPart]  # type: ignore[assignment]
-    """Attacks the activations kept from probe rounds. The tensors of the answer are "naive", "adaptive" and
-    "still_gaining".
+    """Attacks the activations kept from probe rounds. The tensors of the answer are "naive", "adaptive",
+    "still_gaining", and the "labels" that the server had or inferred.
     """
 
 class SplitServerRefereeServicer(metaclass=_abc_1.ABCMeta):
@@ -124,8 +124,8 @@ class SplitServerRefereeServicer(metaclass=_abc_1.ABCMeta):
         request_iterator: _MaybeAsyncIterator[_split_server_pb2.DecodingRequest],
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_aggregator_pb2.InversionPart], _abc.AsyncIterator[_aggregator_pb2.InversionPart]]:
-        """Attacks the activations kept from probe rounds. The tensors of the answer are "naive", "adaptive" and
-        "still_gaining".
+        """Attacks the activations kept from probe rounds. The tensors of the answer are "naive", "adaptive",
+        "still_gaining", and the "labels" that the server had or inferred.
         """
 
 def add_SplitServerRefereeServicer_to_server(servicer: SplitServerRefereeServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

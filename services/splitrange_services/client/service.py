@@ -30,12 +30,15 @@ from splitrange_protos.v1.tensor_pb2 import TensorChunk
 from splitrange_services.client.behaviours import behaviour_of
 from splitrange_services.client.upload import Uploader
 from splitrange_services.parties import Role
+from splitrange_services.round_plan import has_labels, is_frozen
 from splitrange_services.runtime.metrics import EncryptionClock, Metrics
 from splitrange_services.runtime.stateful import StatefulService
 from splitrange_services.runtime.tuning import release_memory
 from splitrange_services.security.access import Context
 from splitrange_services.security.certificates import Credentials
 from splitrange_services.setups import PUBLIC, ClientSetup
+from splitrange_services.transport.activations import to_wire
+from splitrange_services.transport.answers import answer_specs, read_answer
 from splitrange_services.transport.channels import write_all
 from splitrange_services.transport.statuses import calling
 from splitrange_services.transport.tensors import (
@@ -153,8 +156,10 @@ class Client(
         averaged_half = await self._fetch_half(plan.id, context)
         yield Progress(fetched_bytes=sum(tensor.nbytes for tensor in averaged_half.values()))
         trainer = await self.work(self._trainer_for, plan)
-        is_frozen = plan.kind == RoundKind.FROZEN
-        await self.work(trainer.begin_round, averaged_half, plan.id.round, plan.lr, frozen=is_frozen)
+        frozen, sends_labels = is_frozen(plan.kind) or plan.probe.frozen, has_labels(plan)
+        await self.work(
+            trainer.begin_round, averaged_half, plan.id.round, plan.lr, frozen=frozen, sends_labels=sends_labels
+        )
         if self.setup.spec.is_split:
             await self._exchange(trainer, plan, context)
         else:
@@ -162,16 +167,27 @@ class Client(
                 with self._step_seconds.time():
                     loss = await self.work(trainer.step_alone)
                 yield Progress(loss=loss)
+        await self.work(trainer.end_round)
         self._trained = trainer
 
     async def _exchange(self, trainer: ClientTrainer, plan: RoundPlan, context: Context) -> None:
         def forward(step: int) -> tuple[list[Query], TensorSpecs]:
             activation, labels = trainer.forward()
-            chunks = pack({"activation": activation, "labels": labels})
-            reply_specs = {"gradient": activation_spec(activation.shape)}
-            return [Query(id=plan.id, step=step, chunk=chunk) for chunk in chunks], reply_specs
+            tensors, reply_specs = (
+                to_wire(activation, spec.wire),
+                answer_specs(self.setup.answer, len(labels), spec.classes),
+            )
+            if has_labels(plan):
+                tensors, reply_specs = tensors | {"labels": labels}, {"gradient": activation_spec(activation.shape)}
+            return [Query(id=plan.id, step=step, chunk=chunk) for chunk in pack(tensors)], reply_specs
 
-        uses_replies = self.setup.attack is None or self.setup.attack.options.use_replies
+        def learn(reply: State) -> None:
+            if has_labels(plan):
+                trainer.backward(reply.get("gradient"))
+            elif reply:
+                trainer.take_answer(read_answer(reply, spec.classes))
+
+        spec, uses_replies = self.setup.spec, self.setup.attack is None or self.setup.attack.options.use_replies
         call = self._split_server.Exchange(timeout=context.time_remaining())
         try:
             with calling(Role.SPLIT_SERVER):
@@ -180,7 +196,7 @@ class Client(
                     with self._reply_seconds.time():
                         await write_all(call, queries)
                         reply = await receive_tensors(call, reply_specs, lambda it: it.chunk, may_be_none=True)
-                    await self.work(trainer.backward, reply.get("gradient") if uses_replies else None)
+                    await self.work(learn, reply if uses_replies else {})
                 await call.done_writing()
                 await require_end(call)
         finally:
@@ -209,7 +225,7 @@ class Client(
         return cost
 
     def _update_of(self, trainer: ClientTrainer) -> Update:
-        require_shared_state(trainer.half, self.setup.spec, self._compute)
+        require_shared_state(trainer.half, self._compute)
         return trainer.update(self._encoding)
 
     async def UploadAgain(self, plan: RoundPlan, context: Context) -> Cost:

@@ -1,4 +1,4 @@
-"""The split server: holds the server half, and answers activations with gradients."""
+"""The split server: holds the server half, and answers activations with gradients or predictions."""
 
 import copy
 import time
@@ -15,7 +15,7 @@ from splitrange.checkpoint import StateDict
 from splitrange.compute import Compute
 from splitrange.defences.reply import ReplyDefence
 from splitrange.errors import DivergedError, OutOfTurnError, ProtocolError, RunError
-from splitrange.models.halves import State, activation_shape, build_halves, meta_halves, snapshot
+from splitrange.models.halves import State, build_halves, meta_halves, snapshot, wire_format
 from splitrange.seeds import derive_seed
 from splitrange.settings.plugins import build
 from splitrange.training.schedules import SyncTrainer
@@ -26,18 +26,19 @@ from splitrange_protos.v1.control_pb2 import Configured
 from splitrange_protos.v1.round_pb2 import Done, RoundId, RoundKind, RoundPlan
 from splitrange_protos.v1.split_server_pb2 import DecodingRequest, Dismissal, Query, Reply, StepRecord
 from splitrange_protos.v1.tensor_pb2 import TensorChunk
-from splitrange_services.round_plan import is_discarded
+from splitrange_services.round_plan import has_labels, is_discarded, is_frozen
 from splitrange_services.runtime.metrics import Metrics
 from splitrange_services.runtime.stateful import StatefulService
 from splitrange_services.security.access import Context, caller
 from splitrange_services.security.certificates import Credentials
 from splitrange_services.setups import SplitServerSetup
-from splitrange_services.split_server.attacks import ActivationInversion
+from splitrange_services.split_server.attacks import ActivationInversion, Seen
 from splitrange_services.split_server.barrier import StepBarrier
+from splitrange_services.transport.activations import from_wire, wire_specs
+from splitrange_services.transport.answers import write_answer
 from splitrange_services.transport.tensors import (
     TensorSpec,
     TensorSpecs,
-    activation_spec,
     pack,
     receive_tensors,
     specs_of,
@@ -89,7 +90,7 @@ class SplitServer(
         defence = build(REPLY_DEFENCE, setup.defence.reply, setup.defence, setup.spec)
         self._config = ServerConfig(defence, setup.sends_replies, setup.train, setup.server, compute, setup.seed)
         self._lasting_trainer: ServerTrainer = resolve_name(SCHEDULES[setup.server.schedule])(half, self._config)
-        self._activation_shape = activation_shape(setup.spec)
+        self._wire = wire_format(setup.spec)
         self._attack = setup.server_attack and ActivationInversion(setup.server_attack, setup.spec, compute, self.work)
         return Configured(device=str(compute.device), precision=compute.precision)
 
@@ -102,10 +103,8 @@ class SplitServer(
     async def OpenRound(self, plan: RoundPlan, context: Context) -> Done:
         self.require_run(plan.id)
         batch_size = plan.probe.batch_size or self.setup.train.batch_size
-        self._query_specs = {
-            "activation": activation_spec((batch_size, *self._activation_shape)),
-            "labels": TensorSpec((batch_size,), (torch.int64,)),
-        }
+        labels = {"labels": TensorSpec((batch_size,), (torch.int64,))} if has_labels(plan) else {}
+        self._query_specs = {**wire_specs(self._wire, batch_size), **labels}
         if self._barrier:
             self._barrier.close()
         trainer = await self.work(self._trainer_for, plan)
@@ -121,13 +120,18 @@ class SplitServer(
 
     def _trainer_for(self, plan: RoundPlan) -> ServerTrainer:
         half = self._lasting_trainer.half
-        if is_discarded(plan):
+        if is_discarded(plan) and not plan.probe.frozen:
             # It withholds nothing: a victim with no reply would have no update to leak.
             config = self._config._replace(
                 defence=ReplyDefence(self.setup.defence, self.setup.spec), sends_replies=True
             )
             return SyncTrainer(copy.deepcopy(half).train(plan.kind != RoundKind.PROBE), config)
-        if plan.kind == RoundKind.FROZEN:
+        if plan.probe.frozen:  # it only listens, and its reply defence must not be disturbed
+            config = self._config._replace(
+                defence=ReplyDefence(self.setup.defence, self.setup.spec), sends_replies=False
+            )
+            return ServerTrainer(copy.deepcopy(half).eval(), config)
+        if is_frozen(plan.kind):
             return ServerTrainer(half.eval(), self._config._replace(seed=derive_seed(self.setup.seed, plan.id.round)))
         return self._lasting_trainer
 
@@ -152,16 +156,17 @@ class SplitServer(
     async def _step(self, barrier: StepBarrier, client: str, step: int, query: State) -> list[Reply]:
         await barrier.wait_for_turn(client, step)
         plan = self.current_plan(barrier.plan.id)
-        replies, batch = await self.work(self._answer, barrier.trainer, client, query)
+        replies, batch, seen = await self.work(self._answer, barrier.trainer, client, query)
         barrier.arrive(step, batch)
         if self._attack and plan.kind == RoundKind.PROBE:
-            self._attack.keep(query)
+            self._attack.keep(step, seen)
         if not is_discarded(plan):
             self._replies.labels(client, "sent").inc(not batch.withheld)
             # Where nobody gets a reply, nobody is singled out, and no alert should say so.
             is_singled_out = batch.withheld if self.setup.sends_replies else batch.refused
             self._replies.labels(client, "withheld").inc(is_singled_out)
-            self._loss.labels(client).set(batch.loss)
+            if has_labels(plan):
+                self._loss.labels(client).set(batch.loss)
         return replies
 
     def _chunk_of(self, step: int, query: Query) -> TensorChunk:
@@ -170,23 +175,28 @@ class SplitServer(
             raise OutOfTurnError(f"the next step is {step}, not {query.step}")
         return query.chunk
 
-    def _answer(self, trainer: ServerTrainer, client: str, query: State) -> tuple[list[Reply], StepRecord.Batch]:
-        activation, labels = query["activation"], query["labels"]
-        if labels.min() < 0 or labels.max() >= self.setup.spec.classes:
+    def _answer(self, trainer: ServerTrainer, client: str, query: State) -> tuple[list[Reply], StepRecord.Batch, Seen]:
+        activation, labels = from_wire(query, self._wire), query.get("labels")
+        if labels is not None and (labels.min() < 0 or labels.max() >= self.setup.spec.classes):
             raise ProtocolError(f"labels must be from 0 to {self.setup.spec.classes - 1}")
-        if activation.abs().max() > _LARGEST_ACTIVATION:
+        if not activation.abs().max() <= _LARGEST_ACTIVATION:
             raise DivergedError(f"an activation is past ±{_LARGEST_ACTIVATION:,}")
-        gradient, loss, admitted = trainer.forward_backward(client, activation, labels)
-        replies = [Reply(chunk=chunk) for chunk in pack({} if gradient is None else {"gradient": gradient})]
-        return replies, StepRecord.Batch(
+        if labels is None:
+            probabilities, loss, admitted = trainer.predict(activation), 0.0, True
+            reply, labels = write_answer(self.setup.server.answer, probabilities), probabilities.argmax(1).cpu()
+        else:
+            gradient, loss, admitted = trainer.forward_backward(client, activation, labels)
+            reply = {} if gradient is None else {"gradient": gradient}
+        batch = StepRecord.Batch(
             client=client,
             samples=len(labels),
             loss=loss,
-            withheld=gradient is None,
+            withheld=not reply,
             refused=not admitted,
-            query_bytes=activation.nbytes + labels.nbytes,
-            reply_bytes=0 if gradient is None else gradient.nbytes,
+            query_bytes=sum(it.nbytes for it in query.values()),
+            reply_bytes=sum(it.nbytes for it in reply.values()),
         )
+        return [Reply(chunk=chunk) for chunk in pack(reply)], batch, Seen(activation, labels)
 
     async def FollowRound(self, round_id: RoundId, context: Context) -> AsyncIterator[StepRecord]:
         step_began = time.perf_counter()
@@ -203,10 +213,11 @@ class SplitServer(
 
     async def Decode(self, requests: AsyncIterator[DecodingRequest], context: Context) -> AsyncIterator[InversionPart]:
         first = await anext(aiter(requests), DecodingRequest())
-        self.current_plan(first.id)
+        barrier = self._barrier_of(first.id)
         if not self._attack:
             raise OutOfTurnError("this run has no decoder")
-        async with aclosing(await self._attack.decode(first.proxy_images, requests)) as parts:
+        server = None if has_labels(barrier.plan) else barrier.trainer.half
+        async with aclosing(await self._attack.decode(first, requests, server)) as parts:
             async for part in parts:
                 yield part
 

@@ -6,9 +6,12 @@ from torch import Tensor, nn
 
 from splitrange.catalogue import CLIENT_DEFENCE, Needs
 from splitrange.checkpoint import Stateful
+from splitrange.compute import Compute
+from splitrange.data.batches import BatchStream
 from splitrange.encryption.encoding import Encoding, Update
 from splitrange.evidence import Evidence
-from splitrange.models.spec import ModelSpec
+from splitrange.models.halves import Halves
+from splitrange.models.spec import ModelSpec, WireFormat
 from splitrange.settings.plugins import build
 from splitrange.settings.schema import ClientDefenceSettings, TrainSettings
 from splitrange.settings.section import Section
@@ -46,8 +49,15 @@ class ClientDefence(Stateful):
         self.spec = spec
 
     def activation_layer(self, shape: tuple[int, ...]) -> nn.Module | None:
-        """A new last layer for the client half, which keeps one activation's `shape`, and trains with the half."""
+        """A new last layer for the client half, which takes activations of that `shape`, and trains with the half."""
         return None
+
+    def wire_format(self, shape: tuple[int, ...]) -> WireFormat:
+        """What that layer gives. If it has another shape, the server half starts with a layer that undoes that."""
+        return WireFormat(shape=shape)
+
+    def fit(self, target: Halves, images: BatchStream, compute: Compute) -> None:
+        """Fits its layers into a model that is trained already, before any round. It leaves the other weights alone."""
 
     def on_activation(self, activation: Tensor) -> Tensor:
         """Gives what is sent in the activation's place. This too is a layer of the client half, which all run."""

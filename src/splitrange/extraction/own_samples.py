@@ -18,7 +18,7 @@ _RIDGE = 0.3
 def starting_model(knowledge: AttackerKnowledge) -> nn.Sequential:
     """Both halves, from random or public weights."""
     with knowledge.compute.seeded(derive_seed(knowledge.seed, "alone")):
-        halves = build_halves(knowledge.spec)
+        halves = build_halves(knowledge.spec.undefended())
     for half in halves:
         half.load_state_dict(knowledge.public_weights, strict=False)
     return nn.Sequential(*map(knowledge.compute.place, halves)).requires_grad_()

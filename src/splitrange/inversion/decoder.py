@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
+from splitrange.models.defence_layers import as_maps
+
 # Convolutions stop at this side. The rest of the way to a large image is one rearrangement of channels.
 _LARGEST_MAP, _SMALLEST_MAP = 28, 4
 
@@ -16,7 +18,7 @@ class Decoder(nn.Module):
     def __init__(self, activation: tuple[int, ...], image: tuple[int, ...], width: int) -> None:
         super().__init__()
         channels, self._size, _ = image
-        self._is_flat = _as_maps(torch.empty(1, *activation)).shape[-1] < _SMALLEST_MAP
+        self._is_flat = as_maps(torch.empty(1, *activation)).shape[-1] < _SMALLEST_MAP
         features, _, side = self._maps(torch.empty(1, *activation)).shape[1:]
         if self._is_flat:
             side = math.ceil(self._size / 2 ** math.ceil(math.log2(self._size / _SMALLEST_MAP)))
@@ -41,23 +43,11 @@ class Decoder(nn.Module):
         return images if images.shape[-1] == self._size else interpolate(images, self._size, mode="bilinear")
 
     def _maps(self, activation: Tensor) -> Tensor:
-        return activation.flatten(1)[..., None, None] if self._is_flat else _as_maps(activation)
+        return activation.flatten(1)[..., None, None] if self._is_flat else as_maps(activation)
 
 
 def _width_at(side: int, width: int) -> int:
     return 2 * width if side <= 8 else width if side <= _LARGEST_MAP else max(width // 2, 4)
-
-
-def _as_maps(activation: Tensor) -> Tensor:
-    """Square maps, (count, features, side, side), from those in either order, tokens, or anything else."""
-    if activation.dim() == 4 and activation.shape[2] == activation.shape[3]:
-        return activation
-    if activation.dim() == 4 and activation.shape[1] == activation.shape[2]:
-        return activation.movedim(3, 1)
-    if activation.dim() == 3:  # class tokens come before the patches
-        side = math.isqrt(activation.shape[1])
-        return torch.unflatten(activation[:, -(side**2) :].mT, 2, (side, side))
-    return activation.flatten(1)[..., None, None]
 
 
 class _Residual(nn.Module):

@@ -3,8 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Iterator
-from functools import partial
-from typing import NamedTuple
+from itertools import batched, islice
 
 import numpy as np
 import torch
@@ -15,29 +14,20 @@ from splitrange.data.batches import Augmentation, BatchStream, Standardiser
 from splitrange.data.dataset import Images
 from splitrange.inversion.activation_attack import ActivationAttack, Decoded, ServerKnowledge
 from splitrange.inversion.decoder import Decoder
+from splitrange.inversion.pairs import Pairs, kernel_decoders, look_up
 from splitrange.inversion.rounding import StraightThroughRounding
-from splitrange.optimisers import take_step
-from splitrange.ridge import ridge_coefficients
+from splitrange.optimisers import take_step, warm_cosine
 from splitrange.settings.attack_options import DecoderOptions
 
 _SEARCHED_PIXELS = 2**19
 _MOST_HELD_BACK, _SEARCHED_HELD_BACK = 64, 8
 # The client half can cost far more than the decoder, so each of its outputs is used several times.
 _USES, _MOST_KEPT_VALUES = 4, 2**27
-_LOOKS, _WARM_UP = 8, 0.1
+_LOOKS, _BATCHES_A_LOOK_UP = 8, 8
 _SEARCH_LR, _BLENDS = 0.03, (0, 0.25, 0.5, 0.75, 1)
-_MOST_LINEAR_PAIRS, _RIDGES = 1024, (0.01, 0.3, 10)
+_MOST_KERNEL_PAIRS = 1024
 # The share of the work that is the decoder's training, for the progress bar.
 _TRAINING_SHARE = 0.8
-
-
-class _Pairs(NamedTuple):
-    activations: Tensor
-    labels: Tensor
-    images: Tensor
-
-    def at(self, places: Tensor | slice) -> _Pairs:
-        return _Pairs(*(part[places] for part in self))
 
 
 class DecoderAttack(ActivationAttack):
@@ -48,7 +38,7 @@ class DecoderAttack(ActivationAttack):
         super().__init__(options, knowledge, on_progress)
         self._compute = knowledge.compute
         self._batch = 32 if knowledge.proxy.shape[1] <= 64 else 16
-        self._half = knowledge.half.eval().requires_grad_(False)
+        knowledge.half.eval().requires_grad_(False)
         self._standardiser = Standardiser(knowledge.statistics, self._compute.device)
         self._bounds = [self._standardiser.to_inputs(torch.tensor(level)) for level in (0, 255)]
 
@@ -56,26 +46,41 @@ class DecoderAttack(ActivationAttack):
         activations, labels, proxy = self._compute.move(activations), self._compute.move(labels), self.knowledge.proxy
         order, held = torch.randperm(len(proxy)).numpy(), min(_MOST_HELD_BACK, math.ceil(len(proxy) / 10))
         train = proxy.take(order[held:]) if order[held:].size else proxy
-        self._averages = self._class_averages(train, int(labels.max()))
+        to_pixels, values = self._standardiser.to_pixels, activations[0].numel()
+        batches = self._batches(train, self.options.decoder_steps * self._batch // _USES, values)
+        parts: list[Pairs] = []
+        # Each image as it is. For a code of few values, some of those are all that is needed.
+        for some in batched(islice(batches, math.ceil(len(train) / self._batch)), _BATCHES_A_LOOK_UP, strict=False):
+            parts += some
+            if (looked_up := look_up(parts, activations, labels)) is not None:
+                return Decoded(pixels := to_pixels(looked_up).cpu(), pixels, torch.tensor(0.0))
+        plain = Pairs.joined(parts)
+        pairs, validation = (
+            Pairs.joined([plain, *batches]),
+            Pairs.joined(self._batches(proxy.take(order[:held]), held, values)),
+        )
+        classes = 1 + max(int(it.max()) for it in (labels, pairs.labels, validation.labels, proxy.labels))
+        self._averages = (
+            self._class_averages(train, classes) if self.knowledge.server is None else _averages(plain, classes)
+        )
         self._decoder = self._compute.place(
             Decoder(activations.shape[1:], self._averages.shape[1:], self.options.decoder_width)
         )
-        validation = self._pairs(proxy.take(order[:held]), held, activations[0].numel())
-        pairs = self._pairs(train, self.options.decoder_steps * self._batch // _USES, activations[0].numel())
         gain, naive = self._train(pairs, validation), self._guess(activations, labels)
+        kernel_guesses = kernel_decoders(pairs.at(slice(_MOST_KERNEL_PAIRS)), self._averages, self._bounds)
         guess = min(
-            [self._guess, *self._linear_decoders(pairs.at(slice(_MOST_LINEAR_PAIRS)))],
+            [self._guess, *kernel_guesses],
             key=lambda it: _error(it(validation.activations, validation.labels), validation.images),
         )
         validation = validation.at(slice(_SEARCHED_HELD_BACK))
-        adaptive = self._refined(guess(activations, labels), activations, guess(*validation[:2]), validation)
-        to_pixels = self._standardiser.to_pixels
+        adaptive = self._refined(
+            Pairs(activations, labels, guess(activations, labels)), guess(*validation[:2]), validation
+        )
         return Decoded(to_pixels(naive).cpu(), to_pixels(adaptive).cpu(), torch.tensor(gain))
 
-    def _class_averages(self, images: Images, highest_label: int) -> Tensor:
+    def _class_averages(self, images: Images, classes: int) -> Tensor:
         """By label, and last that of all images, towards which a rare class is drawn."""
         overall = images.total() / len(images)
-        classes = max(highest_label, int(self.knowledge.proxy.labels.max())) + 1
         members = (images.take(np.flatnonzero(images.labels == label)) for label in range(classes))
         averages: list[np.ndarray] = [
             *(((it.total() + overall) / (len(it) + 1)).astype(np.float32) for it in members),
@@ -84,25 +89,19 @@ class DecoderAttack(ActivationAttack):
         pixels = torch.from_numpy(np.stack(averages, dtype=np.float32)).permute(0, 3, 1, 2)
         return self._standardiser.to_inputs(self._compute.move(pixels))
 
-    def _activate(self, images: Tensor) -> Tensor:
-        with self._compute.autocast():
-            activation: Tensor = self._half(images)
-        return activation
-
     @torch.no_grad()
-    def _pairs(self, images: Images, wanted: int, values: int) -> _Pairs:
+    def _batches(self, images: Images, wanted: int, values: int) -> Iterator[Pairs]:
         """Each image as it is, and then, while more are wanted, changed a little."""
         count = min(max(wanted, 1), max(self._batch, _MOST_KEPT_VALUES // (values + math.prod(images.shape[1:]))))
         augmentation = Augmentation(crop=images.shape[1] // 14, jitter=0.2)
         stream = BatchStream(
             images, self.knowledge.statistics, augmentation, self._compute, int(torch.randint(2**62, ()))
         )
-        parts = []
         for start in range(0, count, self._batch):
             batch = stream.at(stream.draw_places(min(self._batch, count - start)), augmented=start >= len(images))
-            parts.append(_Pairs(self._activate(batch.images), batch.labels, batch.images))
+            activations = self.knowledge.activate(*batch)
+            yield Pairs(activations, self.knowledge.labels_seen(activations, batch.labels), batch.images)
             self.on_progress(0)
-        return _Pairs(*map(torch.cat, zip(*parts, strict=True)))
 
     def _decoded(self, activations: Tensor, labels: Tensor) -> Tensor:
         with self._compute.autocast():
@@ -115,7 +114,7 @@ class DecoderAttack(ActivationAttack):
         parts = map(self._decoded, activations.split(self._batch), labels.split(self._batch), strict=True)
         return torch.cat(list(parts)).clamp(*self._bounds)
 
-    def _train(self, train: _Pairs, validation: _Pairs) -> float:
+    def _train(self, train: Pairs, validation: Pairs) -> float:
         """Keeps the decoder that did best on `validation`, as few proxy images are soon learned by heart."""
         steps, errors = self.options.decoder_steps, dict[int, float]()
         optimiser = AdamW(self._decoder.parameters(), weight_decay=0.05, fused=True)
@@ -127,7 +126,7 @@ class DecoderAttack(ActivationAttack):
                     best = copy.deepcopy(self._decoder.state_dict())
             if step < steps:
                 done = (step + 0.5) / steps
-                lr = self.options.decoder_lr * min(done / _WARM_UP, (1 + math.cos(math.pi * done)) / 2)
+                lr = self.options.decoder_lr * warm_cosine(done)
                 activations, labels, images = train.at(torch.randint(len(train.labels), (self._batch,)))
                 self._decoder.train()
                 (self._decoded(activations, labels) - images).square().mean().backward()
@@ -137,39 +136,27 @@ class DecoderAttack(ActivationAttack):
         halfway = min(error for step, error in errors.items() if 2 * step <= steps)
         return 10 * math.log10(halfway / min(errors.values()))
 
-    def _linear_decoders(self, train: _Pairs) -> Iterator[Callable[[Tensor, Tensor], Tensor]]:
-        """Convolutions need each value in its place. These do as well after any fixed shuffle or rotation."""
-        features = train.activations.flatten(1).float()
-        features = features - (centre := features.mean(0))
-        kernel, differences = features @ features.T, (train.images - self._averages[train.labels]).flatten(1)
-
-        def guess(strength: float, activations: Tensor, labels: Tensor) -> Tensor:
-            # The kernel is symmetric, so this solves for a few images and not for every pixel.
-            shares = ridge_coefficients(kernel, features @ (activations.flatten(1).float() - centre).T, strength)
-            averages = self._averages[labels]
-            return (averages + (shares.T @ differences).view(averages.shape)).clamp(*self._bounds)
-
-        return (partial(guess, it) for it in _RIDGES)
-
-    def _refined(self, guesses: Tensor, activations: Tensor, first: Tensor, validation: _Pairs) -> Tensor:
+    def _refined(self, guessed: Pairs, first: Tensor, validation: Pairs) -> Tensor:
         """The search sharpens and also invents. `validation`, with its `first` guesses, shows how far to go."""
-        start = _TRAINING_SHARE
-        tried = self._search(first, validation.activations, start, start)
+        start, guesses = _TRAINING_SHARE, guessed.images
+        tried = self._search(validation._replace(images=first), start, start)
         if not (blend := min(_BLENDS, key=lambda share: _error(first.lerp(tried, share), validation.images))):
             return guesses
         at_once = max(1, _SEARCHED_PIXELS // guesses[0, 0].numel())
-        parts = list(zip(guesses.split(at_once), activations.split(at_once), strict=True))
+        parts = [guessed.at(slice(it, it + at_once)) for it in range(0, len(guesses), at_once)]
         done = np.linspace(start, 1, len(parts) + 1)
-        found = [self._search(*part, done[place], done[place + 1]) for place, part in enumerate(parts)]
+        found = [self._search(part, done[place], done[place + 1]) for place, part in enumerate(parts)]
         return guesses.lerp(torch.cat(found), blend)
 
-    def _search(self, start: Tensor, wanted: Tensor, done_before: float, done_after: float) -> Tensor:
-        images, steps = start.clone().requires_grad_(), self.options.decoder_search_steps
+    def _search(self, start: Pairs, done_before: float, done_after: float) -> Tensor:
+        images, steps = start.images.clone().requires_grad_(), self.options.decoder_search_steps
         optimiser = Adam([images], eps=1e-16, foreach=False)
         lr = _SEARCH_LR / float(np.mean(self.knowledge.statistics.deviation))
         for step in range(steps):
             with StraightThroughRounding():
-                misfit = (self._activate(images).float() - wanted.float()).square().mean()
+                misfit = (
+                    (self.knowledge.activate(images, start.labels).float() - start.activations.float()).square().mean()
+                )
             if not misfit.requires_grad:
                 break  # a defence has cut the gradient off
             misfit.backward()
@@ -178,6 +165,12 @@ class DecoderAttack(ActivationAttack):
                 images.clamp_(*self._bounds)
             self.on_progress(done_before + (done_after - done_before) * step / steps)
         return images.detach()
+
+
+def _averages(pairs: Pairs, classes: int) -> Tensor:
+    """As `_class_averages`, for labels that are known only once the images have been through the model."""
+    overall, members = pairs.images.mean(0), (pairs.images[pairs.labels == label] for label in range(classes))
+    return torch.stack([*((it.sum(0) + overall) / (len(it) + 1) for it in members), overall])
 
 
 def _error(guesses: Tensor, images: Tensor) -> float:

@@ -1,5 +1,6 @@
 """Building a model and cutting it in two."""
 
+import math
 from collections import OrderedDict
 from copy import deepcopy
 from functools import lru_cache
@@ -11,8 +12,9 @@ from torch import Tensor, nn
 
 from splitrange.catalogue import MODELS
 from splitrange.models import own
+from splitrange.models.defence_layers import Expander
 from splitrange.models.outputs import give_logits
-from splitrange.models.spec import ModelSpec
+from splitrange.models.spec import ModelSpec, WireFormat
 from splitrange.models.tracing import Trace, keep_plain_layout
 from splitrange.settings.plugins import MODEL_NAME
 
@@ -20,6 +22,8 @@ State = dict[str, Tensor]
 
 # The child of a client half that holds the layers of its defences.
 DEFENCE_LAYERS = "activation_defence"
+# The child of a server half that undoes a defence's change of shape.
+EXPANDER = f"{DEFENCE_LAYERS}_expander"
 
 
 class Halves(NamedTuple):
@@ -27,6 +31,14 @@ class Halves(NamedTuple):
 
     client: nn.Module
     server: nn.Module
+
+
+class AddedLayers(nn.ModuleList):
+    """A child that is added to a half, whose own weights thus keep their names. A hook of the half runs it."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        """For a half that calls each of its children, as a `Sequential` does."""
+        return input
 
 
 def build_model(spec: ModelSpec) -> nn.Module:
@@ -44,11 +56,23 @@ def cut_in_two(model: nn.Module, spec: ModelSpec) -> Halves:
         halves = Halves(model[: spec.cut], model[spec.cut :])
     else:
         halves = Halves(model, nn.Sequential())
+    if spec.wire and spec.expanded_shape:
+        halves.server.add_module(EXPANDER, AddedLayers([Expander(math.prod(spec.wire.shape), spec.expanded_shape)]))
+        halves.server.register_forward_pre_hook(_expand)
     for half in () if spec.channels_last else halves:
         keep_plain_layout(half)
     for half in () if spec.is_built_in else halves:
         vars(half)[MODEL_NAME] = spec.name
     return halves
+
+
+def _expand(server: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+    expanded: Tensor = server.get_submodule(f"{EXPANDER}.0")(*inputs)
+    return expanded
+
+
+def without_defences(state: State) -> State:
+    return {name: it for name, it in state.items() if not name.startswith(DEFENCE_LAYERS)}
 
 
 def build_halves(spec: ModelSpec) -> Halves:
@@ -73,13 +97,22 @@ def blank_client_half(spec: ModelSpec, device: torch.device) -> nn.Module:
     return deepcopy(meta_halves(spec).client).to_empty(device=device) if spec.is_built_in else build_halves(spec).client
 
 
+def wire_format(spec: ModelSpec) -> WireFormat:
+    return spec.wire or WireFormat(shape=cut_shape(spec))
+
+
 def activation_shape(spec: ModelSpec) -> tuple[int, ...]:
-    """The shape of one image's activation at the cut."""
-    return _activation_shape(spec, None if spec.is_built_in else own.builder_of(spec.name))
+    """The shape of what is sent for one image."""
+    return wire_format(spec).shape
+
+
+def cut_shape(spec: ModelSpec) -> tuple[int, ...]:
+    """The shape of one image's activation before any defence."""
+    return _cut_shape(spec.undefended(), None if spec.is_built_in else own.builder_of(spec.name))
 
 
 @lru_cache(4)
-def _activation_shape(spec: ModelSpec, version: object) -> tuple[int, ...]:
+def _cut_shape(spec: ModelSpec, version: object) -> tuple[int, ...]:
     with torch.random.fork_rng([]):
         return tuple(_tried(spec, 2, is_training=False).shape[1:])
 

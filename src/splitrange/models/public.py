@@ -9,7 +9,7 @@ import torch
 from torch.nn.functional import cosine_similarity
 
 from splitrange.errors import InputError
-from splitrange.models.halves import Halves, State
+from splitrange.models.halves import Halves, State, without_defences
 from splitrange.models.weight_files import read_tensors
 from splitrange.models.weights import classifier_of
 
@@ -25,7 +25,7 @@ def find_public_weights(target: Halves, named: str | None = None) -> tuple[Path,
     A `named` file is the only one that is considered.
     """
     classifier, whole = classifier_of(target), target.client.state_dict() | target.server.state_dict()
-    wanted = {name: it for name, it in whole.items() if name.rpartition(".")[0] != classifier}
+    wanted = {name: it for name, it in without_defences(whole).items() if name.rpartition(".")[0] != classifier}
     size, best, found = sum(it.nbytes for it in wanted.values()), _RELATED, None
     for file in (it for it in _downloads() if named in (None, str(it))):
         with suppress(InputError, OSError):

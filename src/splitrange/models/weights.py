@@ -8,7 +8,7 @@ from torch import nn
 
 from splitrange.errors import InputError
 from splitrange.models import own
-from splitrange.models.halves import Halves, State, build_model, cut_in_two
+from splitrange.models.halves import Halves, State, build_model, cut_in_two, without_defences
 from splitrange.models.hub import hub_model
 from splitrange.models.outputs import give_logits
 from splitrange.models.spec import ModelSpec
@@ -25,10 +25,11 @@ def initial_halves(
         else give_logits(own.as_given(spec.name, spec.classes), spec.outputs, spec.classes)
     )
     halves = cut_in_two(model, spec)
-    used = [name for half in halves for name in half.state_dict()]
+    used = [name for half in halves for name in without_defences(half.state_dict())]
     add_defences(halves.client)
     if weights:
-        state = _read(weights, "model.weights", spec, model, model.state_dict() | halves.client.state_dict(), used)
+        wanted = model.state_dict() | halves.client.state_dict() | halves.server.state_dict()
+        state = _read(weights, "model.weights", spec, model, wanted, used)
         for half in halves:
             half.load_state_dict(state, strict=False)
     return halves
@@ -36,7 +37,7 @@ def initial_halves(
 
 def public_weights(spec: ModelSpec, weights: str, target: Halves) -> State:
     """For a thief. Never the classifier's: a public one has other classes, and the target's is the secret."""
-    secret, classifier, blank = target.server.state_dict(), classifier_of(target), build_model(spec)
+    secret, classifier, blank = without_defences(target.server.state_dict()), classifier_of(target), build_model(spec)
     used = [name for name in secret if name.rpartition(".")[0] != classifier]
     state = _read(weights, "attack.weights", spec, blank, model := blank.state_dict(), used)
     is_published = weights == spec.name

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from splitrange.catalogue import ATTACK, REPLY_DEFENCE, installed_backends
+from splitrange.catalogue import AGAINST_INFERENCE, ATTACK, CLIENT_DEFENCE, REPLY_DEFENCE, installed_backends
 from splitrange.preflight.counts import all_clients, start_round
 from splitrange.settings.plugins import needs_of
 from splitrange.settings.schema import Settings
@@ -25,12 +25,13 @@ def check_settings(settings: Settings) -> Iterator[Conflict]:
         yield Conflict((), f"train.steps_per_round = {steps}; choose at most {MAX_STEPS:,}")
     if (frozen := settings.train.frozen_rounds) and settings.mode == "federated":
         yield Conflict(("mode",), f"train.frozen_rounds = {frozen} needs a split server to query; set it to 0")
-    elif frozen and frozen >= settings.rounds:
+    elif frozen > settings.rounds and not settings.is_inference:
         yield Conflict(
             ("rounds",),
             f"train.frozen_rounds = {frozen} leaves none of the {settings.rounds} rounds to train; raise rounds",
         )
-    yield from _check_roster(settings)
+    if settings.training_rounds or not settings.is_inference:  # otherwise nothing is averaged
+        yield from _check_roster(settings)
     if settings.attack.name != "none":
         yield from _check_attack(settings)
     yield from _check_protection(settings)
@@ -96,6 +97,15 @@ def _check_attack(settings: Settings) -> Iterator[Conflict]:
             f"surrogate would learn nothing; choose 1 to {settings.rounds}",
         )
     needs = needs_of(ATTACK, attack.name)
+    if needs.queries and needs.answers != settings.is_inference and settings.is_split:
+        source, other = (
+            ("the answers of mode = inference", "emgan")
+            if needs.answers
+            else ("the replies of training", AGAINST_INFERENCE)
+        )
+        yield Conflict(
+            ("mode",), f"attack.name = {attack.name} learns from {source}, and mode = {settings.mode}; choose {other}"
+        )
     if needs.real_samples and not attack.samples:
         yield Conflict(
             ("attack.samples",), f"attack.name = {attack.name} learns from real images; set attack.samples, say to 50"
@@ -119,6 +129,9 @@ def _check_protection(settings: Settings) -> Iterator[Conflict]:
             f"defence.client = {', '.join(defence.client)} does without a split server's replies, and mode = federated "
             "has no split server; choose another defence",
         )
+    for name in defence.client if settings.mode == "federated" else ():
+        if needs_of(CLIENT_DEFENCE, name).activations:
+            yield Conflict((), f"defence.client = {name} guards the activations, and mode = federated sends none")
     if (settings.clients.per_round or all_clients(settings)) < (peers := needs_of(REPLY_DEFENCE, defence.reply).peers):
         yield Conflict(
             ("clients.count", "clients.per_round", "attack.name"),
@@ -147,6 +160,11 @@ def _check_inversion(settings: Settings) -> Iterator[Conflict]:
             (),
             f"inversion.attack = {inversion.attack} is the split server's, and mode = federated has none; "
             "choose ig instead",
+        )
+    if inversion.attacks_updates and settings.is_inference:
+        yield Conflict(
+            (),
+            f"inversion.attack = {inversion.attack} attacks updates, and mode = inference sends none; choose decoder",
         )
     if inversion.images % inversion.batch_size:
         yield Conflict(

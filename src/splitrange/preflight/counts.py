@@ -1,6 +1,7 @@
 """The counts that `auto` comes to."""
 
 import math
+from itertools import pairwise
 from typing import NamedTuple
 
 from splitrange.data.dataset import Dataset
@@ -39,4 +40,16 @@ def all_clients(settings: Settings) -> int:
 
 
 def start_round(settings: Settings) -> int:
-    return settings.attack.start_round or 1
+    return settings.training_rounds + 1 if settings.is_inference else settings.attack.start_round or 1
+
+
+def steps_by_round(settings: Settings, steps: int) -> list[int]:
+    """Rounds of inference grow by a fixed factor, so that the theft is scored after few answers and after many."""
+    training, rounds = settings.training_rounds, settings.rounds - settings.training_rounds
+    if not settings.is_inference:
+        return [steps] * settings.rounds
+    total = (settings.attack.queries or 0) // settings.train.batch_size or rounds * steps
+    ends = [
+        min(max(it + 1, round(total ** (it / (rounds - 1)))), total - (rounds - 1 - it)) for it in range(rounds - 1)
+    ]
+    return [steps] * training + [end - start for start, end in pairwise([0, *ends, total])][:rounds]

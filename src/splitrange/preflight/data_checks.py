@@ -49,7 +49,7 @@ def check_data(settings: Settings, data: Dataset) -> Iterator[Conflict]:
         )
     elif counts.train_samples <= len(data.train) and (settings.data.partition != "iid" or settings.attack.classes):
         yield from _check_partition(settings, data)
-    a_round = counts.steps * settings.train.batch_size
+    a_round = (1 if settings.is_inference else counts.steps) * settings.train.batch_size
     if settings.attack.name != "none" and (settings.attack.queries or a_round) < a_round:
         yield Conflict(
             ("train.batch_size", "train.steps_per_round", "clients.count", "clients.samples"),

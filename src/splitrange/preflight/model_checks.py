@@ -16,17 +16,24 @@ _ONE_PIXEL_MAPS_UP_TO = 16
 
 def check_model(settings: Settings, model_info: ModelInfo) -> Iterator[Conflict]:
     model, attack, inversion = settings.model, settings.attack, settings.inversion
-    if (
-        settings.mode == "split"
-        and needs_of(ATTACK, attack.name).linear_server_half
-        and not model_info.has_linear_server_half
-    ):
+    if settings.is_split and needs_of(ATTACK, attack.name).linear_server_half and not model_info.has_linear_server_half:
         fix = (
             f"set model.cut = {model_info.linear_server_cut}"
             if model_info.linear_server_cut
             else "choose another attack"
         )
         yield Conflict(_KEYS, f"attack.name = {attack.name} needs a server half that is one linear layer; {fix}")
+    if settings.is_inference and not (model_info.is_trained or settings.training_rounds):
+        yield Conflict(
+            (*_KEYS, "model.weights", "rounds", "train.frozen_rounds"),
+            f"mode = inference needs a trained model, and {model.name} starts untrained; name its model.weights, or "
+            "train it first by setting train.frozen_rounds below rounds, as the preset inference-demo does",
+        )
+    if settings.mode == "split" and not model_info.is_trained and settings.train.frozen_rounds == settings.rounds > 0:
+        yield Conflict(
+            ("rounds", "model.weights"),
+            f"train.frozen_rounds = {settings.rounds} leaves none of the rounds to train; raise rounds",
+        )
     for name in settings.defence.client:
         if needs_of(CLIENT_DEFENCE, name).linear_client_layer and not model_info.has_linear_client_layer:
             deeper = f"model.cut = {model_info.linear_client_cut}, or " if model_info.linear_client_cut else ""
@@ -62,6 +69,17 @@ def check_spec(settings: Settings, spec: ModelSpec, own_channels: int) -> Iterat
                 f"data.{key} = {list(values)}, but data.channels comes to {spec.channels}; give one, or one each",
             )
     inversion = settings.inversion
+    if spec.wire and inversion.attacks_updates:
+        yield Conflict(
+            (),
+            f"inversion.attack = {inversion.attack} has no control under a defence that changes what crosses the cut; "
+            "choose decoder, or attack the updates without that defence",
+        )
+    if spec.expanded_shape and needs_of(ATTACK, settings.attack.name).linear_server_half:
+        yield Conflict(
+            (),
+            f"attack.name = {settings.attack.name} needs a server half of one layer, and the defence adds a second",
+        )
     trains_on_one = inversion.attacks_updates and inversion.batch_size == 1
     if (
         trains_on_one

@@ -38,7 +38,7 @@ def built_in_info(settings: Settings) -> ModelInfo:
     cut = entry.layers if settings.mode == "federated" else model.cut or entry.cut
     if isinstance(cut, str) and (named := re.fullmatch(r"layer([1-9][0-9]?)", cut.lower())):
         cut = int(named[1])
-    if isinstance(cut, str) or (settings.mode == "split" and cut >= entry.layers):
+    if isinstance(cut, str) or (settings.is_split and cut >= entry.layers):
         raise InputError(
             f"model.cut = {model.cut}, but {model.name} has {entry.layers} layers; choose 1 to {entry.layers - 1}"
         )

@@ -40,7 +40,7 @@ def inspect_model(settings: Settings, channels: int, size: int, classes: int) ->
         logits = give_logits(model, spec.outputs, classes).eval()(images.clone())
     cuts, by_name = list_cuts(model, spec)
     counted = [cut for cut in cuts if cut.is_counted]
-    cut = _chosen(settings, model, cuts, by_name) if settings.mode == "split" else None
+    cut = _chosen(settings, model, cuts, by_name) if settings.is_split else None
     spec = spec.model_copy(update={"cut": cut.name if cut else len(counted) + 1})
     client, server = cut_in_two(model, spec)
     with torch.no_grad():

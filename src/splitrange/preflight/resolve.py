@@ -21,6 +21,17 @@ def with_partition(settings: Settings, data: Dataset) -> Settings:
     return with_values(settings, {"data.partition": partition, "clients.count": count})
 
 
+def with_inference_rounds(settings: Settings, model_info: ModelInfo) -> Settings:
+    """In inference mode a trained model is never trained further, and each round of queries has at least a step."""
+    if not settings.is_inference:
+        return settings
+    training, rounds = settings.training_rounds, settings.rounds - settings.training_rounds
+    rounds = min(rounds, (settings.attack.queries or 0) // settings.train.batch_size or rounds)
+    return with_values(
+        settings, {"rounds": training * (not model_info.is_trained) + rounds, "train.frozen_rounds": rounds}
+    )
+
+
 def spec_of(settings: Settings, model_info: ModelInfo, data: Dataset, size: int) -> ModelSpec:
     model = settings.model
     return ModelSpec(

@@ -1,11 +1,11 @@
 """Running the target and a surrogate on the test images."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from splitrange.compute import Compute
 from splitrange.data.batches import Batch, Standardiser
@@ -71,7 +71,7 @@ class Evaluator:
         return Predictions(target, stolen[0] if stolen else None)
 
     @torch.no_grad()
-    def predict(self, half: nn.Module, heads: Sequence[nn.Module]) -> list[Labels]:
+    def predict(self, half: nn.Module, heads: Sequence[Callable[[Tensor], Tensor]]) -> list[Labels]:
         """Each head's answers for the test images, behind that half."""
         predicted = []
         for images, _ in self.test_batches():

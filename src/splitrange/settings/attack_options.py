@@ -1,6 +1,7 @@
 """The `Options` of each built-in attack. They stand apart from it so that settings can be checked without torch."""
 
-from typing import Annotated
+import math
+from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field
 
@@ -96,6 +97,11 @@ class SoftTrainMeOptions(OfflineOptions):
     """The true class's share of a soft label of `softtrain-me`."""
 
 
+class KnockoffOptions(OfflineOptions, GeneratorOptions):
+    knockoff_lr: float = Field(1e-3, gt=0)
+    """Adam's highest learning rate for the surrogate of `knockoff`, which takes `attack.offline_steps` a round."""
+
+
 class InvertingGradientsOptions(Section):
     iterations: int = Field(2000, ge=1, le=1_000_000)
     """Steps of `ig`'s search, for each attacker."""
@@ -118,3 +124,7 @@ class DecoderOptions(Section):
     """Adam's highest learning rate for the decoder (1e-3 in the paper)."""
     decoder_search_steps: int = Field(60, ge=0, le=100_000)
     """Steps in which the adaptive attacker then moves the images until they give the activations that it saw."""
+
+    def shortened(self) -> Self:
+        steps = {key: math.ceil(getattr(self, key) / 5) for key in ("decoder_steps", "decoder_search_steps")}
+        return self.model_copy(update=steps)

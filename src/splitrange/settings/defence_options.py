@@ -55,3 +55,29 @@ class PrivacyOptions(Section):
     """The deviation of the noise that `dp` then adds to every entry, as a multiple of `defence.dp_clip`."""
     dp_delta: float = Field(1e-5, ge=1e-15, lt=1)
     """The δ at which `dp` states its ε. Keep it well below 1 / `clients.count`."""
+
+
+class NoPeekOptions(Section):
+    nopeek_weight: float = Field(1, ge=0)
+    """`nopeek` adds this times the distance correlation between a batch's images and activations to the loss."""
+
+
+class ActivationNoiseOptions(Section):
+    activation_clip: float = Field(1, ge=1e-6, le=1e4)
+    """`activation-noise` scales each sample's activation down to at most this root mean square."""
+    activation_noise: float = Field(0.5, ge=0, le=100)
+    """The deviation of the noise that it then adds to every value, as a multiple of `defence.activation_clip`."""
+
+
+class QuantiseOptions(Section):
+    quantise_bits: int = Field(2, ge=1, le=8)
+    """The bits in which `quantise` sends each value of an activation."""
+
+
+class BottleneckOptions(Section):
+    bottleneck_bits: int = Field(16, ge=1, le=4096)
+    """The bits that `bottleneck` sends for a sample."""
+    bottleneck_pull: Share = 1
+    """How strongly a code is drawn to its class's code word. At 1 it is always a word; at 0 it is a free code."""
+    bottleneck_fit_steps: int = Field(400, ge=1, le=1_000_000)
+    """Steps of distillation in which `bottleneck` is fitted into a model that is trained already."""

@@ -16,6 +16,8 @@ from pydantic import (
 )
 
 from splitrange.catalogue import (
+    AGAINST_ACTIVATIONS,
+    AGAINST_INFERENCE,
     ATTACKS,
     BACKENDS,
     CLIENT_DEFENCE,
@@ -36,19 +38,24 @@ from splitrange.settings.attack_options import (
     GanMeOptions,
     GmMeOptions,
     InvertingGradientsOptions,
+    KnockoffOptions,
     MimicOptions,
     SoftTrainMeOptions,
 )
 from splitrange.settings.audit_settings import AuditSettings
 from splitrange.settings.data_settings import DataSettings
 from splitrange.settings.defence_options import (
+    ActivationNoiseOptions,
+    BottleneckOptions,
     L1Options,
     LocalHeadOptions,
     LossDispatchOptions,
     NoiseOptions,
+    NoPeekOptions,
     OutpostOptions,
     PeerCheckOptions,
     PrivacyOptions,
+    QuantiseOptions,
     SoteriaOptions,
 )
 from splitrange.settings.plugins import needs_of, options_of
@@ -64,12 +71,18 @@ from splitrange.settings.section import (
     Share,
     is_plugin,
     names_in,
+    null_as,
     one_of,
     some_of,
 )
 
 MAX_CLIENTS = 500
 NO_WEIGHTS_FILE = ("auto", "none", "unavailable")
+
+_DEFAULTS_BY_MODE: dict[str, dict[str, Any]] = {
+    "federated": {"attack": {"name": "none"}},
+    "inference": {"rounds": 5, "attack": {"name": AGAINST_INFERENCE}, "inversion": {"attack": AGAINST_ACTIVATIONS}},
+}
 
 
 def _read_cut(value: object) -> object:
@@ -147,7 +160,8 @@ class TrainSettings(Section):
     lr_drop_factor: float = Field(0.2, gt=0, le=1)
     """What each drop multiplies the learning rate by."""
     frozen_rounds: int = Field(0, ge=0)
-    """The last this many of `rounds` query a frozen target. The learning rate, now the surrogate's, starts again."""
+    """The last this many of `rounds` query a frozen target. The learning rate, now the surrogate's, starts again.
+    In inference mode 0 is all of them, and earlier ones are played only if the model is not trained yet."""
     device: str = "auto"
     """`auto`, `cpu`, `cuda` or `cuda:N`."""
     precision: Annotated[str, one_of(["auto", "float32", "bfloat16"])] = "auto"
@@ -170,12 +184,17 @@ class ServerSettings(Section):
     """`sync`: one step when every client's batch is in. `v1`: a copy for each client. `v2`: a step for each batch."""
     sum_limit: int = Field(5, ge=1)
     """`sync` steps on the clients' summed gradients, scaled down past this many clients. 1 is their mean."""
+    answer: Annotated[str, one_of(["probabilities", "label"])] = "probabilities"
+    """What a client gets for each sample in inference mode: `probabilities`, or only the `label`."""
 
 
-class AttackSettings(SoftTrainMeOptions, GmMeOptions, GanMeOptions, CraftMeOptions, MimicOptions, OpenSection):
+class AttackSettings(
+    KnockoffOptions, SoftTrainMeOptions, GmMeOptions, GanMeOptions, CraftMeOptions, MimicOptions, OpenSection
+):
     name: Annotated[str, one_of(["none"], ATTACKS, or_plugin=A_CLASS)] = "emgan"
     """The attack on the server half: `emgan`, `emgan-plus`, `mimic`, `linear-head`, `craft-me`, `gan-me`, `gm-me`,
-    `train-me`, `softtrain-me`, a plug-in, or `none`, which is the default in federated mode."""
+    `train-me`, `softtrain-me`, a plug-in, or `none`, which is the default in federated mode. In inference mode it
+    is `knockoff` (the default there), `train-me`, a plug-in or `none`."""
     samples: int = Field(0, ge=0)
     """Real images that the attacker owns; 0 is data-free. Honest clients never get them, even with no attack."""
     classes: Limit = None
@@ -183,7 +202,10 @@ class AttackSettings(SoftTrainMeOptions, GmMeOptions, GanMeOptions, CraftMeOptio
     start_round: AutoCount = None
     """The round in which the attacker joins, counted from 1; `auto` is the first."""
     queries: Limit = None
-    """The most samples that the attacker may send. It gets the last rounds that this pays for; `all` is no limit."""
+    """The most samples that the attacker may send. It gets the last rounds that this pays for; `all` is no limit.
+    In inference mode it is the budget of answers, and `all` is as many as the rounds' steps hold."""
+    stop_at: Annotated[Share | None, *null_as("never")] = None
+    """End the run once the surrogate has this balanced accuracy, or `never`."""
     use_replies: bool = True
     """If false every reply is thrown away before the attack sees it: a control."""
     weights: Annotated[str, Field(min_length=1), AfterValidator(_read_public_weights)] = "auto"
@@ -195,7 +217,8 @@ class AttackSettings(SoftTrainMeOptions, GmMeOptions, GanMeOptions, CraftMeOptio
     """A surrogate that learns from labels does so at this multiple of the target's rate. `auto` is 1, or if only the
     target starts trained, enough to reach the usual rate for an untrained model."""
     auxiliary: str = Field("shapes", min_length=1)
-    """Unlabelled images for `gm-me`: `shapes` (random discs and boxes), or a source other than `data.source`."""
+    """Unlabelled images for `gm-me` and `knockoff`: `shapes` (random discs and boxes), or a source other than
+    `data.source`."""
     floor_samples: int = Field(50, ge=0)
     """Real images of a second thief, which sends no queries, if the attacker has none. 0 is no such thief."""
 
@@ -210,11 +233,21 @@ class ReplyDefenceSettings(PeerCheckOptions, LossDispatchOptions, OpenSection):
 
 
 class ClientDefenceSettings(
-    PrivacyOptions, NoiseOptions, OutpostOptions, SoteriaOptions, L1Options, LocalHeadOptions, OpenSection
+    BottleneckOptions,
+    QuantiseOptions,
+    ActivationNoiseOptions,
+    NoPeekOptions,
+    PrivacyOptions,
+    NoiseOptions,
+    OutpostOptions,
+    SoteriaOptions,
+    L1Options,
+    LocalHeadOptions,
+    OpenSection,
 ):
     client: Annotated[tuple[str, ...], *some_of(CLIENT_DEFENCES)] = ()
-    """Honest clients' defence: `none`, `local-heads`, `l1`, `soteria`, `outpost`, `noise`, `dp`, a plug-in, or a
-    list of them."""
+    """Honest clients' defence: `none`, `local-heads`, `bottleneck`, `quantise`, `activation-noise`, `nopeek`, `l1`,
+    `soteria`, `outpost`, `noise`, `dp`, a plug-in, or a list of them."""
 
 
 class DefenceSettings(ClientDefenceSettings, ReplyDefenceSettings):  # type: ignore[misc]  # of pydantic's plug-in
@@ -251,7 +284,8 @@ class EncryptionSettings(Section):
 class InversionSettings(InvertingGradientsOptions, DecoderOptions, OpenSection):
     attack: Annotated[str, one_of(["none"], INVERSION_ATTACKS, or_plugin=A_CLASS)] = "none"
     """An attack on clients' images after the last round, or `none`. The aggregator's, on updates: `ig` (Inverting
-    Gradients), `analytic` or a plug-in. The split server's, on activations: `decoder`."""
+    Gradients), `analytic` or a plug-in. The split server's, on activations: `decoder`, the
+    default in inference mode."""
     images: int = Field(8, ge=1, le=1024)
     """Training images that are attacked and scored."""
     batch_size: int = Field(1, ge=1, le=128)
@@ -261,6 +295,12 @@ class InversionSettings(InvertingGradientsOptions, DecoderOptions, OpenSection):
     control: bool = True
     """Also attack the same images with no defence, or for `decoder` at the first cut. Without that, an attack that
     fails shows nothing."""
+    releases: Annotated[Annotated[int, Field(ge=1, le=1024)] | None, *AUTO] = None
+    """How often an image is sent under a defence that draws noise, for the split server to average. `auto` is the
+    passes that training makes over it, up to 64; in inference mode it is 16."""
+    stop_early: bool = False
+    """Try a short `decoder` first, and end the attack as soon as images have leaked. The figures are then a
+    lower bound."""
 
     @property
     def attacks_activations(self) -> bool:
@@ -294,9 +334,11 @@ class Settings(Section):
     seed: int = Field(0, ge=0, lt=2**63)
     """Every random draw but the keys and the noise of `dp` comes from this."""
     rounds: int = Field(18, ge=0, le=100_000)
-    """Rounds of training, each followed by an average and a score. 0 scores and probes the model as it starts."""
-    mode: Annotated[str, one_of(["split", "federated"])] = "split"
-    """`split`: clients hold the first layers of the model and the split server the rest. `federated`: all."""
+    """Rounds of training, each followed by an average and a score. 0 scores and probes the model as it starts.
+    In inference mode they are rounds of queries, and the default is 5."""
+    mode: Annotated[str, one_of(["split", "federated", "inference"])] = "split"
+    """`split`: clients hold the first layers of the model and the split server the rest. `federated`: all.
+    `inference`: as `split`, but the model is frozen, and clients send no labels and get answers."""
     deadline_seconds: float = Field(7200, gt=0, le=30 * 86400)
     """The longest wait for one step, upload or other call, a search for images included. A late party is lost."""
     data: DataSettings = DataSettings()
@@ -314,8 +356,16 @@ class Settings(Section):
     audit: AuditSettings = AuditSettings()
 
     @property
+    def is_split(self) -> bool:
+        return self.mode != "federated"
+
+    @property
+    def is_inference(self) -> bool:
+        return self.mode == "inference"
+
+    @property
     def training_rounds(self) -> int:
-        return self.rounds - self.train.frozen_rounds
+        return max(0, self.rounds - (self.train.frozen_rounds or self.rounds * self.is_inference))
 
     @property
     def sends_replies(self) -> bool:
@@ -331,7 +381,7 @@ class Settings(Section):
 
     @model_validator(mode="before")
     @classmethod
-    def _nothing_to_steal_in_federated_mode(cls, values: dict[str, Any]) -> dict[str, Any]:
-        if str(values.get("mode")).strip().lower() == "federated":
-            return values | {"attack": {"name": "none"} | dict(values.get("attack", {}))}
-        return values
+    def _with_defaults_of_mode(cls, values: dict[str, Any]) -> dict[str, Any]:
+        defaults = _DEFAULTS_BY_MODE.get(str(values.get("mode")).strip().lower(), {})
+        sections = {key: it | dict(values.get(key, {})) for key, it in defaults.items() if isinstance(it, dict)}
+        return defaults | values | sections

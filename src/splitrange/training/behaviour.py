@@ -33,6 +33,12 @@ class Behaviour(Stateful, ABC):
     def learn(self, query: Batch, activation: Tensor, gradient: Tensor | None) -> None:
         """Takes the reply, `None` if withheld. What this propagates back from `activation` trains the client half."""
 
+    def learn_answer(self, query: Batch, activation: Tensor, probabilities: Tensor) -> None:
+        """In place of `learn`, in inference mode. (count, classes); an answer that is a label has a single 1."""
+
+    def end_round(self) -> None:
+        """Called after the last step of each round in which this client takes part, before it is scored."""
+
     def finish(self, client_half: nn.Module) -> None:
         """Called once after the last round, with the final client half in evaluation mode."""
 

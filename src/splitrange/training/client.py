@@ -42,27 +42,34 @@ class ClientTrainer:
         self._uses_replies = all(defence.needs.replies for defence in defences)
         self.half = defended_half(spec, defences, compute) if half is None else half
         self._optimiser = optimiser_for(self.half, train)
-        self._train = train
+        self._train, self._class_weights = train, class_weights(train, compute.device)
         self._compute = compute
         self._seed = seed
         self._steps = 0
 
-    def begin_round(self, averaged_half: State, number: int, lr: float, *, frozen: bool = False) -> None:
+    def begin_round(
+        self, averaged_half: State, number: int, lr: float, *, frozen: bool = False, sends_labels: bool = True
+    ) -> None:
         """Momentum carries over from this trainer's last round, as in the EMGAN authors' code."""
         self.half.load_state_dict(averaged_half)
         self._started_from, self._steps_before = averaged_half, self._steps
         self.defence_seconds = layers_of(self.half).seconds = 0.0
-        self._lr, self._is_frozen = lr, frozen
+        self._lr, self._is_frozen, self._sends_labels = lr, frozen, sends_labels
+        if not sends_labels:  # then no gradient comes back
+            self.half.requires_grad_(False)
         if frozen:
             self.half.eval()
-        self._behaviour.begin_round(Turn(number, lr, self.half))
+        with self._compute.seeded(derive_seed(self._seed, "begin", self._steps)):
+            self._behaviour.begin_round(Turn(number, lr, self.half))
 
     def forward(self) -> tuple[Tensor, Tensor]:
         """The activation and labels for the split server."""
         self._steps += 1
         with self._compute.seeded(derive_seed(self._seed, "ask", self._steps)), self._compute.autocast():
             self._query = self._behaviour.next_query()
-            self._activation = self._behaviour.activate(self._query, self.half)
+            labels = self._query.labels if self._sends_labels and self._defences else None
+            with layers_of(self.half).told(labels, self._class_weights):
+                self._activation = self._behaviour.activate(self._query, self.half)
         if not self._activation.requires_grad:  # a frozen client half
             self._activation = self._activation.detach().requires_grad_()
         return self._activation.detach(), self._query.labels
@@ -82,6 +89,14 @@ class ClientTrainer:
                     defence.on_gradients(step)
                 take_step(self._optimiser, self._lr)
         self._optimiser.zero_grad()
+
+    def take_answer(self, probabilities: Tensor) -> None:
+        with self._compute.seeded(derive_seed(self._seed, "learn", self._steps)):
+            self._behaviour.learn_answer(self._query, self._activation, self._compute.move(probabilities))
+
+    def end_round(self) -> None:
+        with self._compute.seeded(derive_seed(self._seed, "end", self._steps)):
+            self._behaviour.end_round()
 
     def _with_own_losses(self, reply: Tensor | None, activation: Tensor, step: Step) -> Tensor | None:
         """Adds their gradients at the cut, so that one backward pass through the client half serves them all."""
@@ -103,7 +118,7 @@ class ClientTrainer:
     def step_alone(self) -> float:
         """In federated mode the activation is the logits, and the client answers itself. Gives the loss."""
         logits, labels = self.forward()
-        loss = cross_entropy(logits.requires_grad_().float(), labels, class_weights(self._train, logits.device))
+        loss = cross_entropy(logits.requires_grad_().float(), labels, self._class_weights)
         if not loss.isfinite():
             raise DivergedError("the loss is not finite")
         self.backward(*torch.autograd.grad(loss, logits))

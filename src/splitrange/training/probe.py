@@ -26,7 +26,8 @@ class _Victim(Behaviour):
         return self._images.at(torch.arange(len(self._images)))
 
     def learn(self, query: Batch, activation: Tensor, gradient: Tensor | None) -> None:
-        activation.backward(gradient)
+        if gradient is not None:
+            activation.backward(gradient)
 
 
 def probe_trainer(

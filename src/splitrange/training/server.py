@@ -64,15 +64,13 @@ class ServerTrainer:
         self._answered[client] += 1
         with compute.seeded(derive_seed(self.config.seed, step, client)):
             with compute.autocast():
-                # Under bfloat16 the cast does nothing; under float32 it admits a client on other hardware.
-                inputs = activation if compute.precision == "bfloat16" else activation.float()
-                logits = torch.func.functional_call(half, buffers, inputs)
+                logits = torch.func.functional_call(half, buffers, self._as_input(activation))
                 loss = cross_entropy(logits.float(), labels, self._class_weights)
             seen = SeenBatch(client, activation.detach(), labels, loss.item())
             # The others go on after such a batch, so it must leave no trace in the defence or in a gradient.
             if not math.isfinite(seen.loss):
                 raise DivergedError("the loss is not finite")
-            if admitted := defence.admits(seen):
+            if (admitted := defence.admits(seen)) and (half.training or activation.requires_grad):
                 loss.backward()
             gradient = activation.grad
             if gradient is not None and not gradient.isfinite().all():
@@ -80,6 +78,19 @@ class ServerTrainer:
                 raise DivergedError("the gradient is not finite")
             self._learn(client, buffers if admitted else None)
             return Answer(None if gradient is None else defence.reply(seen, gradient), seen.loss, admitted)
+
+    @torch.no_grad()
+    def predict(self, activation: Tensor) -> Tensor:
+        """Each class's probability, for a batch that came without labels."""
+        with self.config.compute.autocast():
+            logits: Tensor = self.half(self._as_input(self.config.compute.move(activation))).float()
+        if not logits.isfinite().all():
+            raise DivergedError("the answer is not finite")
+        return logits.softmax(1)
+
+    def _as_input(self, activation: Tensor) -> Tensor:
+        """Under float32, the cast admits a client on other hardware."""
+        return activation if self.config.compute.precision == "bfloat16" else activation.float()
 
     def dismiss(self, client: str) -> None:
         """No more batches will come from it in this round."""
