@@ -22,7 +22,7 @@ from safetensors.torch import save_file
 from command import PATIENCE_SECONDS
 from splitrange.catalogue import KINDS
 from splitrange.data.images.csv_listing import list_table
-from splitrange_orchestrator.audit.runner import OUT_OF_TIME
+from splitrange_orchestrator.audit.records import OUT_OF_TIME
 from tiny import shrunk
 from tools import ROOT, output_of, program
 

@@ -14,8 +14,18 @@ from live import assignments
 from splitrange.scoring.scores import Score
 from splitrange.settings.loading import validate
 from splitrange_orchestrator.audit.judging import judge
-from splitrange_orchestrator.audit.records import OUTCOMES, Audit, Candidate, CutFinding, Limits, Reconstruction, Theft
-from splitrange_orchestrator.audit.runner import OUT_OF_TIME
+from splitrange_orchestrator.audit.options import Options
+from splitrange_orchestrator.audit.records import (
+    OUT_OF_TIME,
+    OUTCOMES,
+    Audit,
+    Candidate,
+    CutFinding,
+    Limits,
+    Reconstruction,
+    Theft,
+    ThreatFinding,
+)
 from splitrange_orchestrator.audit.trials import Trials
 from splitrange_orchestrator.audit.verdict import verdict
 from splitrange_orchestrator.experiment.prepare import experiment_of, read_and_check
@@ -45,8 +55,11 @@ def made_up(
     limit=None,
     lacks_public_weights=False,
     fresh=({}, {}),
+    threats=("data", "model"),
 ):
     """Two classes at 95 to 5, and one cut with and without `local-heads`. `fresh` has each other seed's changes."""
+
+    cost = {"work": 0.9, "sample_bytes": 64}
 
     def leak(psnr_gain, ssim_gain=0, leaked=0):
         figures = {"psnr_gain": psnr_gain, "ssim_gain": ssim_gain, "leaked": leaked, "chance": chance}
@@ -58,7 +71,7 @@ def made_up(
 
     def candidate(defences, thefts, accuracy, leaked=leaked, seed=0):
         found = {"reconstruction": leak(gain, ssim, leaked), "thefts": thefts, "target": Score(0.97, accuracy)}
-        return Candidate(cut=5, layers=5, defences=defences, seed=seed, baseline=Score(0.97, target), **found)
+        return Candidate(cut=5, layers=5, defences=defences, seed=seed, baseline=Score(0.97, target), **found, **cost)
 
     def defended(seed=0, stolen=stolen, kept=kept, leaked=leaked):
         thefts = [theft("mimic", 0, stolen, has_collapsed=collapsed), theft("mimic", 50, with_images)]
@@ -66,6 +79,7 @@ def made_up(
 
     limits = Limits(psnr_gain=3, ssim_gain=0.2, stolen=limit, accuracy_loss=0.02, is_halfway=limit is None, seeds=3)
     audit = Audit(limits=limits, target=Score(0.97, target), lacks_public_weights=lacks_public_weights)
+    audit.threats = {threat: ThreatFinding() for threat in threats}
     audit.data = DataResult.model_construct(classes=["common", "rare"], test_classes=2, test_counts=[19 * rare, rare])
     audit.cuts = [CutFinding(cut=1, layers=1, is_counted=True, shape=(1,), work=0.1, reconstruction=leak(control))]
     audit.cuts.append(CutFinding(cut=5, layers=5, is_counted=True, shape=(1,), work=0.9))
@@ -82,10 +96,13 @@ def made_up(
 @pytest.mark.parametrize(
     ("figures", "outcome", "words"),
     [
-        ({}, "meets", "Cut after layer 5 with local-heads: that met the limits on 3 seeds"),
-        ({}, "meets", "a client with 50 real images"),
-        ({}, "meets", "layers that do 90% of the model's work"),
-        ({"limit": 0.85}, "meets", "met your own limits on theft"),
+        ({}, "meets", "One setting does both: cut after layer 5 with local-heads"),
+        ({}, "meets", "Can a client steal the model? Yes. A client with no images got 90.0% accuracy"),
+        ({}, "meets", "(recommended-model.toml). That held on 3 seeds. It costs no accuracy."),
+        ({"fresh": ({"kept": 0.885}, {})}, "meets", "It costs up to 1.5 points"),
+        ({"gain": 4, "threats": ["model"]}, "meets", "Not asked: Can the server see the inputs?"),
+        ({}, "meets", "does 90% of the model's work"),
+        ({"limit": 0.85}, "meets", "by your own limits on theft"),
         ({"leaked": 4, "chance": 0.02}, "meets", "rebuilds 4 of 128 images (chance gives 2.6)"),
         ({"stolen": 0.72}, "fails", "mimic gets 72.0% balanced accuracy (limit 70.0%)"),
         ({"own_images": 0.8}, "fails", "train-me with 50 images gets 80.0% balanced accuracy (limit 75.0%)"),
@@ -94,8 +111,8 @@ def made_up(
         ({"gain": 3.1}, "fails", "beats a guess by 3.1 dB"),
         ({"gain": 1.5, "leaked": 37, "chance": 0.05}, "fails", "rebuilds 37 of 128 images"),
         ({"leaked": 1}, "fails", "rebuilds 1 of 128 images"),
-        ({"gain": 4, "stolen": 0.75, "shallow": True}, "fails", "nearest is to cut after layer 5 with local-heads"),
-        ({"limit": 0}, "fails", "nearest is to cut after layer 5 with local-heads"),
+        ({"gain": 4, "stolen": 0.75, "shallow": True}, "fails", "measured is to cut after layer 5 with local-heads"),
+        ({"limit": 0}, "fails", "measured is to cut after layer 5 with local-heads"),
         ({"ssim": 0.3}, "fails", "0.30 in SSIM"),
         ({"kept": 0.87}, "fails", "gives up 3.0 points"),
         ({"fresh": ({}, {"stolen": 0.72})}, "fails", "on seed 2, mimic gets 72.0%"),
@@ -105,7 +122,7 @@ def made_up(
         ({"stolen": None}, "inconclusive", "mimic has no result, as the time ran out"),
         ({"undefended": 0.7}, "inconclusive", "not seen to work even with no defence"),
         ({"control_attack": "emgan-plus"}, "inconclusive", "not seen to work even with no defence"),
-        ({"undefended": None}, "inconclusive", "Inconclusive"),
+        ({"undefended": None}, "inconclusive", "No setting was shown to stop both"),
         ({"collapsed": True}, "inconclusive", "the attack broke down"),
         ({"lacks_public_weights": True}, "inconclusive", "no public weights"),
         ({"alone": 0.9}, "inconclusive", "gets 90.0% on its own"),
@@ -119,10 +136,32 @@ def made_up(
 )
 def test_a_limit_is_met_only_if_an_attack_that_works_stayed_clearly_within_it(figures, outcome, words):
     audit = made_up(**figures)
-    text = " ".join(verdict(audit, validate({})[0], 50))
+    reasons = [it.reason for it in audit.candidates[1].judgements.values()]
+    text = " ".join([*verdict(audit, validate({})[0]), *reasons])
     assert audit.outcome == outcome
     assert words in text
     assert "safe" not in text
+
+
+def test_each_threat_has_its_own_answer_and_cure():
+    audit = made_up(gain=4)
+    assert {name: (it.as_given, it.outcome, it.recommended) for name, it in audit.threats.items()} == {
+        "data": ("fails", "fails", None),
+        "model": ("fails", "meets", "recommended-model.toml"),
+    }
+    assert (audit.outcome, "With it, the server can see the inputs" in " ".join(verdict(audit, validate({})[0]))) == (
+        "fails",
+        True,
+    )
+
+
+def test_a_setting_that_lacks_a_figure_is_never_the_nearest():
+    audit = made_up(stolen=None)
+    assert (audit.outcome, audit.recommended.defences) == ("inconclusive", [])
+    audit.candidates[0].reconstruction = None
+    judge(audit)
+    assert audit.recommended is None
+    assert "nearest" not in " ".join(verdict(audit, validate({})[0]))
 
 
 SHARES = st.floats(0.4, 1)
@@ -152,14 +191,23 @@ def test_the_trials_keep_the_users_own_defence_and_switch_it_off_for_the_others(
     own = "examples/noisy_replies.py:NoisyReplies"
     keys = [f"defence.reply={own}", "defence.reply_noise=2", "defence.client=l1", "audit.cuts=layer4,10"]
     reading = read_and_check(read_request("demo", keys), [], runs_here=True)
-    trials = Trials(experiment_of("demo", reading), reading.settings)
-    assert [cut.cut for cut in trials.cuts] == [1, 4, 6, 10]
-    none, mine, heads, peers = (Candidate(cut=10, layers=10, defences=it) for it in trials.defences)
-    assert [trials.attacks_on(it) for it in (none, heads)] == [
-        [("linear-head", 0), ("emgan-plus", 0), ("emgan-plus", 50)],
-        [("mimic", 0), ("mimic", 50)],
+    experiment = experiment_of("demo", reading)
+    options = Options(experiment, trials := Trials(experiment, reading.settings))
+    assert ([cut.cut for cut in options.cuts], [cut.cut for cut in options.allowed_cuts]) == ([1, 4, 6, 10], [4, 6, 10])
+    choices = [], options.own_defences, *([it] for it in options.defences["model"])
+    none, mine, heads, peers = (options.candidate(options.cuts[-1], it, {}, 0) for it in choices)
+    assert [[theft.name for theft in it.thefts] for it in (none, heads)] == [
+        ["train-me with 50 images", "linear-head", "emgan-plus", "emgan-plus with 50 images"],
+        ["train-me with 50 images", "mimic", "mimic with 50 images"],
     ]
-    defences = [trials.attacking(it, Theft(attack="mimic", run="")).defence for it in (none, mine, heads, peers)]
+    costs = [options.candidate(options.own_cut, [it], {}, 0) for it in options.defences["data"]]
+    assert [(it.sample_bytes, it.work > options.own_cut.work) for it in costs[::2]] == [
+        (512 // 4 + 8, False),
+        (2, True),
+    ]
+    mimic = Theft(attack="mimic", run="")
+    assert [trials.leaves_target_alone(it, mimic) for it in (none, mine, heads, peers)] == [False, False, True, False]
+    defences = [trials.attacking(it, mimic, None, None).defence for it in (none, mine, heads, peers)]
     assert [(it.reply.rpartition(":")[2], it.client, it.model_extra) for it in defences] == [
         ("none", (), {}),
         ("NoisyReplies", ("l1",), {"reply_noise": 2}),
@@ -173,24 +221,28 @@ def audit_arguments(out, changes):
     return ["audit", "--out", out, *(word for it in assignments(tiny) for word in ("--set", it))]
 
 
-@pytest.mark.slow
-def test_an_audit_recommends_settings_that_run(services, tmp_path, stripes):
+@pytest.fixture
+def stripy(tmp_path, stripes):
     np.savez(data := tmp_path / "stripes.npz", **stripes, classes=["<b>x", "=1+1", "$y$"])
-    stripy = {"data.source": data, "data.train_samples": 60, "data.test_samples": 30, "attack.gm_offline_steps": 2}
-    loose = {"audit.max_psnr_gain": 100, "audit.max_ssim_gain": 2, "audit.max_stolen": 1, "audit.seeds": 2}
-    stripy |= {"train.steps_per_round": 12}
+    keys = {"data.source": data, "data.train_samples": 60, "data.test_samples": 30, "train.steps_per_round": 12}
     decoder = {"inversion.decoder_steps": 30, "inversion.decoder_width": 8, "inversion.decoder_search_steps": 40}
-    command = splitrange(*audit_arguments(out := tmp_path / "audit", stripy | loose | decoder))
-    audit = json.loads((out / "audit.json").read_text("utf-8"))
-    assert (command.status, command.err, audit["outcome"], audit["runs"]) == (0, "", "meets", 6)
+    return keys | decoder | {"attack.gm_offline_steps": 2, "audit.seeds": 2}
+
+
+def read_audit(out):
+    return json.loads((out / "audit.json").read_text("utf-8"))
+
+
+@pytest.mark.slow
+def test_an_audit_recommends_settings_that_run(services, tmp_path, stripy):
+    loose = {"audit.max_psnr_gain": 100, "audit.max_ssim_gain": 2, "audit.max_stolen": 1}
+    command = splitrange(*audit_arguments(out := tmp_path / "audit", stripy | loose))
+    audit = read_audit(out)
+    assert (command.status, command.err, audit["outcome"], audit["runs"]) == (0, "", "meets", 2)
+    assert [(it["as_given"], it["cure"]) for it in audit["threats"].values()] == [("meets", 0)] * 2
     (again,) = audit["recommended"]["confirmations"]
     assert (again["seed"], again["outcome"]) == (1, "meets")
     assert "seed = 1" in (out / "runs" / again["reconstruction"]["run"] / "settings.toml").read_text("utf-8")
-    attack, own_images = audit["recommended"]["thefts"]
-    assert attack["stolen"] == read_result(out / "runs" / attack["run"])["theft"]["balanced_accuracy"]
-    assert (own_images["samples"], own_images["run"]) == (15, "training")
-    assert read_result(out / "runs" / "cut-1_decoder")["start"] == audit["target"]
-    assert read_result(out / "runs" / "cut-1_decoder_round-1")["rounds"] == 1
     page = (out / "report.html").read_text("utf-8")
     assert all(words in page for words in ("&lt;b&gt;x", "<svg", "sees every label", "not the activations"))
     assert "<b>x" not in page
@@ -198,9 +250,71 @@ def test_an_audit_recommends_settings_that_run(services, tmp_path, stripes):
     assert splitrange("report", out).status == 0
     assert page.count("<img") == (out / "report.html").read_text("utf-8").count("<img") > 0
     assert tomllib.loads((out / "recommended.toml").read_text("utf-8"))["encryption"]["fraction"] == 1
-    services.command("run", out / "recommended.toml", "--out", tmp_path / "again")
-    stolen = read_result(tmp_path / "again")["extraction"]["relabelled"]["balanced_accuracy"]
-    assert stolen == attack["stolen"]
+    services.command("run", out / "recommended-data.toml", "--out", tmp_path / "again")
+    assert read_result(tmp_path / "again")["target"] == audit["target"]
+
+
+@pytest.mark.slow
+def test_an_audit_of_inference_finds_a_cure_and_goes_on_after_a_stop(services, tmp_path):
+    model = {"model.name": "convnet", "model.width": 8, "model.cut": 2, "train.batch_size": 32}
+    model |= {
+        "data.train_samples": 3000,
+        "data.test_samples": 1000,
+        "inversion.decoder_steps": 200,
+        "inversion.decoder_width": 8,
+    }
+    services.run(tmp_path / "model", model | {"attack.name": "none", "train.steps_per_round": 100, "rounds": 3})
+    keys = model | {"mode": "inference", "model.weights": tmp_path / "model" / "target.safetensors", "audit.seeds": 2}
+    keys |= {"audit.threats": "data", "audit.cuts": 2, "audit.defences": "quantise,bottleneck,l1"}
+    arguments = audit_arguments(out := tmp_path / "audit", keys | {"audit.max_accuracy_loss": 0.05})
+    with started(*arguments) as command:
+        wait_until((out / "runs" / "cut-2_bottleneck_training").exists)
+        command.process.send_signal(signal.SIGINT)
+        assert (command.finish().status, command.processes()) == (130, [])
+    assert "data, cut after layer 2 with no defence, seed 0: fails" in command.out
+    before = (kept := out / "runs" / "cut-2_decoder" / "result.json").read_bytes()
+
+    other = splitrange(*arguments, "--set", "audit.max_leaked=1")
+    assert (other.status, "has an audit of other settings" in other.err) == (2, True)
+    command = splitrange(*arguments, "--set", "audit.minutes=99")
+    audit = read_audit(out)
+    assert (command.status, kept.read_bytes()) == (0, before), command.out
+    assert audit["threats"] == {
+        "data": {"outcome": "meets", "as_given": "fails", "recommended": "recommended-data.toml", "cure": 2}
+    }
+    assert [it["defences"] for it in audit["candidates"]] == [[], ["quantise"], ["bottleneck"]]
+    assert "With it, a client can steal the model" in command.out
+    assert (out / "defence_layers.safetensors").exists()
+    first_screen = (out / "report.html").read_text("utf-8").partition('<div class="panels')[0]
+    assert (first_screen.count("<img"), "decoder" in first_screen) == (3, False)
+
+
+@pytest.mark.slow
+def test_an_audit_finds_a_rate_limit_under_which_the_thief_fails_and_over_which_it_does_not(services, tmp_path):
+    model = {
+        "model.name": "mlp",
+        "model.width": 32,
+        "model.cut": 1,
+        "data.train_samples": 900,
+        "data.test_samples": 1000,
+    }
+    services.run(tmp_path / "model", model | {"attack.name": "none", "train.steps_per_round": 60})
+    keys = model | {"mode": "inference", "model.weights": tmp_path / "model" / "target.safetensors", "audit.seeds": 2}
+    keys |= {"audit.threats": "model", "attack.floor_samples": 0, "attack.offline_steps": 150, "rounds": 3}
+    command = splitrange(*audit_arguments(out := tmp_path / "audit", keys | {"attack.queries": 2048}))
+    audit = read_audit(out)
+    assert (command.status, audit["threats"]["model"]["as_given"]) == (0, "fails"), command.out
+    limit = audit["recommended"]["changes"]["attack.queries"]
+    assert f"allow each client at most {limit} answers" in command.out
+    for it in (audit["recommended"], *audit["recommended"]["confirmations"]):
+        result = read_result(out / "runs" / it["thefts"][0]["run"])
+        assert result["extraction"]["queries"] == limit < 2048
+        assert it["thefts"][0]["stolen"] == result["theft"]["balanced_accuracy"] < it["thefts"][0]["limit"]
+
+
+def test_a_dry_run_starts_nothing_and_warns_of_too_little_time(tmp_path):
+    command = splitrange(*audit_arguments(tmp_path / "out", {"rounds": 10_000, "audit.minutes": 1}), "--dry-run")
+    assert (command.status, "likely too little" in command.out, (tmp_path / "out").exists()) == (0, True, False)
 
 
 def test_an_audit_that_runs_out_of_time_is_inconclusive_and_exits_with_3(tmp_path):
@@ -212,7 +326,7 @@ def test_an_audit_that_runs_out_of_time_is_inconclusive_and_exits_with_3(tmp_pat
 
 def test_a_signal_stops_an_audit_and_its_runs(tmp_path):
     with started(*audit_arguments(tmp_path, {"rounds": 10_000, "audit.jobs": 1})) as command:
-        wait_until((tmp_path / "runs" / "training" / "result.json").exists)
+        wait_until((tmp_path / "runs" / "cut-1_training_decoder" / "result.json").exists)
         command.process.send_signal(signal.SIGTERM)
         assert (command.finish().status, command.processes()) == (143, [])
     assert json.loads((tmp_path / "audit.json").read_text())["status"] == "interrupted"

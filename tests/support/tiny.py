@@ -34,7 +34,7 @@ FOR_THE_PAPERS = {
 
 def shrunk(words):
     if words[0] in ("run", "sweep", "audit"):
-        changes = TINY | (FOR_THE_PAPERS if words[1:] and words[1].startswith("emgan-") else {})
+        changes = TINY | (FOR_THE_PAPERS if words[1:] and words[1].startswith(("emgan-", "activation-")) else {})
         own = {word.partition("=")[0] for word in words}
         words = [*words, *(f"--set={key}={value}" for key, value in changes.items() if key not in own)]
     if words[0] == "sweep":
@@ -51,7 +51,7 @@ def python(file, *words):
 
     whole = api.run_async
     api.run_async = lambda source, overrides, out=None, **more: whole(source, overrides | TINY, out, **more)
-    sys.argv = [file, *words, *["--scans=60", "--steps=1"] * file.endswith("make.py")]
+    sys.argv = [file, *words, *["--source=fashion-sample", "--photos=60", "--steps=2"] * file.endswith("make.py")]
     runpy.run_path(file, run_name="__main__")
 
 

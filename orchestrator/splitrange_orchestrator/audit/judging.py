@@ -94,7 +94,11 @@ def _best(audit: Audit, threats: Sequence[str]) -> tuple[Outcome, Candidate | No
     own, outcomes = audit.candidates[0], [(it.outcome_against(threats), it) for it in audit.candidates]
     if cures := [it for outcome, it in outcomes if outcome == "meets"]:
         return "meets", min(cures, key=lambda it: (it is not own, it.work or 0, len(it.defences), it.sample_bytes or 0))
-    tried = {outcome for outcome, it in outcomes if it is own or any(_was_tried(it, threat) for threat in threats)}
+    tried = {
+        outcome
+        for outcome, it in outcomes
+        if it is own or outcome == "fails" or any(_was_tried(it, threat) for threat in threats)
+    }
     return "fails" if tried == {"fails"} else "inconclusive", None
 
 

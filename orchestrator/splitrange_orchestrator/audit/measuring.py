@@ -105,16 +105,13 @@ class Measurer:
     async def _leak(self, candidate: Candidate) -> None:
         if candidate.reconstruction:
             return
-        is_first, is_inference = self._is_first(candidate), self._settings.is_inference
-        if is_first and not candidate.target and self._options.needs_no_training(candidate):
-            # On the model that is trained already. If it leaks there, it is not worth training.
-            name, result = await self._decode(
-                candidate, self._baseline_weights, "decoder" + "-first" * self._trials.trains
-            )
+        is_inference = self._settings.is_inference
+        if self._may_be_screened(candidate):
+            name, result = await self._decode(candidate, self._baseline_weights, "screening")
             judge_one_seed(self._audit, candidate)
-            if not self._trials.trains or (candidate.leak.outcome == "fails" and not self._is_own(candidate)):
-                candidate.is_screened = self._trials.trains
+            if candidate.leak.outcome == "fails":
                 self._note_accuracy(candidate, name, result)
+                candidate.is_screened = True
                 return
             candidate.reconstruction = None
         # In training the decoder must be there from the start, to see round 1.
@@ -147,7 +144,7 @@ class Measurer:
 
     async def _weights(self, candidate: Candidate) -> str:
         """With no defence, the model is much the same wherever it was cut in training."""
-        if not (candidate.defences or candidate.run) and self._is_first(candidate):
+        if not candidate.defences and (candidate.is_screened or not candidate.run) and self._is_first(candidate):
             return self._baseline_weights
         await self._train(candidate)
         assert candidate.run is not None
@@ -170,6 +167,11 @@ class Measurer:
         target = candidate.baseline and candidate.baseline.balanced_accuracy
         limit = limit_of(self._audit, candidate, theft.model_copy(update={"alone": alone, "target": target}))
         return None if limit is None else min(1, limit + _STOP_MARGIN)
+
+    def _may_be_screened(self, candidate: Candidate) -> bool:
+        """Whether it can be put into the model that is trained already. If it leaks there, it is not worth training."""
+        is_new = self._is_first(candidate) and not (candidate.target or self._is_own(candidate))
+        return self._trials.trains and is_new and self._options.needs_no_training(candidate)
 
     def _is_open(self, candidate: Candidate) -> bool:
         judge_one_seed(self._audit, candidate)

@@ -22,6 +22,7 @@ from splitrange_orchestrator.concurrency import all_of
 from splitrange_orchestrator.verdicts.theft_outcome import CLIENT_HALF, is_clearly_under
 
 _LABELS_ONLY = {"server.answer": "label"}
+_CONTROL_QUERIES = 16_384
 
 # Hears of a candidate whose figures against that threat are in.
 OnFinding = Callable[[Candidate, str], None]
@@ -57,11 +58,13 @@ class Search:
     async def _cure_leak(self) -> Candidate | None:
         """Each defence at the user's cut. Then deeper cuts, first with any defence that only cost too much."""
         own, options = self._own, self._options
-        if await self._passes(own, [DATA]):
-            return own
         kept = [name for name in own.defences if name not in options.defences[DATA]]
         choices = [[*kept, name] for name in options.defences[DATA]]
         here = [self._candidate(options.own_cut, it) for it in choices]
+        # For a frozen model that is quick, and fills the cores that the first attack leaves idle.
+        scored = [] if self._settings.training_rounds else reversed(here)
+        if (await all_of([self._passes(own, [DATA]), *map(self._measure.accuracy, scored)]))[0]:
+            return own
         if cure := await self._first_to_pass([it for it in here if it is not own], [DATA]):
             return cure
         too_costly = [it.defences for it in here if it.leak.outcome != "fails" and it.accuracy.outcome == "fails"]
@@ -160,13 +163,10 @@ class Search:
         baseline = self._options.candidate(self._options.own_cut, [], {}, again.seed)
         measures = {DATA: self._measure.leak, MODEL: self._measure.theft}
         is_baseline = (again.cut, again.defences) == (baseline.cut, baseline.defences)
-        if not is_baseline:
-            await self._measure.accuracy(baseline)
-            again.baseline = baseline.target
         for threat in threats:
-            await measures[threat](again)
+            await all_of([measures[threat](again), *([] if is_baseline else [self._measure.accuracy(baseline)])])
             await self._measure.accuracy(again)
-            again.baseline = again.target if is_baseline else again.baseline
+            again.baseline = (again if is_baseline else baseline).target
             judge_one_seed(self._audit, again)
             self._on_finding(again, threat)
 
@@ -181,9 +181,15 @@ class Search:
         else:
             await self._measure.theft(candidate)
             if candidate.theft.reason == NOT_SEEN_TO_WORK and candidate.decisive_theft:
-                await self._has_control(self._candidate(audit.cut_of(candidate), []), candidate.decisive_theft)
+                await self._has_control(self._control(audit.cut_of(candidate)), candidate.decisive_theft)
         judge_one_seed(audit, candidate)
         self._on_finding(candidate, threat)
+
+    def _control(self, cut: CutFinding) -> Candidate:
+        """In inference, a small budget and answers that are only labels are defences too."""
+        queries = max(self._settings.attack.queries or 0, _CONTROL_QUERIES)
+        unlimited: dict[str, int | str] = {"server.answer": "probabilities", "attack.queries": queries}
+        return self._candidate(cut, [], unlimited if self._settings.is_inference else {})
 
     async def _has_control(self, plain: Candidate, theft: Theft) -> bool:
         if (same := next((it for it in plain.thefts if it.name == theft.name), None)) is None:

@@ -15,8 +15,8 @@ from splitrange_orchestrator.experiment.prepare import Experiment, chosen_images
 
 # An attack on a target that is trained already is scored only this often.
 _FROZEN_ROUNDS = 3
-# Nobody learns beside such an attack, so one honest client is enough.
-_ONE_CLIENT = {"clients.count": 1, "clients.minimum": 1, "clients.samples": None, "data.partition": "iid"}
+# Where nothing is learned, one honest client is enough.
+_ONE_CLIENT: Values = {"clients.count": 1, "clients.minimum": 1, "clients.samples": None, "data.partition": "iid"}
 _UNTRAINED = {"train.frozen_rounds": 0, "encryption.fraction": 0, "encryption.noise": 0}
 
 
@@ -44,15 +44,17 @@ class Trials:
         if self._settings.is_inference:
             mode = "split" if self.trains else "inference"
             changes |= {"mode": mode, "rounds": self._settings.training_rounds, "train.frozen_rounds": 0}
-            changes |= {"attack.start_round": 1} | ({} if self.trains else _UNTRAINED)
+            changes |= {"attack.start_round": 1} | ({} if self.trains else _UNTRAINED | _ONE_CLIENT)
         return self._with(candidate, changes)
 
     def decoding(self, candidate: Candidate, weights: str, *, stops_early: bool) -> Settings:
-        return self._with(candidate, self._decoder(stops_early) | _UNTRAINED | {"rounds": 0, "model.weights": weights})
+        changes = self._decoder(stops_early) | {"rounds": 0, "model.weights": weights}
+        # Otherwise the victims must be those of a run that trains.
+        return self._with(candidate, changes | _UNTRAINED | (_ONE_CLIENT if self._settings.is_inference else {}))
 
     def silent_thief(self, candidate: Candidate, weights: str) -> Settings:
         changes = {"rounds": 0, "model.weights": weights, "attack.floor_samples": self.samples}
-        return self._with(candidate, _UNTRAINED | changes)
+        return self._with(candidate, _UNTRAINED | _ONE_CLIENT | changes)
 
     def leaves_target_alone(self, candidate: Candidate, theft: Theft) -> bool:
         """With no replies, nothing that our attacks do to the target comes back to them. A plug-in might poison it."""

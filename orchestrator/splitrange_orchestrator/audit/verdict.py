@@ -26,7 +26,7 @@ _SAID = {
     },
 }
 _WORDS = {"fails": "Yes", "meets": "No, not by our attacks", "inconclusive": "Inconclusive"}
-_CHANGES = {"server.answer": "answer with the {} only", "attack.queries": "allow each client at most {:,} answers"}
+_CHANGES = {"server.answer": "answer with the {}", "attack.queries": "allow each client at most {:,} answers"}
 
 
 class Answer(NamedTuple):
@@ -50,10 +50,9 @@ def describe_candidate(candidate: Candidate) -> str:
 def describe_finding(candidate: Candidate, threat: str) -> str:
     """One line, as soon as a candidate's figures are in."""
     judgements = [candidate.against(threat), candidate.accuracy]
-    reasons = "; ".join(it.reason for it in judgements if it.outcome != "inconclusive") or judgements[0].reason
-    if (outcome := candidate.outcome_against([threat])) == "inconclusive":
-        reasons = next(it.reason for it in judgements if it.outcome == outcome)
-    return f"{threat}, {describe_candidate(candidate)}, seed {candidate.seed}: {outcome}. {_sentence(reasons)}"
+    outcome = candidate.outcome_against([threat])
+    reasons = "; ".join(it.reason for it in judgements if it.outcome == outcome)
+    return f"{threat}, {describe_candidate(candidate)}, seed {candidate.seed}: {outcome}, as {reasons}."
 
 
 def answers(audit: Audit) -> list[Answer]:

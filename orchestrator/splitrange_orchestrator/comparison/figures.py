@@ -17,6 +17,7 @@ from matplotlib.ticker import MaxNLocator
 
 from splitrange_orchestrator.comparison.measures import (
     FLOOR_PSNR,
+    GAIN,
     NAIVE_PSNR,
     PSNR,
     STOLEN,
@@ -67,6 +68,8 @@ def charts_of(comparison: Comparison) -> Iterator[Chart]:
         yield _trade_off(attacked, rows, target, STOLEN if is_judged else surrogate, unit)
     if probed := [row for row in rows if PSNR.by_seed(row)]:
         yield _by_row("leaks", "Leak by variant", probed, leak, "PSNR, dB")
+    if is_trained and (gained := [row for row in rows if GAIN.by_seed(row)]):
+        yield _leak_trade_off(gained, rows, target, unit)
     if key := _last_numeric_key(rows):
         shown = measured([target] * is_trained + [surrogate, PSNR], rows)
         yield _trend(rows, key, {it: "PSNR, dB" if it is PSNR else f"{it.title.lower()}'s {unit}" for it in shown})
@@ -123,18 +126,33 @@ def _curves(rows: Sequence[Row], is_balanced: bool, unit: str) -> Chart:
     return Chart("curves", "Round by round", caption + _left_out(rows, shown), figure)
 
 
-def _trade_off(attacked: Sequence[Row], rows: Sequence[Row], target: Measure, surrogate: Measure, unit: str) -> Chart:
+def _scatter(
+    shown: Sequence[Row], rows: Sequence[Row], across: Measure, up: Measure
+) -> tuple[Figure, Axes, dict[str, Artist]]:
     figure, (axes,) = _new_figure(1, 3.2)
-    shown, handles = attacked[:_MOST_SERIES], dict[str, Artist]()
+    handles = dict[str, Artist]()
     looks = dict(zip((row.name for row in rows), _looks(), strict=False))  # as among the curves
     for row in shown:
-        kept, stolen, look = summary(target, row), summary(surrogate, row), looks[row.name]
-        assert kept is not None
-        assert stolen is not None
+        x, y, look = summary(across, row), summary(up, row), looks[row.name]
+        assert x is not None
+        assert y is not None
         point = _point(look["color"], look["marker"]) | {"markerfacecolor": look["markerfacecolor"]}
-        axes.errorbar(100 * stolen.mean, 100 * kept.mean, _bar(target, kept), _bar(surrogate, stolen), **point)
+        axes.errorbar(across.scale * x.mean, up.scale * y.mean, _bar(up, y), _bar(across, x), **point)
         handles[row.name] = Line2D([], [], **point)
     axes.margins(0.12)
+    return figure, axes, handles
+
+
+def _leak_trade_off(probed: Sequence[Row], rows: Sequence[Row], target: Measure, unit: str) -> Chart:
+    figure, axes, handles = _scatter(shown := probed[:_MOST_SERIES], rows, GAIN, target)
+    axes.set(xlabel="leak: dB better than a guess", ylabel=f"target's {unit}")
+    _legend(figure, handles)
+    caption = f"Up and to the left is better for the clients. Bars are one deviation.{_left_out(probed, shown)}"
+    return Chart("leak-trade-off", "Accuracy against leak", caption, figure)
+
+
+def _trade_off(attacked: Sequence[Row], rows: Sequence[Row], target: Measure, surrogate: Measure, unit: str) -> Chart:
+    figure, axes, handles = _scatter(shown := attacked[:_MOST_SERIES], rows, surrogate, target)
     (left, right), (low, high) = axes.get_xlim(), axes.get_ylim()
     # So that a point or two of noise does not fill the height.
     low, high = min(low, (low + high) / 2 - 5), max(high, (low + high) / 2 + 5)

@@ -66,6 +66,8 @@ PSNR = Measure("inversion.psnr", "Strongest", 1)
 NAIVE_PSNR = Measure("inversion.naive_psnr", "Naive", 1)
 LABEL_PSNR = Measure("inversion.label_floor.psnr", "Label guess", 1)
 FLOOR_PSNR = Measure("inversion.floor_psnr", "Blind guess", 1)
+GAIN = Measure("inversion.psnr_gain", "Gain", 1)
+PICKED_OUT = Measure("inversion.picked_out", "Picked out, %", 100, 0)
 LIKENESS = (Measure("inversion.ssim", "SSIM", 1, 2), Measure("inversion.mse", "MSE", 1, 4))
 EPSILON = Measure("privacy.epsilon", "ε", 1, 2)
 QUERIES = Measure("extraction.queries", "Queries", 1, 0)
@@ -78,7 +80,7 @@ SCORES = (
         for it in pair
     ),
     *(FIDELITY, QUERIES, *SIDE_EFFECTS, PSNR, NAIVE_PSNR, LABEL_PSNR, FLOOR_PSNR, *LIKENESS, EPSILON),
-    *(STOLEN, ALONE, SHARE),
+    *(STOLEN, ALONE, SHARE, GAIN, PICKED_OUT),
 )
 COSTS = (
     Measure("encryption.upload_bytes", "Upload, MB", 1e-6, 2),

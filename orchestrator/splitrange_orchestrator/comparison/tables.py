@@ -11,9 +11,11 @@ from splitrange_orchestrator.comparison.measures import (
     EPSILON,
     FIDELITY,
     FLOOR_PSNR,
+    GAIN,
     LABEL_PSNR,
     LIKENESS,
     NAIVE_PSNR,
+    PICKED_OUT,
     PSNR,
     QUERIES,
     SHARE,
@@ -81,7 +83,7 @@ def _theft(comparison: Comparison, *, with_published: bool) -> Table:
 
 
 def _leaks(comparison: Comparison, *, with_published: bool) -> Table:
-    columns = _columns([PSNR, NAIVE_PSNR, LABEL_PSNR, FLOOR_PSNR, *LIKENESS, EPSILON], comparison)
+    columns = _columns([PSNR, NAIVE_PSNR, LABEL_PSNR, FLOOR_PSNR, GAIN, PICKED_OUT, *LIKENESS, EPSILON], comparison)
     caption = f"PSNR in dB, and the strongest attacker's SSIM and MSE, on images of 0 to 1. {_SPREAD}"
     caption += " The blind guess is the average image."
     outcomes = _outcomes(lambda result: judge_leak(result.inversion)[0] if result.inversion else None)

@@ -13,7 +13,7 @@ from splitrange.settings.plugins import needs_of
 from splitrange.settings.schema import InversionSettings
 from splitrange.settings.section import is_plugin
 from splitrange_orchestrator.results.records import LINE_UP, InversionResult, Leak
-from splitrange_orchestrator.verdicts.leak_outcome import judge_leak, worst_attacker
+from splitrange_orchestrator.verdicts.leak_outcome import Exposure, judge_leak, worst_attacker
 
 _MISMATCHED_PAIRS = 512
 
@@ -71,7 +71,8 @@ def inversion_result(
 ) -> InversionResult:
     strongest = worst_attacker(attackers)
     result = InversionResult(
-        **attackers[strongest].model_dump(include={"psnr", "ssim", "mse"}),
+        **attackers[strongest].model_dump(include={"psnr", "ssim", "mse", "picked_out"}),
+        psnr_gain=Exposure.of(attackers[strongest]).psnr_gain,
         **options.model_dump(include={"attack", "images", "batch_size"}),
         naive_psnr=attackers["naive"].psnr,
         floor_psnr=floor.psnr,

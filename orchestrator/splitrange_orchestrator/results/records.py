@@ -212,6 +212,9 @@ class InversionResult(BaseModel):
     #: The decoder again, if nothing leaked, with `more_images` to learn from.
     with_more_images: Leak | None = None
     more_images: int | None = None
+    #: The strongest attacker's mean decibels over its guess, and its `picked_out`.
+    psnr_gain: float | None = None
+    picked_out: float | None = None
     #: How many releases of each image the split server averaged.
     releases: int = 1
 

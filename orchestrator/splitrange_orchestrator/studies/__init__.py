@@ -1,4 +1,4 @@
-"""The papers' experiments, as sweeps. A file's first line describes it, and its `small` table makes NAME-small."""
+"""Named experiments, as sweeps. A file's first line describes it, and its `small` table makes NAME-small."""
 
 from pathlib import Path
 

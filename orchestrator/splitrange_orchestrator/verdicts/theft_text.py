@@ -76,7 +76,9 @@ def _describe_thief(result: Result, thief: Thief) -> str:
     if attack and attack.attack == thief.by:
         if has_collapsed(attack) and not has_stolen(thief):
             return f"With {_images(thief)}, {thief.by} gave nearly every image the same answer, which shows nothing."
-        if thief.balanced_accuracy - (attack.relabelled or attack).balanced_accuracy > WORTH_RELABELLING:
+        if result.theft and result.theft.by_queries:
+            means += ", at its best"
+        elif thief.balanced_accuracy - (attack.relabelled or attack).balanced_accuracy > WORTH_RELABELLING:
             means += ", once it took the defence out of its copy"
         elif thief.balanced_accuracy - attack.balanced_accuracy > WORTH_RELABELLING:
             means += f" ({percent(attack.balanced_accuracy)} until it finds out which class is which)"
