@@ -615,7 +615,8 @@ data:
     auxiliary = "shapes"
     # Real images of a second thief, which sends no queries, if the attacker has none. 0 is no such thief.
     floor_samples = 50
-    # Adam's highest learning rate for the surrogate of `knockoff`, which takes `attack.offline_steps` a round.
+    # Adam's highest learning rate for the surrogate of `knockoff`, which after each round takes `attack.offline_steps`,
+    # or four passes over its answers if that is more.
     knockoff_lr = 0.001
     # The true class's share of a soft label of `softtrain-me`.
     soft_true_share = 0.9
@@ -731,8 +732,7 @@ data:
 
     [inversion]
     # An attack on clients' images after the last round, or `none`. The aggregator's, on updates: `ig` (Inverting
-    # Gradients), `analytic` or a plug-in. The split server's, on activations: `decoder`, which is the default in
-    # inference mode.
+    # Gradients), `analytic` or a plug-in. The split server's, on activations: `decoder`, the default in inference mode.
     attack = "none"
     # Training images that are attacked and scored.
     images = 8
@@ -784,8 +784,10 @@ data:
     seconds = 60.0
 
     [audit]
-    # The time budget. What is unfinished by then is inconclusive.
-    minutes = 30.0
+    # The questions to answer: `data` (can the server see the inputs?) and `model` (can a client steal the model?).
+    threats = ["data", "model"]
+    # The time budget. What is unfinished by then is inconclusive, and the same command goes on with it.
+    minutes = 60.0
     # Limit on reconstruction: the decibels by which the decoder's mean PSNR may beat a blind guess.
     max_psnr_gain = 3.0
     # The same for SSIM.
@@ -798,10 +800,10 @@ data:
     max_accuracy_loss = 0.02
     # The seeds on which a cut and its defence must meet every limit: `seed`, and those after it.
     seeds = 3
-    # The cuts to try, by count or name. An empty list is all that have a count, thinned out to ten.
+    # The cuts to try beside your own, by count or name. An empty list is up to ten of those with a count.
     cuts = []
-    # The defences to try, one at a time, beside none and what the section `defence` switches on.
-    defences = ["local-heads", "peer-check"]
+    # The defences to try, each against the threat that it is for, beside those that the section `defence` has.
+    defences = ["quantise", "activation-noise", "bottleneck", "local-heads", "peer-check"]
     # Training images that the decoder attacks at each cut.
     images = 32
     # Runs at a time. `all` is one a core, up to four and as far as memory allows.

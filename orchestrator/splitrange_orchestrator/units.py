@@ -21,7 +21,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def decibels(psnr: float) -> str:
-    return f"{psnr:.1f} dB"
+    return f"{psnr:z.1f} dB"
 
 
 def points(difference: float) -> str:

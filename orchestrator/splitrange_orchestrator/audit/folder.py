@@ -38,13 +38,13 @@ def earlier_audit(out: Path | None, settings: Settings) -> Audit | None:
     if (earlier := read_audit(out)).fingerprint != fingerprint_of(settings):
         raise InputError(
             f"--out {out} has an audit of other settings, data, code or version, and nothing is ever overwritten; "
-            "name a new folder. To go on with it, only audit.minutes and audit.jobs may change"
+            "name a new folder. To go on with it, only audit.minutes, audit.jobs and audit.threats may change"
         )
     return earlier
 
 
 def fingerprint_of(settings: Settings) -> str:
-    own = settings.audit.model_dump(mode="json", exclude={"minutes", "jobs"})
+    own = settings.audit.model_dump(mode="json", exclude={"minutes", "jobs", "threats"})
     return hashlib.sha256(json.dumps([Fingerprints().of(settings), own]).encode()).hexdigest()
 
 

@@ -16,7 +16,7 @@ from splitrange.settings.attack_options import KnockoffOptions
 from splitrange.training.behaviour import Turn
 
 _GENERATOR_LR, _GENERATOR_SHARE, _NATURALNESS = 3e-3, 0.25, 3
-_MOST_KEPT_VALUES = 2**28
+_MOST_KEPT_VALUES, _FEWEST_PASSES = 2**28, 4
 
 
 class Knockoff(ExtractionAttack):
@@ -70,7 +70,8 @@ class Knockoff(ExtractionAttack):
     def end_round(self) -> None:
         if not self._answers:
             return
-        activations, answers, steps = torch.cat(self._activations), torch.cat(self._answers), self.options.offline_steps
+        activations, answers = torch.cat(self._activations), torch.cat(self._answers)
+        steps = max(self.options.offline_steps, _FEWEST_PASSES * len(self._answers))
         # Queries that are not of the task fall mostly into a few classes.
         weights = (answers / answers.sum(0).clamp(min=1)).sum(1)
         optimiser = AdamW(self._surrogate.train().parameters(), fused=True)

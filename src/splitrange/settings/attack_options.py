@@ -99,7 +99,8 @@ class SoftTrainMeOptions(OfflineOptions):
 
 class KnockoffOptions(OfflineOptions, GeneratorOptions):
     knockoff_lr: float = Field(1e-3, gt=0)
-    """Adam's highest learning rate for the surrogate of `knockoff`, which takes `attack.offline_steps` a round."""
+    """Adam's highest learning rate for the surrogate of `knockoff`, which after each round takes
+    `attack.offline_steps`, or four passes over its answers if that is more."""
 
 
 class InvertingGradientsOptions(Section):
