@@ -62,7 +62,8 @@ def _pictured(audit: Audit) -> list[tuple[str, Candidate]]:
         return []
     own, cure = audit.candidates[0], audit.cure_of(DATA)
     cured = [(f"What it rebuilds if you {describe_candidate(cure)}", cure)] if cure and cure is not own else []
-    return [("What the server rebuilds as you have it", own), *cured]
+    haste = ", with a short attack" if own.reconstruction and own.reconstruction.was_cut_short else ""
+    return [(f"What the server rebuilds as you have it{haste}", own), *cured]
 
 
 def _leak_against_accuracy(audit: Audit) -> str | None:

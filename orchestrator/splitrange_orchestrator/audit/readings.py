@@ -23,6 +23,7 @@ def reconstruction_of(run: str, result: Result, limits: LeakLimits) -> Reconstru
         still_gaining=inversion.still_gaining or 0,
         is_early=worst == EARLY,
         picked_out=leak.picked_out,
+        was_cut_short=inversion.stopped_early,
         doubt=next(attack_doubts(inversion, limits), ""),
     )
 

@@ -48,6 +48,7 @@ class Reconstruction(Exposure):
     is_early: bool = False
     doubt: str = ""
     picked_out: float | None = None
+    was_cut_short: bool = False
 
 
 class Theft(BaseModel):

@@ -8,7 +8,7 @@ from splitrange.settings.schema import Settings
 from splitrange_orchestrator.audit.records import OUT_OF_TIME, Audit, Candidate, Outcome
 from splitrange_orchestrator.units import counted, decibels, duration, percent, points
 from splitrange_orchestrator.verdicts.leak_outcome import LeakLimits
-from splitrange_orchestrator.verdicts.leak_text import PIXELS_ONLY, describe_line_up
+from splitrange_orchestrator.verdicts.leak_text import PIXELS_ONLY, STOPPED_EARLY, describe_line_up
 from splitrange_orchestrator.verdicts.text import describe_untested_classes
 from splitrange_orchestrator.verdicts.theft_outcome import CLIENT_HALF
 
@@ -143,7 +143,10 @@ def _evidence(candidate: Candidate, threat: str) -> str:
         when = "After round 1 it" if leak.is_early else "It"
         gain = f"{decibels(abs(leak.psnr_gain))} {'worse' if leak.psnr_gain <= -0.05 else 'better'}"
         line_up = "" if leak.picked_out is None else f" {describe_line_up(leak.picked_out)}"
-        return f"{when} rebuilt {leak.count}, {gain} than a guess from the class.{line_up}"
+        return (
+            f"{when} rebuilt {leak.count}, {gain} than a guess from the class.{line_up}"
+            + f" {STOPPED_EARLY}" * leak.was_cut_short
+        )
     if threat == MODEL and theft:
         thief = f"{counted(theft.samples, 'image')} of its own" if theft.samples else "no images"
         means = "with no queries" if not theft.sends_queries else "by its queries"

@@ -122,6 +122,7 @@ class ActivationProbes:
             label_floor=floor_of(self._originals.pixels, self._scorer.guesses(worst.labels)),
             proxy_images=len(self._proxy),
             releases=worst.occasion.releases,
+            stopped_early=options.stop_early and self._is_settled(found),
             still_gaining=max(it.still_gaining for it in found.values()),
             with_more_images=more,
             more_images=more_proxy and len(more_proxy),

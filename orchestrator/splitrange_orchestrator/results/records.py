@@ -217,6 +217,8 @@ class InversionResult(BaseModel):
     picked_out: float | None = None
     #: How many releases of each image the split server averaged.
     releases: int = 1
+    #: The attack was ended as soon as images had leaked, so a longer one can get more.
+    stopped_early: bool = False
 
 
 class PrivacyResult(BaseModel):

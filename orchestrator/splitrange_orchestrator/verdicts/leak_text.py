@@ -19,6 +19,7 @@ from splitrange_orchestrator.verdicts.leak_outcome import (
 
 # Past this, the bound on an observer's odds is over 20,000 to 1.
 _EMPTY_EPSILON = 10
+STOPPED_EARLY = "The attack was ended once images had leaked. A longer one gets sharper pictures."
 PIXELS_ONLY = "Likeness is measured in pixels. An image that scores low can still show who or what is in it."
 
 
@@ -102,6 +103,8 @@ def _of_activations(settings: Settings, inversion: InversionResult, *, is_leaked
     if served := inversion.attackers.get(SERVED):
         gain = decibels(Exposure.of(served).psnr_gain)
         yield f"In use, with no label sent, it beat a guess from the server's own answer by {gain}."
+    if inversion.stopped_early:
+        yield STOPPED_EARLY
     if inversion.releases > 1:
         yield f"The server averaged {inversion.releases} releases of each image against the noise (inversion.releases)."
     if settings.is_inference:
