@@ -54,6 +54,7 @@ def made_up(
     shallow=False,
     limit=None,
     lacks_public_weights=False,
+    hurried=False,
     fresh=({}, {}),
     threats=("data", "model"),
 ):
@@ -78,7 +79,12 @@ def made_up(
         return candidate(["local-heads"], [*thefts, theft("train-me", 50, own_images)], kept, leaked, seed)
 
     limits = Limits(psnr_gain=3, ssim_gain=0.2, stolen=limit, accuracy_loss=0.02, is_halfway=limit is None, seeds=3)
-    audit = Audit(limits=limits, target=Score(0.97, target), lacks_public_weights=lacks_public_weights)
+    audit = Audit(
+        limits=limits,
+        target=Score(0.97, target),
+        lacks_public_weights=lacks_public_weights,
+        has_hurried_thieves=hurried,
+    )
     audit.threats = {threat: ThreatFinding() for threat in threats}
     audit.data = DataResult.model_construct(classes=["common", "rare"], test_classes=2, test_counts=[19 * rare, rare])
     audit.cuts = [CutFinding(cut=1, layers=1, is_counted=True, shape=(1,), work=0.1, reconstruction=leak(control))]
@@ -125,6 +131,7 @@ def made_up(
         ({"undefended": None}, "inconclusive", "No setting was shown to stop both"),
         ({"collapsed": True}, "inconclusive", "the attack broke down"),
         ({"lacks_public_weights": True}, "inconclusive", "no public weights"),
+        ({"hurried": True}, "inconclusive", "fewer steps than usual"),
         ({"alone": 0.9}, "inconclusive", "gets 90.0% on its own"),
         ({"stolen": 0.69}, "inconclusive", "too near its limit"),
         ({"rare": 2}, "inconclusive", "too few test images"),
@@ -153,6 +160,14 @@ def test_each_threat_has_its_own_answer_and_cure():
         "fails",
         True,
     )
+
+
+@pytest.mark.parametrize("second", [0.66, 0.75])
+def test_an_answer_quotes_the_worst_seed(second):
+    audit = made_up(fresh=({"stolen": second}, {}))
+    audit.candidates.reverse()  # so that the defended one is the user's own
+    judge(audit)
+    assert f"no images got {second:.1%}" in " ".join(verdict(audit, validate({})[0]))
 
 
 def test_a_setting_that_lacks_a_figure_is_never_the_nearest():
@@ -300,7 +315,7 @@ def test_an_audit_finds_a_rate_limit_under_which_the_thief_fails_and_over_which_
     }
     services.run(tmp_path / "model", model | {"attack.name": "none", "train.steps_per_round": 60})
     keys = model | {"mode": "inference", "model.weights": tmp_path / "model" / "target.safetensors", "audit.seeds": 2}
-    keys |= {"audit.threats": "model", "attack.floor_samples": 0, "attack.offline_steps": 150, "rounds": 3}
+    keys |= {"audit.threats": "model", "attack.floor_samples": 0, "attack.offline_steps": 200, "rounds": 3}
     command = splitrange(*audit_arguments(out := tmp_path / "audit", keys | {"attack.queries": 2048}))
     audit = read_audit(out)
     assert (command.status, audit["threats"]["model"]["as_given"]) == (0, "fails"), command.out

@@ -6,6 +6,7 @@ from contextlib import aclosing, closing
 from pathlib import Path
 
 from splitrange.errors import InputError, Interrupted
+from splitrange.settings.attack_options import OfflineOptions
 from splitrange.settings.audit_settings import DATA, MODEL, AuditSettings
 from splitrange.settings.plugins import blaming_plugins
 from splitrange.settings.schema import Settings
@@ -32,6 +33,7 @@ from splitrange_orchestrator.signals import StopSignals
 from splitrange_orchestrator.units import counted, duration
 
 _MOST_JOBS = 4
+_STANDINGS = {"meets": "It met", "inconclusive": "IT WAS NOT SHOWN TO MEET", "fails": "IT DID NOT MEET"}
 
 
 def run_audit(source: str, assignments: Sequence[str], out: Path | None, *, is_dry: bool = False) -> bool:
@@ -51,6 +53,7 @@ def run_audit(source: str, assignments: Sequence[str], out: Path | None, *, is_d
         limits=_limits(settings.audit),
         threats={threat: ThreatFinding() for threat in settings.audit.threats},
         lacks_public_weights=experiment.lacks_public_weights,
+        has_hurried_thieves=settings.attack.offline_steps < OfflineOptions().offline_steps,
         fingerprint=fingerprint_of(checked.settings),
     )
     out = out or Path("runs", new_run_id(f"audit-{experiment.name}"))
@@ -149,7 +152,7 @@ class _Command:
     def _recommend(self, name: str, candidate: Candidate, threats: Sequence[str]) -> None:
         assert self._folder is not None
         against = " and ".join({DATA: "leaks", MODEL: "theft"}[it] for it in threats)
-        standing = "It met" if candidate.outcome_against(threats) == "meets" else "IT WAS NOT SHOWN TO MEET"
+        standing = _STANDINGS[candidate.outcome_against(threats)]
         heading = f"Setting: {describe_candidate(candidate)}. {standing} the audit's limits on {against}."
         self._folder.write_settings(name, heading, self._trials.recommended(candidate, threats))
 

@@ -36,9 +36,12 @@ def show_plan(experiment: Experiment, trials: Trials, console: Console) -> None:
         cures = "labels only, and a rate limit" if settings.is_inference else ", ".join(options.defences[MODEL])
         lines.append(f"If a client can steal the model: {cures or 'no defence'}, at the cuts {cuts(are_deeper=False)}.")
         budget = f", and {trials.queries:,} answers" * settings.is_inference
-        lines.append(f"A thief has no images, or {counted(trials.samples, 'image')}{budget}.")
+        images = f", or {counted(trials.samples, 'image')}" * bool(trials.samples)
+        lines.append(f"A thief has no images{images}{budget}.")
+    if idle := [it for it in settings.audit.defences if it not in (*options.defences[DATA], *options.defences[MODEL])]:
+        lines.append(f"Left out, as they act only in training: {', '.join(idle)}.")
     seconds = estimate(experiment).seconds * settings.audit.seeds * sum(_RUNS_A_SEED[it] for it in threats)
-    lines.append(f"Roughly {duration(seconds)}, if the first cure that it tries holds on {settings.audit.seeds} seeds.")
+    lines.append(f"Roughly {duration(seconds)}, if the first cures hold. A longer search can take several times that.")
     for line in lines:
         say(console, line)
     if seconds > 60 * settings.audit.minutes:

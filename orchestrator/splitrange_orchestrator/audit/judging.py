@@ -142,7 +142,7 @@ def _leak(audit: Audit, found: Reconstruction | None, why_not: str) -> Judgement
         return Judgement(outcome="fails", reason=f"{decoder} {breach}")
     if not has_working_decoder(audit):
         return _unknown("the decoder was not seen to work even at the first cut; raise inversion.decoder_steps")
-    figures = f"{decoder} beats a guess by {decibels(found.psnr_gain)} (limit {decibels(limits.psnr_gain)})"
+    figures = f"{decoder} gains {decibels(found.psnr_gain)} on a guess (limit {decibels(limits.psnr_gain)})"
     if found.leaked or found.psnr_gain < _WORKING_GAIN:
         figures += f" and rebuilds {found.count}"
     return _unknown(f"{figures}, but {found.doubt}") if found.doubt else Judgement(outcome="meets", reason=figures)
@@ -200,6 +200,8 @@ def _theft_doubts(audit: Audit, candidate: Candidate) -> Iterator[str]:
             )
         elif not is_clearly_under(it.stolen, it.limit, counts):
             yield f"{it.name} gets {percent(it.stolen)}, too near its limit of {percent(it.limit)} to tell"
+    if audit.has_hurried_thieves:  # a control with more answers trains for longer, and would not show that up
+        yield "the thieves trained for fewer steps than usual, and could get more; leave attack.offline_steps out"
     if audit.lacks_public_weights:
         yield UNKNOWN_WEIGHTS
     if not (theft := candidate.decisive_theft) or not works_undefended(audit, candidate, theft):

@@ -61,6 +61,7 @@ class Options:
         it.work = cut.work * (
             _operations(half, spec) / _operations(build_halves(spec).client, spec) if layers_of(half) else 1
         )
+        it.added_weights = sum(weight.numel() for weight in layers_of(half).parameters())
         attacks = [(TRAIN_ME, samples)] * bool(samples) + self._attacks_on(it, spec)
         it.thefts = [Theft(attack=name, samples=count, run="", why_not=NOT_TRIED) for name, count in attacks]
         return it

@@ -119,6 +119,8 @@ class Candidate(BaseModel):
     #: The client's multiplications, as a share of the undefended model's, and the bytes that it sends for a sample.
     work: float | None = None
     sample_bytes: int | None = None
+    #: The weights that its defences add to the client half.
+    added_weights: int = 0
     seed: int | None = None
     #: The run that gave `target`.
     run: str | None = None
@@ -205,6 +207,8 @@ class Audit(BaseModel):
     candidates: list[Candidate] = []
     not_tested: list[str] = []
     lacks_public_weights: bool = False
+    #: The thieves were given fewer steps of training than usual.
+    has_hurried_thieves: bool = False
     #: Of the settings, data and code, which must be the same for the audit to go on.
     fingerprint: str = ""
     runs: int = 0

@@ -16,7 +16,7 @@ from splitrange_orchestrator.audit.judging import (
 )
 from splitrange_orchestrator.audit.measuring import Measurer
 from splitrange_orchestrator.audit.options import Options
-from splitrange_orchestrator.audit.records import Audit, Candidate, CutFinding, Theft
+from splitrange_orchestrator.audit.records import Audit, Candidate, CutFinding, Judgement, Theft
 from splitrange_orchestrator.audit.runner import Runner, UnfinishedError
 from splitrange_orchestrator.concurrency import all_of
 from splitrange_orchestrator.verdicts.theft_outcome import CLIENT_HALF, is_clearly_under
@@ -99,7 +99,11 @@ class Search:
         """The control goes first, since no defence can pass at a cut where it fails."""
         cut, defences = self._audit.cut_of(plain), self._options.defences[MODEL]
         has_control = bool(defences) and await self._has_control(plain, self._options.control_attack())
-        if plain is not self._own and await self._passes(plain, [MODEL]):
+        if defences and not has_control:
+            plain.theft = Judgement(reason=f"no defence can be shown to hold there: {NOT_SEEN_TO_WORK}")
+        self._on_finding(plain, MODEL)
+        # With no defence an attack is its own control, and none can both work and stay under halfway.
+        if not self._audit.limits.is_halfway and await self._passes(plain, [MODEL]):
             return plain
         for name in defences if has_control else ():
             if await self._passes(candidate := self._candidate(cut, [name]), [MODEL]):

@@ -44,14 +44,15 @@ class Answer(NamedTuple):
 def describe_candidate(candidate: Candidate) -> str:
     cut = f"layer {candidate.cut}" if isinstance(candidate.cut, int) else candidate.cut
     changes = "".join(f", {_CHANGES[key].format(value)}" for key, value in candidate.changes.items())
-    return f"cut after {cut} with {' and '.join(candidate.defences) or 'no defence'}{changes}"
+    defences = f" with {' and '.join(candidate.defences) or 'no defence'}" * bool(candidate.defences or not changes)
+    return f"cut after {cut}{defences}{changes}"
 
 
 def describe_finding(candidate: Candidate, threat: str) -> str:
     """One line, as soon as a candidate's figures are in."""
     judgements = [candidate.against(threat), candidate.accuracy]
     outcome = candidate.outcome_against([threat])
-    reasons = "; ".join(it.reason for it in judgements if it.outcome == outcome)
+    reasons = "; ".join([it.reason for it in judgements if it.outcome == outcome][: 2 - (outcome == "inconclusive")])
     return f"{threat}, {describe_candidate(candidate)}, seed {candidate.seed}: {outcome}, as {reasons}."
 
 
@@ -132,19 +133,20 @@ def not_tested(audit: Audit, settings: Settings) -> Iterator[str]:
     yield "Membership inference, poisoning, colluding parties, and what the averaged updates give away."
     if audit.lacks_public_weights:
         yield "A thief who starts from public pretrained weights (attack.weights)."
+    yield "A thief that augments its images more than your own settings do."
     yield "Other cuts, other strengths of each defence, and attacks that are longer or stronger than ours."
 
 
 def _evidence(candidate: Candidate, threat: str) -> str:
     """From its worst seed."""
-    worst = next((it for it in candidate.confirmations if it.against(threat).outcome == "fails"), candidate)
+    worst = max((candidate, *candidate.confirmations), key=lambda it: _severity(it, threat))
     leak, theft = worst.reconstruction, worst.worst_theft
     if threat == DATA and leak:
         when = "After round 1 it" if leak.is_early else "It"
         gain = f"{decibels(abs(leak.psnr_gain))} {'worse' if leak.psnr_gain <= -0.05 else 'better'}"
         line_up = "" if leak.picked_out is None else f" {describe_line_up(leak.picked_out)}"
         return (
-            f"{when} rebuilt {leak.count}, {gain} than a guess from the class.{line_up}"
+            f"{when} rebuilt {leak.count}. On average they were {gain} than a guess from the class.{line_up}"
             + f" {STOPPED_EARLY}" * leak.was_cut_short
         )
     if threat == MODEL and theft:
@@ -162,6 +164,15 @@ def _evidence(candidate: Candidate, threat: str) -> str:
     return _sentence(worst.against(threat).reason)
 
 
+def _severity(one_seed: Candidate, threat: str) -> tuple[float, ...]:
+    leak, theft, judgement = one_seed.reconstruction, one_seed.worst_theft, one_seed.against(threat)
+    # The first seed's judgement is the worst of all seeds', and then says which.
+    has_failed = judgement.outcome == "fails" and not judgement.reason.startswith("on seed")
+    if threat == DATA:
+        return (has_failed, leak.leaked, leak.psnr_gain) if leak else ()
+    return (has_failed, (theft.stolen or 0) - (theft.limit or 0)) if theft else ()
+
+
 def _doubt(own: Candidate, threat: str) -> str:
     judgement = own.against(threat)
     return _sentence(
@@ -174,6 +185,8 @@ def _advice(audit: Audit, threat: str) -> str:
     if cure is None:
         if finding.as_given == "meets":
             return f"But your settings are no recommendation: {audit.candidates[0].accuracy.reason}."
+        if not audit.candidates[1:]:
+            return "No other setting was tried."
         return "Nothing that was tried stops it." if finding.outcome == "fails" else "Nothing was shown to stop it."
     if cure is audit.candidates[0]:
         return f"That held on {seeds}."
@@ -187,10 +200,17 @@ def _advice(audit: Audit, threat: str) -> str:
 def _cost(own: Candidate, cure: Candidate) -> str:
     loss = max(it.accuracy_loss or 0 for it in (cure, *cure.confirmations))
     accuracy = f"up to {points(loss)} of accuracy" if loss > 0 else "no accuracy"
-    return (
+    sentences = [
         f"It costs {accuracy}. A client then does {cure.work:.0%} of the model's work (now {own.work:.0%}), and sends "
         f"{counted(cure.sample_bytes or 0, 'byte')} for an input (now {own.sample_bytes:,})."
-    )
+    ]
+    if cure.added_weights > own.added_weights:
+        sentences.append(f"It holds {cure.added_weights - own.added_weights:,} more weights.")
+    if (cure.work or 0) > 1:
+        sentences.append("It would be cheaper to run the whole model on the client.")
+    if cure.worst_theft and cure.worst_theft.attack == CLIENT_HALF:
+        sentences.append("The server gets little but the class, so its probabilities no longer say how sure it is.")
+    return " ".join(sentences)
 
 
 def _nearest(audit: Audit) -> Iterator[str]:

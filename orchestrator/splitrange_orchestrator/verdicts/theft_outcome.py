@@ -174,6 +174,8 @@ def _doubts(settings: Settings, result: Result, thieves: list[Thief], conditions
         yield UNKNOWN_WEIGHTS
     if conditions.stronger:
         yield "this thief got less than half of what there was to steal, but it is not the strongest that we have"
+    if settings.is_inference and not settings.is_defended:
+        yield "a run has no control with more answers, to show that the attack works; `splitrange audit` has one"
     if not settings.is_defended:
         yield "the attack failed though nothing defended the model, so it may only be too weak or too short"
     if conditions.control is None:

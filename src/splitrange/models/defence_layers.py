@@ -18,7 +18,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, linear
 
-_ENCODER_WIDTH, _LAST_SIDE = 128, 4
+_NARROWEST, _WIDEST, _LAST_SIDE = 32, 128, 4
 
 
 class Layer(nn.Module):
@@ -71,12 +71,13 @@ class Encoder(Layer):
         super().__init__(shape=list(shape), bits=bits, classes=classes, pull=pull)
         self.pull = pull
         _, features, _, side = as_maps(torch.empty(1, *shape)).shape
+        width = min(max(2 * features, _NARROWEST), _WIDEST)
         layers: list[nn.Module] = []
         while side > _LAST_SIDE or len(layers) < 2:
             kernel, stride = 3 if side > 1 else 1, 2 if side > _LAST_SIDE or not layers else 1
-            convolution = nn.Conv2d(features, _ENCODER_WIDTH, kernel, stride, kernel // 2, bias=False)
-            layers.append(nn.Sequential(convolution, nn.BatchNorm2d(_ENCODER_WIDTH), nn.ReLU()))
-            features, side = _ENCODER_WIDTH, math.ceil(side / stride)
+            convolution = nn.Conv2d(features, width, kernel, stride, kernel // 2, bias=False)
+            layers.append(nn.Sequential(convolution, nn.BatchNorm2d(width), nn.ReLU()))
+            features, side = width, math.ceil(side / stride)
         self.body = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(features, bits))
         self.register_buffer("words", _code_words(classes, bits))
 
