@@ -240,7 +240,7 @@ def audit_arguments(out, changes):
 def stripy(tmp_path, stripes):
     np.savez(data := tmp_path / "stripes.npz", **stripes, classes=["<b>x", "=1+1", "$y$"])
     keys = {"data.source": data, "data.train_samples": 60, "data.test_samples": 30, "train.steps_per_round": 12}
-    decoder = {"inversion.decoder_steps": 30, "inversion.decoder_width": 8, "inversion.decoder_search_steps": 40}
+    decoder = {"inversion.decoder_steps": 30, "inversion.decoder_width": 8, "inversion.decoder_search_steps": 120}
     return keys | decoder | {"attack.gm_offline_steps": 2, "audit.seeds": 2}
 
 
@@ -253,7 +253,7 @@ def test_an_audit_recommends_settings_that_run(services, tmp_path, stripy):
     loose = {"audit.max_psnr_gain": 100, "audit.max_ssim_gain": 2, "audit.max_stolen": 1}
     command = splitrange(*audit_arguments(out := tmp_path / "audit", stripy | loose))
     audit = read_audit(out)
-    assert (command.status, command.err, audit["outcome"], audit["runs"]) == (0, "", "meets", 2)
+    assert (command.status, command.err, audit["outcome"], audit["runs"]) == (0, "", "meets", 3)
     assert [(it["as_given"], it["cure"]) for it in audit["threats"].values()] == [("meets", 0)] * 2
     (again,) = audit["recommended"]["confirmations"]
     assert (again["seed"], again["outcome"]) == (1, "meets")
@@ -281,7 +281,9 @@ def test_an_audit_of_inference_finds_a_cure_and_goes_on_after_a_stop(services, t
     services.run(tmp_path / "model", model | {"attack.name": "none", "train.steps_per_round": 100, "rounds": 3})
     keys = model | {"mode": "inference", "model.weights": tmp_path / "model" / "target.safetensors", "audit.seeds": 2}
     keys |= {"audit.threats": "data", "audit.cuts": 2, "audit.defences": "quantise,bottleneck,l1"}
-    arguments = audit_arguments(out := tmp_path / "audit", keys | {"audit.max_accuracy_loss": 0.05})
+    arguments = audit_arguments(
+        out := tmp_path / "audit", keys | {"audit.max_accuracy_loss": 0.05, "audit.max_leaked": 0.1}
+    )
     with started(*arguments) as command:
         wait_until((out / "runs" / "cut-2_bottleneck_training").exists)
         command.process.send_signal(signal.SIGINT)
@@ -316,7 +318,9 @@ def test_an_audit_finds_a_rate_limit_under_which_the_thief_fails_and_over_which_
     services.run(tmp_path / "model", model | {"attack.name": "none", "train.steps_per_round": 60})
     keys = model | {"mode": "inference", "model.weights": tmp_path / "model" / "target.safetensors", "audit.seeds": 2}
     keys |= {"audit.threats": "model", "attack.floor_samples": 0, "attack.offline_steps": 200, "rounds": 3}
-    command = splitrange(*audit_arguments(out := tmp_path / "audit", keys | {"attack.queries": 2048}))
+    command = splitrange(
+        *audit_arguments(out := tmp_path / "audit", keys | {"attack.queries": 2048, "attack.weights": "unavailable"})
+    )
     audit = read_audit(out)
     assert (command.status, audit["threats"]["model"]["as_given"]) == (0, "fails"), command.out
     limit = audit["recommended"]["changes"]["attack.queries"]

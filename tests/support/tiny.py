@@ -35,6 +35,7 @@ FOR_THE_PAPERS = {
 def shrunk(words):
     if words[0] in ("run", "sweep", "audit"):
         changes = TINY | (FOR_THE_PAPERS if words[1:] and words[1].startswith(("emgan-", "activation-")) else {})
+        changes |= {"rounds": 2, "train.frozen_rounds": 1, "attack.queries": 8} if "inference-demo" in words else {}
         own = {word.partition("=")[0] for word in words}
         words = [*words, *(f"--set={key}={value}" for key, value in changes.items() if key not in own)]
     if words[0] == "sweep":

@@ -13,7 +13,7 @@ from splitrange.models.halves import State, meta_halves
 from splitrange.scoring.analyses import DriftMonitor
 from splitrange.scoring.evaluator import Evaluator
 from splitrange.scoring.findings import Drift
-from splitrange.scoring.scores import Labels, Score, SurrogateScore, score, score_surrogate
+from splitrange.scoring.scores import Labels, Score, SurrogateScore, score, score_relabelled, score_surrogate
 from splitrange_orchestrator.concurrency import all_of
 from splitrange_orchestrator.evaluation.model_thread import in_model_thread
 from splitrange_orchestrator.experiment.ground_truth import GroundTruth
@@ -33,6 +33,7 @@ class Evaluation(NamedTuple):
     target_labels: Labels
     stolen_labels: Labels | None
     drift: Drift | None
+    relabelled: float | None
 
     def whole_models(self) -> dict[str, State]:
         heads = {"target": self.server_half, "surrogate": self.surrogate}
@@ -82,7 +83,10 @@ class Referee:
             target, stolen = self.evaluator.evaluate(client_half, server_half, surrogate)
             drift = self._drift.look() if self._drift and with_drift else None
         extraction = None if stolen is None else score_surrogate(stolen, target, truth)
-        return Evaluation(client_half, server_half, surrogate, score(target, truth), extraction, target, stolen, drift)
+        relabelled = None if stolen is None else score_relabelled(stolen, truth).balanced_accuracy
+        return Evaluation(
+            client_half, server_half, surrogate, score(target, truth), extraction, target, stolen, drift, relabelled
+        )
 
     async def preview(self, number: int) -> Tensor | None:
         """What the attacker generates, as (rows, classes, channels, size, size)."""

@@ -56,6 +56,8 @@ class RoundRecord(BaseModel):
     averaging_cpu_seconds: float
     defence_cpu_seconds: float = 0
     drift: Drift | None = None
+    #: The surrogate's balanced accuracy under the best naming of its classes.
+    relabelled: float | None = None
     #: The clients that were away at any time since the last round ended, and why.
     absent: dict[str, str] = {}
     #: Why a fault left the round with no average.

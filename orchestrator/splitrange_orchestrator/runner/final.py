@@ -65,9 +65,9 @@ class FinalEvaluation:
             self._view.show_stage(f"training a thief on {counted(samples, 'image')}{advice}")
         scores = await in_model_thread(final_scores_of, self._experiment, self._truth, referee, final, preview, queries)
         if self._settings.is_inference and scores.extraction:  # a thief need not keep its last copy
-            attack, earlier = self._settings.attack, (it.extraction for it in self._writer.rounds)
+            attack = self._settings.attack
             means = scores.means[attack.samples]
-            means[attack.name] = max([means[attack.name], *(it.balanced_accuracy for it in earlier if it)])
+            means[attack.name] = max([means[attack.name], *(it.relabelled or 0 for it in self._writer.rounds)])
         inversion = await self._probe(federation, final)
         if theft := await self._judge_theft(federation, final, scores):
             self._metrics.post_theft(theft)

@@ -21,6 +21,7 @@ def round_record(outcome: RoundOutcome, evaluation: Evaluation, dropouts: Dropou
         absent=dropouts.away,
         unaveraged=dropouts.unaveraged,
         resent=outcome.is_resent,
+        relabelled=evaluation.relabelled,
         drift=evaluation.drift,
         bytes=Traffic(
             activations=sum(batch.query_bytes for batch in outcome.batches),

@@ -117,8 +117,7 @@ def theft_by_queries(
     points, queries = [], 0
     for record in rounds if thief and settings.is_inference else ():
         queries += sum(client.queries for client in record.clients.values() if client.attacker)
-        if thief and record.extraction:
-            stolen = record.extraction.balanced_accuracy
+        if thief and (stolen := record.relabelled) is not None:
             share = share_of(stolen, thief.alone, result.target.balanced_accuracy, result.data.test_counts)
             points.append(TheftAfter(queries=queries, balanced_accuracy=stolen, share=share))
     return points
