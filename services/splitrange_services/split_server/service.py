@@ -119,20 +119,16 @@ class SplitServer(
         return self._barrier
 
     def _trainer_for(self, plan: RoundPlan) -> ServerTrainer:
-        half = self._lasting_trainer.half
-        if is_discarded(plan) and not plan.probe.frozen:
-            # It withholds nothing: a victim with no reply would have no update to leak.
-            config = self._config._replace(
-                defence=ReplyDefence(self.setup.defence, self.setup.spec), sends_replies=True
-            )
-            return SyncTrainer(copy.deepcopy(half).train(plan.kind != RoundKind.PROBE), config)
-        if plan.probe.frozen:  # it only listens, and its reply defence must not be disturbed
-            config = self._config._replace(
-                defence=ReplyDefence(self.setup.defence, self.setup.spec), sends_replies=False
-            )
-            return ServerTrainer(copy.deepcopy(half).eval(), config)
+        half, seed = self._lasting_trainer.half, derive_seed(self.setup.seed, plan.id.round)
+        # A victim with no reply would have no update to leak, and inference has no replies to withhold.
+        undefended = self._config._replace(defence=ReplyDefence(self.setup.defence, self.setup.spec))
+        if plan.probe.frozen:
+            return ServerTrainer(copy.deepcopy(half).eval(), undefended._replace(sends_replies=False))
+        if is_discarded(plan):
+            half = copy.deepcopy(half).train(plan.kind != RoundKind.PROBE)
+            return SyncTrainer(half, undefended._replace(sends_replies=True))
         if is_frozen(plan.kind):
-            return ServerTrainer(half.eval(), self._config._replace(seed=derive_seed(self.setup.seed, plan.id.round)))
+            return ServerTrainer(half.eval(), (self._config if has_labels(plan) else undefended)._replace(seed=seed))
         return self._lasting_trainer
 
     async def Exchange(self, queries: AsyncIterator[Query], context: Context) -> AsyncIterator[Reply]:
