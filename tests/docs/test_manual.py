@@ -131,7 +131,7 @@ def test_every_sample_works(page, belongings, services, tmp_path, monkeypatch):
                 else:
                     run_in_bash(part, tmp_path)
     audits = [json.loads(file.read_bytes()) for file in tmp_path.rglob("audit.json")]
-    assert len(audits) == sum(text.count("splitrange audit") for _, text in samples)
+    assert len(audits) == sum(len(re.findall("splitrange audit(?!.*--dry-run)", text)) for _, text in samples)
     for audit in audits:
         assert OUT_OF_TIME not in json.dumps(audit)
         assert any(theft["stolen"] is not None for it in audit["candidates"] for theft in it["thefts"])

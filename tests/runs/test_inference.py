@@ -101,7 +101,7 @@ def test_a_server_that_averages_releases_gets_past_noise(services, served, tmp_p
 
 
 def test_a_bottleneck_trains_on_two_bytes_a_sample_and_hands_every_client_the_model(services, served, tmp_path):
-    printed = services.run(tmp_path, TRAINING | DECODER | {"defence.client": "bottleneck"})
+    printed = services.run(tmp_path, TRAINING | DECODER | {"defence.client": "bottleneck", "rounds": 4})
     result, plain = read_result(tmp_path), read_result(served["model.weights"].parent)
     assert bytes_a_sample(tmp_path, "activations") == 2 + 8  # the label goes as an int64
     assert result["target"]["accuracy"] > 0.8 * plain["target"]["accuracy"]

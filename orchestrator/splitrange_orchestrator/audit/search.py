@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from itertools import takewhile
 
+from splitrange.scoring.scores import beats_guessing
 from splitrange.settings.audit_settings import DATA, MODEL
 from splitrange.settings.loading import flatten
 from splitrange.settings.schema import Settings
@@ -50,6 +51,10 @@ class Search:
         if audit.target is None:
             return
         self._own.baseline = baseline.baseline = audit.target
+        assert audit.data is not None
+        if not beats_guessing(audit.target.balanced_accuracy, audit.data.test_counts):  # then no setting can pass
+            await all_of(self._try(self._own, threat) for threat in audit.threats)
+            return
         searches = {DATA: self._cure_leak, MODEL: self._cure_theft}
         cures = await all_of(searches[threat]() for threat in audit.threats)
         if len(cures) > 1:

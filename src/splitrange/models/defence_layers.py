@@ -18,7 +18,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, linear
 
-_NARROWEST, _WIDEST, _LAST_SIDE = 32, 128, 4
+_NARROWEST, _WIDEST, _LAST_SIDE = 64, 128, 4
 
 
 class Layer(nn.Module):
