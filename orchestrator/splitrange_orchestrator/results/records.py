@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from splitrange.scoring.findings import Analyses, Drift, Transfer
 from splitrange.scoring.scores import Score, SurrogateScore, are_unequal
@@ -57,7 +57,7 @@ class RoundRecord(BaseModel):
     defence_cpu_seconds: float = 0
     drift: Drift | None = None
     #: The surrogate's balanced accuracy under the best naming of its classes.
-    relabelled: float | None = None
+    relabelled: float | None = Field(None, exclude_if=lambda it: it is None)
     #: The clients that were away at any time since the last round ended, and why.
     absent: dict[str, str] = {}
     #: Why a fault left the round with no average.
