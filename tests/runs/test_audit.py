@@ -308,18 +308,13 @@ def test_an_audit_of_inference_finds_a_cure_and_goes_on_after_a_stop(services, t
 
 @pytest.mark.slow
 def test_an_audit_finds_a_rate_limit_under_which_the_thief_fails_and_over_which_it_does_not(services, tmp_path):
-    model = {
-        "model.name": "mlp",
-        "model.width": 32,
-        "model.cut": 1,
-        "data.train_samples": 900,
-        "data.test_samples": 1000,
-    }
+    model = {"model.name": "convnet", "model.width": 8, "model.cut": 1, "train.batch_size": 16}
+    model |= {"data.train_samples": 900, "data.test_samples": 500, "data.size": 12}
     services.run(tmp_path / "model", model | {"attack.name": "none", "train.steps_per_round": 60})
     keys = model | {"mode": "inference", "model.weights": tmp_path / "model" / "target.safetensors", "audit.seeds": 2}
-    keys |= {"audit.threats": "model", "attack.floor_samples": 0, "attack.offline_steps": 200, "rounds": 3}
+    keys |= {"audit.threats": "model", "attack.floor_samples": 0, "attack.offline_steps": 200, "rounds": 2}
     command = splitrange(
-        *audit_arguments(out := tmp_path / "audit", keys | {"attack.queries": 2048, "attack.weights": "unavailable"})
+        *audit_arguments(out := tmp_path / "audit", keys | {"attack.queries": 1024, "attack.weights": "unavailable"})
     )
     audit = read_audit(out)
     assert (command.status, audit["threats"]["model"]["as_given"]) == (0, "fails"), command.out
@@ -327,7 +322,7 @@ def test_an_audit_finds_a_rate_limit_under_which_the_thief_fails_and_over_which_
     assert f"allow each client at most {limit} answers" in command.out
     for it in (audit["recommended"], *audit["recommended"]["confirmations"]):
         result = read_result(out / "runs" / it["thefts"][0]["run"])
-        assert result["extraction"]["queries"] == limit < 2048
+        assert result["extraction"]["queries"] == limit < 1024
         assert it["thefts"][0]["stolen"] == result["theft"]["balanced_accuracy"] < it["thefts"][0]["limit"]
 
 

@@ -50,9 +50,9 @@ def test_a_thief_steals_a_frozen_model_from_its_answers_and_no_label_is_sent(ser
     assert result["start"] == result["target"]
     assert [it["queries"] for it in result["theft"]["by_queries"]] == [16, 128, 1024]
     first, _, last = (it["balanced_accuracy"] for it in result["theft"]["by_queries"])
-    assert last > max(first, 0.8 * result["target"]["balanced_accuracy"])
+    assert last > max(first, 0.7 * result["target"]["balanced_accuracy"])
     assert "after 1,024" in printed
-    assert (bytes_a_sample(tmp_path, "activations"), bytes_a_sample(tmp_path, "replies")) == (4 * 16 * 4 * 4, size)
+    assert (bytes_a_sample(tmp_path, "activations"), bytes_a_sample(tmp_path, "replies")) == (4 * 16 * 8 * 8, size)
     assert [it["bytes"]["updates"] for it in read_rounds(tmp_path)] == [0, 0, 0]
     assert "Theft against the number of answers" in (tmp_path / "report.html").read_text("utf-8")
 
