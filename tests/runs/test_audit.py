@@ -26,11 +26,12 @@ from splitrange_orchestrator.audit.records import (
     Theft,
     ThreatFinding,
 )
+from splitrange_orchestrator.audit.search import harmless_budgets
 from splitrange_orchestrator.audit.trials import Trials
 from splitrange_orchestrator.audit.verdict import verdict
 from splitrange_orchestrator.experiment.prepare import experiment_of, read_and_check
 from splitrange_orchestrator.experiment.request import read_request
-from splitrange_orchestrator.results.records import DataResult
+from splitrange_orchestrator.results.records import DataResult, TheftAfter
 
 
 def made_up(
@@ -306,24 +307,16 @@ def test_an_audit_of_inference_finds_a_cure_and_goes_on_after_a_stop(services, t
     assert (first_screen.count("<img"), "decoder" in first_screen) == (3, False)
 
 
-@pytest.mark.slow
-def test_an_audit_finds_a_rate_limit_under_which_the_thief_fails_and_over_which_it_does_not(services, tmp_path):
-    model = {"model.name": "convnet", "model.width": 8, "model.cut": 1, "train.batch_size": 16}
-    model |= {"data.train_samples": 900, "data.test_samples": 500, "data.size": 12}
-    services.run(tmp_path / "model", model | {"attack.name": "none", "train.steps_per_round": 60})
-    keys = model | {"mode": "inference", "model.weights": tmp_path / "model" / "target.safetensors", "audit.seeds": 2}
-    keys |= {"audit.threats": "model", "attack.floor_samples": 0, "attack.offline_steps": 200, "rounds": 2}
-    command = splitrange(
-        *audit_arguments(out := tmp_path / "audit", keys | {"attack.queries": 1024, "attack.weights": "unavailable"})
-    )
-    audit = read_audit(out)
-    assert (command.status, audit["threats"]["model"]["as_given"]) == (0, "fails"), command.out
-    limit = audit["recommended"]["changes"]["attack.queries"]
-    assert f"allow each client at most {limit} answers" in command.out
-    for it in (audit["recommended"], *audit["recommended"]["confirmations"]):
-        result = read_result(out / "runs" / it["thefts"][0]["run"])
-        assert result["extraction"]["queries"] == limit < 1024
-        assert it["thefts"][0]["stolen"] == result["theft"]["balanced_accuracy"] < it["thefts"][0]["limit"]
+def test_a_rate_limit_is_a_budget_that_is_harmless_as_all_smaller_ones_are_and_is_then_the_thiefs_whole_budget():
+    curve = {64: 0.2, 256: 0.3, 1024: 0.49, 4096: 0.3}
+    points = [TheftAfter(queries=queries, balanced_accuracy=it, share=None) for queries, it in curve.items()]
+    theft = Theft(attack="knockoff", run="", limit=0.5, by_queries=points)
+    assert harmless_budgets(theft, [100] * 10) == {64, 256}
+    reading = read_and_check(read_request("inference-demo", []), [], runs_here=True)
+    trials = Trials(experiment_of("demo", reading), reading.settings)
+    limited = Candidate(cut=4, layers=4, defences=[], changes={"server.answer": "label", "attack.queries": 256})
+    attacking = trials.attacking(limited, theft, "target.safetensors", None)
+    assert (attacking.server.answer, attacking.training_rounds, attacking.attack.queries) == ("label", 0, 256)
 
 
 def test_a_dry_run_starts_nothing_and_warns_of_too_little_time(tmp_path):

@@ -123,7 +123,7 @@ class Search:
             return labels_only
         attacks = [it for it in labels_only.thefts if it.sends_queries]
         await all_of(self._measure.attack(labels_only, it) for it in attacks if it.stolen is None)
-        for queries in sorted(set.intersection(*(_harmless_budgets(it, counts) for it in attacks)), reverse=True):
+        for queries in sorted(set.intersection(*(harmless_budgets(it, counts) for it in attacks)), reverse=True):
             if await self._passes(
                 limited := self._candidate(cut, [], _LABELS_ONLY | {"attack.queries": queries}), [MODEL]
             ):
@@ -218,7 +218,7 @@ class Search:
         return new
 
 
-def _harmless_budgets(theft: Theft, test_counts: Sequence[int]) -> set[int]:
+def harmless_budgets(theft: Theft, test_counts: Sequence[int]) -> set[int]:
     under = takewhile(
         lambda it: is_clearly_under(it.balanced_accuracy, theft.limit or 0, test_counts), theft.by_queries
     )

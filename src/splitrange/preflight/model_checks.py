@@ -32,7 +32,8 @@ def check_model(settings: Settings, model_info: ModelInfo) -> Iterator[Conflict]
     if settings.mode == "split" and not model_info.is_trained and settings.train.frozen_rounds == settings.rounds > 0:
         yield Conflict(
             ("rounds", "model.weights"),
-            f"train.frozen_rounds = {settings.rounds} leaves none of the rounds to train; raise rounds",
+            f"train.frozen_rounds = {settings.rounds} leaves none of the {settings.rounds} rounds to train; "
+            "raise rounds",
         )
     for name in settings.defence.client:
         if needs_of(CLIENT_DEFENCE, name).linear_client_layer and not model_info.has_linear_client_layer:
