@@ -56,8 +56,12 @@ class Forkserver:
         """It starts importing at once, `shared_code` too, and forks nothing until it is asked to."""
         self._process = process = _forked_ahead.pop() if _forked_ahead else self._spawn()
         loop, reader = asyncio.get_running_loop(), asyncio.StreamReader()
-        self._orders, _ = await loop.connect_write_pipe(asyncio.Protocol, process.orders)
-        self._pipe, _ = await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(reader), process.events)
+        try:
+            self._orders, _ = await loop.connect_write_pipe(asyncio.Protocol, process.orders)
+            self._pipe, _ = await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(reader), process.events)
+        except asyncio.CancelledError:
+            self._kill()
+            raise
         self._events: dict[str, Event] = {}
         self._changed = asyncio.Condition()
         self._watching = asyncio.create_task(self._watch(reader))
@@ -87,10 +91,15 @@ class Forkserver:
         finally:
             self._watching.cancel()
             self._pipe.close()
+            self._kill()
+
+    def _kill(self) -> None:
+        # By its id too, as one that was forked ahead may have no group of its own yet.
+        for kill in (os.killpg, os.kill):
             with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._process.pid, signal.SIGKILL)
-            with suppress(ChildProcessError):
-                self._process.wait()
+                kill(self._process.pid, signal.SIGKILL)
+        with suppress(ChildProcessError):
+            self._process.wait()
 
     def _spawn(self) -> _Process:
         with self.log_of(FORKSERVER).open("ab") as log:
