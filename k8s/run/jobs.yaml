@@ -743,9 +743,9 @@ data:
     # Also attack the same images with no defence, or for `decoder` at the first cut. Without that, an attack that fails
     # shows nothing.
     control = true
-    # How often an image is sent under a defence that draws noise, for the split server to average. `auto` is the passes
+    # How often an image is sent under a defence that draws noise, for the split server to average. `usual` is the passes
     # that training makes over it, up to 64; in inference mode it is 16.
-    releases = "auto"
+    releases = "usual"
     # Try a short `decoder` first, and end the attack as soon as images have leaked. The figures are then a lower bound.
     stop_early = false
     # Steps of `ig`'s search, for each attacker.

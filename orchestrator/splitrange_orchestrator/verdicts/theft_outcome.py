@@ -165,7 +165,7 @@ def _doubts(settings: Settings, result: Result, thieves: list[Thief], conditions
             )
         elif not is_clearly_under(thief.balanced_accuracy, halfway(thief.alone, target), counts):
             yield "the thief came too near to half of what there was to steal for these test images to tell"
-    if result.rounds < settings.rounds:
+    if attack.stop_at is not None and result.rounds < settings.rounds:
         yield "the run was ended early (attack.stop_at)"
     if result.was_disturbed:
         yield "a client missed a round, or a round had no average"

@@ -295,8 +295,8 @@ class InversionSettings(InvertingGradientsOptions, DecoderOptions, OpenSection):
     control: bool = True
     """Also attack the same images with no defence, or for `decoder` at the first cut. Without that, an attack that
     fails shows nothing."""
-    releases: Annotated[Annotated[int, Field(ge=1, le=1024)] | None, *AUTO] = None
-    """How often an image is sent under a defence that draws noise, for the split server to average. `auto` is the
+    releases: Annotated[Annotated[int, Field(ge=1, le=1024)] | None, *null_as("usual")] = None
+    """How often an image is sent under a defence that draws noise, for the split server to average. `usual` is the
     passes that training makes over it, up to 64; in inference mode it is 16."""
     stop_early: bool = False
     """Try a short `decoder` first, and end the attack as soon as images have leaked. The figures are then a
