@@ -19,7 +19,11 @@ SHORT = (
     "inversion.iterations=20 inversion.decoder_steps=20 inversion.decoder_search_steps=10"
 )
 CASES = {"no attack, no defence": "", "the silent thief": "attack.floor_samples=50"}
-CASES |= {name: f"attack.name={name} attack.samples={50 * it.needs.real_samples}" for name, it in ATTACKS.items()}
+CASES |= {
+    name: f"attack.name={name} attack.samples={50 * it.needs.real_samples}"
+    for name, it in ATTACKS.items()
+    if not it.needs.answers
+}
 CASES["linear-head"] += " model.cut=LAST"
 CASES |= {name: f"defence.reply={name}" for name in REPLY_DEFENCES if name != "none"}
 CASES |= {name: f"defence.client={name}" for name in CLIENT_DEFENCES}
