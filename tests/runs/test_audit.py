@@ -251,7 +251,7 @@ def read_audit(out):
 
 @pytest.mark.slow
 def test_an_audit_recommends_settings_that_run(services, tmp_path, stripy):
-    loose = {"audit.max_psnr_gain": 100, "audit.max_ssim_gain": 2, "audit.max_stolen": 1}
+    loose = {"audit.max_psnr_gain": 100, "audit.max_ssim_gain": 2, "audit.max_stolen": 1, "audit.jobs": 1}
     command = splitrange(*audit_arguments(out := tmp_path / "audit", stripy | loose))
     audit = read_audit(out)
     assert (command.status, command.err, audit["outcome"], audit["runs"]) == (0, "", "meets", 3)
@@ -312,6 +312,7 @@ def test_a_rate_limit_is_a_budget_that_is_harmless_as_all_smaller_ones_are_and_i
     points = [TheftAfter(queries=queries, balanced_accuracy=it, share=None) for queries, it in curve.items()]
     theft = Theft(attack="knockoff", run="", limit=0.5, by_queries=points)
     assert harmless_budgets(theft, [100] * 10) == {64, 256}
+    assert harmless_budgets(theft.model_copy(update={"limit": 0.9}), [100] * 10) == {64, 256, 1024}
     reading = read_and_check(read_request("inference-demo", []), [], runs_here=True)
     trials = Trials(experiment_of("demo", reading), reading.settings)
     limited = Candidate(cut=4, layers=4, defences=[], changes={"server.answer": "label", "attack.queries": 256})

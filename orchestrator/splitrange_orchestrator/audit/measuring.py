@@ -15,7 +15,7 @@ from splitrange_orchestrator.concurrency import all_of
 from splitrange_orchestrator.results.records import Result
 
 # An attack is stopped this far past its limit, since each run measures anew what the thief gets alone.
-_STOP_MARGIN = 0.03
+_STOP_MARGIN = 0.015
 
 
 class Measurer:
@@ -63,7 +63,9 @@ class Measurer:
             for theft in candidate.thefts:
                 theft.why_not = theft.why_not and str(error)
         attacks = [it for it in candidate.thefts if it.sends_queries and it.stolen is None]
-        for group in (attacks[:1], attacks[1:]) if self._is_first(candidate) else [attacks]:
+        # Where there are no replies, the first attack is unlikely to spare the others.
+        may_well_steal = self._is_first(candidate) and self._trials.plain(candidate).sends_replies
+        for group in (attacks[:1], attacks[1:]) if may_well_steal else [attacks]:
             if candidate.target and self._is_open(candidate):
                 await all_of(self.attack(candidate, it) for it in group)
         judge_one_seed(self._audit, candidate)
@@ -106,22 +108,24 @@ class Measurer:
         if candidate.reconstruction:
             return
         is_inference = self._settings.is_inference
-        if self._may_be_screened(candidate):
-            name, result = await self._decode(candidate, self._baseline_weights, "screening")
+        if weights := self._weights_to_screen(candidate):
+            name, result = await self._decode(candidate, weights, "screening", stops_early=True)
             judge_one_seed(self._audit, candidate)
             if candidate.leak.outcome == "fails":
-                self._note_accuracy(candidate, name, result)
-                candidate.is_screened = True
+                if not candidate.target:
+                    self._note_accuracy(candidate, name, result)
+                    candidate.is_screened = True
                 return
             candidate.reconstruction = None
         # In training the decoder must be there from the start, to see round 1.
         await self._train(candidate, with_decoder=not is_inference)
         judge_one_seed(self._audit, candidate)
         if is_inference and (candidate.accuracy.outcome != "fails" or self._is_own(candidate)):
-            await self._decode(candidate, await self._weights(candidate), "decoder")
+            weights = await self._weights(candidate)
+            await self._decode(candidate, weights, "decoder", stops_early=self._may_well_leak(candidate))
 
-    async def _decode(self, candidate: Candidate, weights: str, kind: str) -> tuple[str, Result]:
-        settings = self._trials.decoding(candidate, weights, stops_early=self._may_well_leak(candidate))
+    async def _decode(self, candidate: Candidate, weights: str, kind: str, *, stops_early: bool) -> tuple[str, Result]:
+        settings = self._trials.decoding(candidate, weights, stops_early=stops_early)
         result = await self._runner.result_of(name := self._name(candidate, kind), settings)
         self._note_leak(candidate, name, result)
         return name, result
@@ -168,10 +172,17 @@ class Measurer:
         limit = limit_of(self._audit, candidate, theft.model_copy(update={"alone": alone, "target": target}))
         return None if limit is None else min(1, limit + _STOP_MARGIN)
 
-    def _may_be_screened(self, candidate: Candidate) -> bool:
-        """Whether it can be put into the model that is trained already. If it leaks there, it is not worth training."""
-        is_new = self._is_first(candidate) and not (candidate.target or self._is_own(candidate))
-        return self._trials.trains and is_new and self._options.needs_no_training(candidate)
+    def _weights_to_screen(self, candidate: Candidate) -> str | None:
+        """Of a model that is trained already, and lacks only layers with no weights. A leak there spares a training."""
+        if not (self._trials.trains and self._is_first(candidate)) or self._is_own(candidate):
+            return None
+        if self._settings.is_inference and candidate.target:  # its own decoder needs no more training
+            return None
+        if not (trained := self._options.defences_to_train(candidate)) and not candidate.target:
+            return self._baseline_weights
+        alike = (it for it in self._audit.candidates if (it.cut, it.defences) == (candidate.cut, trained))
+        runs = (it.run for it in (candidate, *alike) if it.run and not it.is_screened)
+        return next(map(self._runner.weights_of, runs), None)
 
     def _is_open(self, candidate: Candidate) -> bool:
         judge_one_seed(self._audit, candidate)
@@ -180,7 +191,7 @@ class Measurer:
 
     def _may_well_leak(self, candidate: Candidate) -> bool:
         """Then a short decoder is tried first. Otherwise it would be time lost."""
-        return self._is_first(candidate) and (self._is_own(candidate) or self._options.needs_no_training(candidate))
+        return self._is_first(candidate) and (self._is_own(candidate) or not self._options.defences_to_train(candidate))
 
     def _is_first(self, candidate: Candidate) -> bool:
         return candidate.seed == self._options.seeds[0]

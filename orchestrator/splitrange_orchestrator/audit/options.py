@@ -66,10 +66,10 @@ class Options:
         it.thefts = [Theft(attack=name, samples=count, run="", why_not=NOT_TRIED) for name, count in attacks]
         return it
 
-    def needs_no_training(self, candidate: Candidate) -> bool:
-        """Whether all its defences are layers with no weights, which can be put into any trained model."""
-        layers = self._layers(candidate)
-        return len(layers) == len(candidate.defences) and not layers.state_dict()
+    def defences_to_train(self, candidate: Candidate) -> list[str]:
+        """The others are layers with no weights, which can be put into any trained model."""
+        layers = {it: self._layers(candidate.model_copy(update={"defences": [it]})) for it in candidate.defences}
+        return [name for name, own in layers.items() if not own or own.state_dict()]
 
     def control_attack(self) -> Theft:
         """What must work with no defence, if a defence against theft is to pass."""

@@ -27,7 +27,7 @@ class Runner:
     def __init__(self, folder: Path, forked: ForkedRuns, slots: Slots, deadline: float) -> None:
         self._folder, self._forked, self._slots, self._deadline = folder.absolute(), forked, slots, deadline
         self._runs: dict[str, asyncio.Task[Result]] = {}
-        self.has_run_out = False
+        self.jobs, self.has_run_out = slots.jobs, False
 
     async def result_of(self, name: str, settings: Settings) -> Result:
         if name not in self._runs:

@@ -47,7 +47,10 @@ class Search:
     async def run(self) -> None:
         audit, options = self._audit, self._options
         self._own, baseline = (self._candidate(options.own_cut, it) for it in (options.own_defences, []))
-        await self._measure.train_baseline(baseline, with_decoder=DATA in audit.threats)
+        # Any cure is measured against the other seeds' baselines too, and until this one is trained, cores are idle.
+        others = (options.candidate(options.own_cut, [], {}, it) for it in options.seeds[1 : self._runner.jobs])
+        first = self._measure.train_baseline(baseline, with_decoder=DATA in audit.threats)
+        await all_of([first, *map(self._measure.accuracy, others)])
         if audit.target is None:
             return
         self._own.baseline = baseline.baseline = audit.target
@@ -137,7 +140,7 @@ class Search:
             return
         # Such a defence hands every client the classifier, at whatever cut.
         telling = of_leak and of_leak.worst_theft and of_leak.worst_theft.attack == CLIENT_HALF and of_leak.defences
-        names = [name for name in self._options.defences[DATA] if name not in (telling or ())]
+        names = [name for name in self._options.defences[DATA] if name not in (*of_theft.defences, *(telling or ()))]
         cut = self._audit.cut_of(of_theft)
         await self._first_to_pass(
             [self._candidate(cut, [*of_theft.defences, it], of_theft.changes) for it in names], threats
@@ -145,7 +148,7 @@ class Search:
 
     async def _first_to_pass(self, candidates: Sequence[Candidate], threats: Sequence[str]) -> Candidate | None:
         """Those that need no training are quick to turn down, so they are all looked at together."""
-        await all_of(self._try(it, threats[0]) for it in candidates if self._options.needs_no_training(it))
+        await all_of(self._try(it, threats[0]) for it in candidates if not self._options.defences_to_train(it))
         for candidate in sorted(candidates, key=lambda it: it.work or 0):
             if await self._passes(candidate, threats):
                 return candidate
@@ -219,7 +222,7 @@ class Search:
 
 
 def harmless_budgets(theft: Theft, test_counts: Sequence[int]) -> set[int]:
-    under = takewhile(
-        lambda it: is_clearly_under(it.balanced_accuracy, theft.limit or 0, test_counts), theft.by_queries
-    )
+    """The thief's whole budget would be no limit."""
+    smaller = theft.by_queries[:-1]
+    under = takewhile(lambda it: is_clearly_under(it.balanced_accuracy, theft.limit or 0, test_counts), smaller)
     return {it.queries for it in under}

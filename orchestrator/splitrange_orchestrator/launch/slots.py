@@ -18,7 +18,7 @@ class Slots:
     def __init__(self, jobs: int, gpus: Sequence[str] = ()) -> None:
         # joblib, which counts the usable cores, heeds the first. Torch heeds the second until it is told that count.
         cores = dict.fromkeys(["LOKY_MAX_CPU_COUNT", "OMP_NUM_THREADS"], str(max(1, usable_cores() // jobs)))
-        self._turns = asyncio.Semaphore(jobs)
+        self.jobs, self._turns = jobs, asyncio.Semaphore(jobs)
         self._idle = [
             cores | ({"CUDA_VISIBLE_DEVICES": gpus[slot % len(gpus)]} if gpus else {}) for slot in range(jobs)
         ]
