@@ -3,10 +3,10 @@
 splitrange run --set defence.client=examples/decorrelation.py:Decorrelation --set defence.decorrelation=0.5
 """
 
-import torch
 from pydantic import Field
 
 from splitrange.defences.client import ClientDefence
+from splitrange.defences.nopeek import distance_correlation
 from splitrange.settings.section import Section
 
 
@@ -15,11 +15,4 @@ class Decorrelation(ClientDefence):
         decorrelation: float = Field(0.1, ge=0)
 
     def loss(self, step, activation):
-        alike = torch.cosine_similarity(centred_distances(step.images), centred_distances(activation), dim=0)
-        return self.options.decorrelation * alike
-
-
-def centred_distances(batch):
-    rows = batch.float().flatten(1)
-    distances = torch.cdist(rows, rows)
-    return (distances - distances.mean(0) - distances.mean(1, keepdim=True) + distances.mean()).flatten()
+        return self.options.decorrelation * distance_correlation(step.images, activation) ** 2
