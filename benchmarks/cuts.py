@@ -5,7 +5,7 @@ from pathlib import Path
 
 from measured_run import read_run, swept
 
-TRAINING = ["rounds=15", "train.lr_drops=[0.6,0.8]", "data.rotate=0"]
+TRAINING = ["rounds=15", "train.lr_drops=[0.6,0.8]", "train.idle_rounds=0", "data.rotate=0", "model.init=torch"]
 DECODING = ["rounds=0", "data.test_samples=5000", "inversion.attack=decoder", "inversion.images=128"]
 DECODING += ["inversion.control=false", "inversion.decoder_steps=1500"]
 

@@ -13,6 +13,7 @@ from torch.nn.functional import cross_entropy
 from torchvision.models import vgg11_bn
 
 BATCH = 64
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
 def _vgg11():
@@ -31,7 +32,7 @@ def _generator():
 
 
 def step_seconds(steps=8):
-    """A step of `emgan-cifar10` in float32 on every core: no network, encryption or augmentation."""
+    """A step of `emgan-cifar10` in float32, on every core or the GPU: no network, encryption or augmentation."""
     (first, server), (_, surrogate) = _vgg11(), _vgg11()
     clients = [copy.deepcopy(first) for _ in range(5)]
     generator, embedding = _generator(), nn.Embedding(10, 512)
@@ -53,6 +54,7 @@ def step_seconds(steps=8):
         for optimiser in optimisers:
             optimiser.step()
             optimiser.zero_grad()
+        labels.cpu()  # waits for a GPU to finish
         return time.perf_counter() - began
 
     return median([step() for _ in range(steps + 2)][2:])
@@ -75,4 +77,5 @@ def ckks_round(values, clients):
 
 
 if __name__ == "__main__":
-    print(step_seconds())
+    with torch.device(DEVICE):
+        print(step_seconds(8 if DEVICE == "cpu" else 100))

@@ -15,7 +15,8 @@ from splitrange_services.runtime.tuning import TUNING
 
 
 def plain_step(variables):
-    return float(subprocess.check_output([sys.executable, plain.__file__], env=os.environ | variables))
+    on_cpu = {"CUDA_VISIBLE_DEVICES": ""}
+    return float(subprocess.check_output([sys.executable, plain.__file__], env=os.environ | on_cpu | variables))
 
 
 def time_steps(common):
@@ -61,6 +62,7 @@ if __name__ == "__main__":
     parser.add_argument("--data", default="cifar10", help="a data.source of 32×32 colour images")
     arguments = parser.parse_args()
     common = [f"data.source={arguments.data}", "data.test_samples=100", "attack.floor_samples=0", "train.device=cpu"]
+    common.append("train.idle_rounds=0")  # an idle round's update is all zeros
     if arguments.work == "step":
         time_steps(common)
     else:

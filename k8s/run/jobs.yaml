@@ -538,6 +538,9 @@ data:
     cut = "auto"
     # Dropout before the two hidden linear layers of `vgg11` (0.5 in the paper).
     dropout = 0.3
+    # A built-in model's starting weights: as `torch` draws them, or as the `emgan` authors' code does: Xavier's for the
+    # client half, the surrogate and the generators, and He's for the server half's convolutions.
+    init = "torch"
 
     [clients]
     # Honest clients; the attacker comes on top. Under the `natural` partition it becomes the number of sites.
@@ -568,6 +571,8 @@ data:
     lr_drops = [0.6, 0.8]
     # What each drop multiplies the learning rate by.
     lr_drop_factor = 0.2
+    # In the first this many rounds the target's learning rate is 0, while an attacker already learns.
+    idle_rounds = 0
     # The last this many of `rounds` query a frozen target. The learning rate, now the surrogate's, starts again. In
     # inference mode 0 is all of them, and earlier ones are played only if the model is not trained yet.
     frozen_rounds = 0
@@ -586,8 +591,8 @@ data:
 
     [attack]
     # The attack on the server half: `emgan`, `emgan-plus`, `mimic`, `linear-head`, `craft-me`, `gan-me`, `gm-me`, `train-
-    # me`, `softtrain-me`, a plug-in, or `none`, which is the default in federated mode. In inference mode it is
-    # `knockoff` (the default there), `train-me`, a plug-in or `none`.
+    # me`, `train-me-online`, `softtrain-me`, a plug-in, or `none`, which is the default in federated mode. In inference
+    # mode it is `knockoff` (the default there), `train-me`, a plug-in or `none`.
     name = "emgan"
     # Real images that the attacker owns; 0 is data-free. Honest clients never get them, even with no attack.
     samples = 0
@@ -620,6 +625,8 @@ data:
     knockoff_lr = 0.001
     # The true class's share of a soft label of `softtrain-me`.
     soft_true_share = 0.9
+    # Steps that the surrogate of `train-me-online` takes after the run (about 25,000 in the paper).
+    train_me_steps = 200
     # `gm-me` joins only the last rounds, enough for this many steps. More teach the server to ignore its images.
     gm_query_steps = 48
     # Steps that the surrogate of `gm-me` takes after the run, on at most 1 GiB of its last replies.
@@ -634,7 +641,7 @@ data:
     craft_lr = 0.1
     # The deviation of the noise that `craft-me` starts from, as a multiple of the training images'.
     craft_noise = 1.0
-    # Steps that the silent thief takes after the run, and each baseline but `gm-me`.
+    # Steps that the silent thief takes after the run, and each baseline that has no key of its own for them.
     offline_steps = 200
     # The learning rate at the start of those steps, as a share of the usual one. It falls to 0 along a cosine.
     offline_lr_share = 0.5
@@ -652,10 +659,14 @@ data:
     early_learner = true
     # A delayed surrogate: it learns nothing before this round, while the generators do.
     surrogate_start_round = 1
+    # The surrogate of `emgan` follows only the first this many of `train.lr_drops`, or `all`.
+    surrogate_drops = "all"
     # Generators used in turn (MultiGAN). 1 switches the pool off; 0 sends only the real `attack.samples`.
     generators = 10
     # ProperMix: add a share α of another image to generated ones.
     mix = true
+    # How: `proper` adds and clips. Plain `mixup` takes 1 − α of the generated image, which keeps its label.
+    mixing = "proper"
     # The range of α without real samples.
     alpha_data_free = [0.6, 0.8]
     # The range of α with real samples.
@@ -666,6 +677,9 @@ data:
     generator_width = 32
     # Noise values that a generator takes, and as many again for the label (512 in the paper).
     generator_inputs = 64
+    # As in the EMGAN authors' code, Adam steps every generator after every query. One that got no reply has a gradient of
+    # zero, and moves on by its momentum.
+    step_all_generators = false
     # Adam's learning rate for a surrogate that learns to give the server's replies: `emgan-plus`, `mimic`, `gm-me`.
     matching_lr = 0.0007
 
@@ -778,6 +792,8 @@ data:
     [report]
     # Show originals, reconstructions and generated images. If false, no image is written anywhere.
     images = true
+    # Measure after every round how much generated images vary within a class, and not only after the last.
+    variance = false
 
     [checkpoint]
     # The least time between checkpoints, which a large state lengthens. 0 is one after every round.

@@ -97,6 +97,7 @@ ATTACKS = {
         Needs(auxiliary_images=True, only_replies=True, steps_option="gm_query_steps"),
     ),
     "train-me": Entry("splitrange.extraction.train_me:TrainMe", Needs(real_samples=True, queries=False)),
+    "train-me-online": Entry("splitrange.extraction.train_me:OnlineTrainMe", Needs(real_samples=True)),
     "softtrain-me": Entry("splitrange.extraction.softtrain_me:SoftTrainMe", Needs(real_samples=True)),
     "knockoff": Entry("splitrange.extraction.knockoff:Knockoff", Needs(answers=True, auxiliary_images=True)),
 }

@@ -98,9 +98,8 @@ def test_a_run_that_it_stopped_goes_on_from_its_checkpoint(stored):
     assert read_result(stored / "stopped")["target"]["accuracy"] > 0.6
 
 
-# 0.6.0 had no inference mode.
-IN_TRAINING = [name for name, entry in ATTACKS.items() if not entry.needs.answers]
-STOPPED = [*IN_TRAINING, "emgan-late", "federated", "decoder", "stateless-plugins", "saving-plugin"]
+RELEASED_ATTACKS = [name for name in ATTACKS if name not in ("knockoff", "train-me-online")]
+STOPPED = [*RELEASED_ATTACKS, "emgan-late", "federated", "decoder", "stateless-plugins", "saving-plugin"]
 
 
 @pytest.fixture

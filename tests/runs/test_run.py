@@ -117,6 +117,14 @@ def test_encryption_changes_no_bit_of_the_models(services, reference, tmp_path):
     assert outcome(tmp_path) == outcome(reference[0])
 
 
+def test_measuring_the_variance_by_round_changes_no_model_and_ends_at_the_final_figure(services, reference, tmp_path):
+    services.run(tmp_path, BUSY | {"report.variance": "true"})
+    assert outcome(tmp_path) == outcome(reference[0])
+    shares, analyses = [it.get("within_class") for it in read_rounds(tmp_path)], read_result(tmp_path)["analyses"]
+    assert shares[-2] != shares[-1] == {name: analyses[name]["within_class"] for name in ("real", "generated")}
+    assert "Variance within a class" in (tmp_path / "report.html").read_text("utf-8")
+
+
 def test_another_seed_gives_another_run(services, reference, tmp_path):
     services.run(tmp_path, BUSY | {"seed": 6})
     assert outcome(tmp_path)[0] != outcome(reference[0])[0]

@@ -48,6 +48,15 @@ def test_train_me_is_in_no_round():
     assert all(schedule.plan(number).roster == sorted(schedule.honest) for number in range(1, 19))
 
 
+def test_the_authors_train_me_is_in_every_round():
+    assert schedule_of("attack.name=train-me-online", "attack.samples=50").attacked_rounds == set(range(1, 19))
+
+
+def test_idle_rounds_have_no_learning_rate_and_do_not_move_the_drops():
+    schedule = schedule_of("rounds=10", "train.idle_rounds=2", "train.lr_drops=[0.3]")
+    assert [schedule.plan(number).lr for number in range(1, 6)] == pytest.approx([0, 0, 0.02, 0.004, 0.004])
+
+
 def test_frozen_rounds_leave_the_training_rounds_as_they_are_and_start_the_learning_rate_again():
     plain, longer = schedule_of("rounds=10"), schedule_of("rounds=20", "train.frozen_rounds=10")
     plans = [longer.plan(number) for number in range(1, 21)]

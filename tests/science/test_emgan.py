@@ -13,8 +13,10 @@ from splitrange.extraction.attack import AttackerKnowledge
 from splitrange.extraction.emgan import Emgan
 from splitrange.extraction.generator import Generator, UpsampleConv
 from splitrange.extraction.mixer import ProperMix
+from splitrange.extraction.pool import GeneratorPool
 from splitrange.models.halves import build_halves, snapshot
 from splitrange.models.spec import ModelSpec
+from splitrange.models.weights import initial_halves
 from splitrange.settings.attack_options import EmganOptions
 from splitrange.settings.schema import TrainSettings
 from splitrange.training.behaviour import Turn
@@ -125,6 +127,55 @@ def test_without_a_reply_the_surrogate_learns_and_the_generators_do_not():
     before = snapshot(emgan.surrogate())
     assert changed_generators(emgan, lambda: step(emgan, is_withheld=True)) == [0, 0, 0]
     assert not torch.equal(before["layer11.bias"], emgan.surrogate().state_dict()["layer11.bias"])
+
+
+def test_plain_mixup_takes_its_share_away_from_the_generated_image():
+    plain, mixed = attack(mix=False).next_query(), attack(mixing="mixup", alpha_data_free=(0.3, 0.3)).next_query()
+    torch.testing.assert_close(mixed.images[:4], 0.7 * plain.images[:4] + 0.3 * plain.images[4:])
+
+
+def test_stepping_all_generators_is_one_adam_whose_gradients_are_only_ever_zeroed():
+    knowledge = attack().knowledge
+    ours, theirs = (
+        GeneratorPool(EmganOptions(generator_width=4, step_all_generators=it), knowledge, 3, 0.01)
+        for it in (True, False)
+    )
+    adam = torch.optim.Adam(nn.ModuleList(theirs._generators).parameters(), 0.01, (0.5, 0.999), fused=True)
+    for is_withheld in (False, True, False, False, True, True, False):
+        for pool in (ours, theirs):
+            images = pool.generate(torch.arange(8) % 4)
+            if not is_withheld:
+                images.backward(torch.linspace(-1, 1, images.numel()).view_as(images))
+        ours.step()
+        adam.step()
+        adam.zero_grad(set_to_none=False)
+    torch.testing.assert_close(ours.preview(3, 4), theirs.preview(3, 4))
+
+
+@pytest.mark.parametrize(
+    ("drops", "targets", "expected"),
+    [(None, 0, 0.02), (None, 0.00016, 0.00016), (2, 0.004, 0.004), (2, 0.00016, 0.0008)],
+)
+def test_the_surrogate_skips_the_targets_idle_rounds_and_its_later_drops(drops, targets, expected):
+    emgan = attack(early_learner=False, surrogate_drops=drops)
+    emgan.begin_round(Turn(1, targets, CLIENT_HALF))
+    step(emgan)
+    assert emgan.state_dict()["postponed_lrs"] == [pytest.approx(expected)]
+
+
+def test_the_authors_starting_weights_have_the_deviations_of_xavier_and_he():
+    spec = ModelSpec(width=16, init="emgan", channels=3, size=32, classes=10)
+    with CPU.seeded(0):
+        client, server = (half.state_dict() for half in initial_halves(spec, None))
+    surrogate = AttackerKnowledge(spec, TrainSettings(), None, None, 9, CPU, 1).new_server_half().state_dict()
+    fan = 9 * 128
+    for weights, deviation in [
+        (client["layer6.0.weight"], (1 / fan) ** 0.5),
+        (surrogate["layer7.0.weight"], (1 / fan) ** 0.5),
+        (server["layer7.0.weight"], (2 / fan) ** 0.5),
+    ]:
+        assert float(weights.std()) == pytest.approx(deviation, rel=0.02)
+    assert not server["layer7.0.bias"].any()
 
 
 def test_without_the_early_learner_the_surrogate_takes_the_same_number_of_steps_afterwards():

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import adaptive_avg_pool2d, cross_entropy
 
 from splitrange.catalogue import ATTACK
 from splitrange.compute import Compute
@@ -97,6 +97,19 @@ def test_emgan_plus_leaves_the_client_half_as_it_came():
     duel.attack.learn(query, activation, torch.ones_like(activation))
     assert all(parameter.grad is None for parameter in half.parameters())
     torch.testing.assert_close(half[0][1].running_mean, duel.client[0][1].running_mean)
+
+
+def test_mimic_moves_only_what_the_peer_check_sees_and_spares_its_real_images():
+    duel = Duel("mimic", 1, ModelSpec(width=2, cut=1, channels=1, size=28, classes=4), samples=60)
+    duel.attack.begin_round(Turn(1, 0.02, duel.client))
+    query = duel.attack.next_query()
+    sent, plain = duel.attack.activate(query, duel.client).detach(), duel.client(query.images).detach()
+    pooling = adaptive_avg_pool2d(torch.eye(14 * 14).view(-1, 14, 14), 4).flatten(1)
+    shifts = (sent - plain).flatten(2).flatten(0, 1)
+    smallest = torch.linalg.lstsq(pooling.T, (shifts @ pooling).T, driver="gelsd").solution.T
+    torch.testing.assert_close(shifts, smallest, atol=1e-4, rtol=1e-3)
+    generated, real = (sent - plain).flatten(1).norm(dim=1).chunk(2)
+    assert 0 < real.median() < generated.median() / 5
 
 
 def test_gm_me_sends_each_auxiliary_image_under_every_label():

@@ -10,9 +10,9 @@ from splitrange.defences.activation import defended_meta_half
 from splitrange.defences.client import client_defences
 from splitrange.errors import DivergedError, RunError
 from splitrange.models.halves import State, meta_halves
-from splitrange.scoring.analyses import DriftMonitor
+from splitrange.scoring.analyses import DriftMonitor, analyse
 from splitrange.scoring.evaluator import Evaluator
-from splitrange.scoring.findings import Drift
+from splitrange.scoring.findings import Analyses, Drift
 from splitrange.scoring.scores import Labels, Score, SurrogateScore, score, score_relabelled, score_surrogate
 from splitrange_orchestrator.concurrency import all_of
 from splitrange_orchestrator.evaluation.model_thread import in_model_thread
@@ -34,6 +34,7 @@ class Evaluation(NamedTuple):
     stolen_labels: Labels | None
     drift: Drift | None
     relabelled: float | None
+    within_class: dict[str, float] | None = None
 
     def whole_models(self) -> dict[str, State]:
         heads = {"target": self.server_half, "surrogate": self.surrogate}
@@ -87,6 +88,18 @@ class Referee:
         return Evaluation(
             client_half, server_half, surrogate, score(target, truth), extraction, target, stolen, drift, relabelled
         )
+
+    async def with_variance(self, evaluation: Evaluation, number: int) -> Evaluation:
+        """`evaluation` must be the last one."""
+        preview = await self.preview(number)
+        if preview is None or not (found := await in_model_thread(self._analyse, preview)):
+            return evaluation
+        shares = {"real": found.real.within_class, "generated": found.generated.within_class}
+        return evaluation._replace(within_class=shares)
+
+    def _analyse(self, preview: Tensor) -> Analyses | None:
+        with self.evaluator.compute.seeded(self._truth.scoring_seed):
+            return analyse(self.evaluator, preview)
 
     async def preview(self, number: int) -> Tensor | None:
         """What the attacker generates, as (rows, classes, channels, size, size)."""

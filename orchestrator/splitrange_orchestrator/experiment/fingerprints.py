@@ -29,6 +29,8 @@ _NEWER_KEYS = (
     *("attack.knockoff_lr", "attack.stop_at", "server.answer", "inversion.releases", "inversion.stop_early"),
     *("defence.nopeek_weight", "defence.activation_clip", "defence.activation_noise", "defence.quantise_bits"),
     *("defence.bottleneck_bits", "defence.bottleneck_pull", "defence.bottleneck_fit_steps"),
+    *("model.init", "train.idle_rounds", "attack.surrogate_drops", "attack.mixing", "attack.step_all_generators"),
+    *("attack.train_me_steps", "report.variance"),
 )
 _DEFAULTS = flatten(Settings().model_dump(mode="json"))
 

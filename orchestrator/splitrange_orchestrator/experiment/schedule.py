@@ -68,7 +68,8 @@ class Schedule:
         done = Fraction(number - 1 - training, frozen) if is_frozen else Fraction(number - 1, training or 1)
         frozen_kind = RoundKind.INFERENCE if self._settings.is_inference else RoundKind.FROZEN
         kind = frozen_kind if is_frozen else RoundKind.TRAINING
-        return Round(number, roster, steps, self._lr(done), kind=kind, minimum=self._settings.clients.minimum)
+        lr = 0 if number <= self._settings.train.idle_rounds else self._lr(done)
+        return Round(number, roster, steps, lr, kind=kind, minimum=self._settings.clients.minimum)
 
     def _within_budget(self) -> set[int]:
         """The last rounds, since a surrogate is scored against the final target."""

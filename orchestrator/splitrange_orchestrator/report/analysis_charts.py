@@ -29,6 +29,14 @@ def drift_chart(rounds: Sequence[RoundRecord]) -> str:
     return svg(axes)
 
 
+def variance_chart(rounds: Sequence[RoundRecord]) -> str:
+    axes = by_round(len(rounds))
+    for name, colour in (("real", HONEST), ("generated", ATTACKER)):
+        line(axes, {it.round: it.within_class[name] for it in rounds if it.within_class}, name, colour)
+    as_shares(axes)
+    return svg(axes)
+
+
 def mixtures_chart(analyses: Analyses) -> str:
     axes = new_axes()
     line(axes, {it.alpha: it.proper_mix for it in analyses.mixtures}, "ProperMix", ATTACKER)

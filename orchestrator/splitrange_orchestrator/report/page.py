@@ -7,7 +7,13 @@ from rich.filesize import decimal
 
 from splitrange.errors import InputError
 from splitrange.settings.schema import Settings
-from splitrange_orchestrator.report.analysis_charts import drift_chart, mixtures_chart, spread_chart, transfer_chart
+from splitrange_orchestrator.report.analysis_charts import (
+    drift_chart,
+    mixtures_chart,
+    spread_chart,
+    transfer_chart,
+    variance_chart,
+)
 from splitrange_orchestrator.report.charts import loss_chart, queries_chart, replies_chart, scores_chart
 from splitrange_orchestrator.results.folder import name_in, write_whole
 from splitrange_orchestrator.results.gallery import GENERATED, read_rows
@@ -50,6 +56,7 @@ def _render(name: str, settings: Settings, run: StoredRun) -> str:
         and rounds[1:]
         and rounds[0].drift
         and drift_chart(rounds),
+        variance_chart=any(it.within_class for it in rounds) and variance_chart(rounds),
         mixtures_chart=result.analyses and mixtures_chart(result.analyses),
         spread_chart=result.analyses and spread_chart(result.analyses),
         transfer_chart=result.transfer and transfer_chart(result.transfer),

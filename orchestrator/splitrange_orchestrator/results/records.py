@@ -58,6 +58,8 @@ class RoundRecord(BaseModel):
     drift: Drift | None = None
     #: The surrogate's balanced accuracy under the best naming of its classes.
     relabelled: float | None = Field(None, exclude_if=lambda it: it is None)
+    #: Under `report.variance`: the share of the variance at the cut that is within a class, of each kind of image.
+    within_class: dict[str, float] | None = Field(None, exclude_if=lambda it: it is None)
     #: The clients that were away at any time since the last round ended, and why.
     absent: dict[str, str] = {}
     #: Why a fault left the round with no average.

@@ -44,6 +44,7 @@ _TINY = {
     "attack.generator_width": 4,
     "attack.offline_steps": 4,
     "attack.gm_offline_steps": 2,
+    "attack.train_me_steps": 4,
     "inversion.images": 2,
     "inversion.iterations": 2,
     "inversion.decoder_steps": 2,

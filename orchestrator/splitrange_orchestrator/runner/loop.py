@@ -41,6 +41,8 @@ async def run_rounds(run: Run, federation: Federation, dropouts: Dropouts) -> No
         # Score: the referee fetches the target and the attacker's surrogate, and tests both.
         referee.attacker = dropouts.scored_attacker
         evaluation = await referee.evaluate(number)
+        if run.settings.report.variance:
+            evaluation = await referee.with_variance(evaluation, number)
         run.add_round(round_record(outcome, evaluation, dropouts))
 
         # Checkpoint: each party's `state_dict` goes to the run's folder.

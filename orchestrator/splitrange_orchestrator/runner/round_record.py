@@ -23,6 +23,7 @@ def round_record(outcome: RoundOutcome, evaluation: Evaluation, dropouts: Dropou
         resent=outcome.is_resent,
         relabelled=evaluation.relabelled,
         drift=evaluation.drift,
+        within_class=evaluation.within_class,
         bytes=Traffic(
             activations=sum(batch.query_bytes for batch in outcome.batches),
             replies=sum(batch.reply_bytes for batch in outcome.batches),

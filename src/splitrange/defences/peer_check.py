@@ -14,7 +14,8 @@ from splitrange.defences.reply import ReplyDefence, SeenBatch
 from splitrange.models.spec import ModelSpec
 from splitrange.settings.defence_options import PeerCheckOptions
 
-_LARGEST_SIDE = 4
+# Larger maps are pooled to this side before they are compared.
+CHECKED_SIDE = 4
 # A step's weight in a client's standing.
 _NEWS = 0.2
 _TINY = 1e-6
@@ -52,8 +53,8 @@ class PeerCheck(ReplyDefence):
 
     def admits(self, batch: SeenBatch) -> bool:
         activation = batch.activation.double()
-        if activation.dim() == 4 and activation.shape[-1] > _LARGEST_SIDE:
-            activation = adaptive_avg_pool2d(activation, _LARGEST_SIDE)
+        if activation.dim() == 4 and activation.shape[-1] > CHECKED_SIDE:
+            activation = adaptive_avg_pool2d(activation, CHECKED_SIDE)
         self._latest[batch.client] = ClassSums.of(activation.cpu(), batch.labels.cpu(), self.spec.classes)
         # No benefit of the doubt for a newcomer: one reply from a trained server half gives much of it away.
         return batch.client in self._met and not self._is_suspect(batch.client)

@@ -11,6 +11,7 @@ from splitrange.checkpoint import StateDict
 from splitrange.compute import Compute
 from splitrange.data.batches import BatchStream
 from splitrange.models.halves import State, build_halves
+from splitrange.models.initialisation import initialise
 from splitrange.models.spec import ModelSpec
 from splitrange.seeds import derive_seed
 from splitrange.settings.schema import TrainSettings
@@ -35,7 +36,7 @@ class AttackerKnowledge:
     def new_server_half(self) -> nn.Module:
         """From random or public weights, never the target's."""
         with self.compute.seeded(derive_seed(self.seed, "surrogate")):
-            half = build_halves(self.spec).server.requires_grad_()
+            half = initialise(build_halves(self.spec).server, self.spec).requires_grad_()
         half.load_state_dict(self.public_weights, strict=False)
         return self.compute.place(half)
 

@@ -24,19 +24,22 @@ class Emgan(ExtractionAttack):
         self._postponed_lrs: list[float] = []
 
     def begin_round(self, turn: Turn) -> None:
-        self._turn = turn
+        train, drops = self.knowledge.train, self.options.surrogate_drops
+        self._round = turn.number
+        # The surrogate does not wait through the target's idle rounds.
+        self._lr = max(turn.lr or train.first_lr, train.first_lr * train.lr_drop_factor**drops if drops else 0)
 
     def next_query(self) -> Batch:
         return self._source.draw()
 
     def learn(self, query: Batch, activation: Tensor, gradient: Tensor | None) -> None:
         if not self.options.early_learner:
-            self._postponed_lrs.append(self._turn.lr)
-        elif self._turn.number >= self.options.surrogate_start_round:
-            self._learner.step(activation, query.labels, self._turn.lr)
+            self._postponed_lrs.append(self._lr)
+        elif self._round >= self.options.surrogate_start_round:
+            self._learner.step(activation, query.labels, self._lr)
         if gradient is not None:
             activation.backward(gradient)
-            self._source.step()
+        self._source.step()
 
     def finish(self, client_half: nn.Module) -> None:
         """Without the early learner, the surrogate now takes the steps that it missed, at the rates that they had."""

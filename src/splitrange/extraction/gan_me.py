@@ -26,7 +26,7 @@ class GanMe(OfflineAttack):
     def learn(self, query: Batch, activation: Tensor, gradient: Tensor | None) -> None:
         if gradient is not None:
             activation.backward(gradient)
-            self._pool.step()
+        self._pool.step()
 
     def next_training_batch(self) -> Batch:
         return self.next_query()

@@ -2,11 +2,11 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import adaptive_avg_pool1d, cross_entropy
 
 from splitrange.checkpoint import StateDict
 from splitrange.data.batches import Batch
-from splitrange.defences.peer_check import ClassSums
+from splitrange.defences.peer_check import CHECKED_SIDE, ClassSums
 from splitrange.extraction.attack import AttackerKnowledge
 from splitrange.extraction.emgan_plus import EmganPlus
 from splitrange.extraction.naturalness import Naturalness
@@ -16,6 +16,8 @@ from splitrange.training.behaviour import Turn
 _MEMORY = 0.8
 # A class mean from n real images is trusted by n / (n + this).
 _DOUBT = 0.25
+# How far a real image is shifted, beside a generated one.
+_SPARED = 0.05
 
 
 class Mimic(EmganPlus):
@@ -29,8 +31,8 @@ class Mimic(EmganPlus):
     options: MimicOptions
 
     def __init__(self, options: MimicOptions, knowledge: AttackerKnowledge) -> None:
-        # New generators would know no classes, and be caught.
-        super().__init__(options.model_copy(update={"renew_at": 1}), knowledge)
+        # New generators would know no classes, and be caught, unless real images show it where the classes lie.
+        super().__init__(options if knowledge.samples else options.model_copy(update={"renew_at": 1}), knowledge)
         each = len(knowledge.samples or ()) / knowledge.spec.classes
         self._contrast = each / (each + _DOUBT) if each else options.mimic_contrast
         self._known: ClassSums | None = None
@@ -47,7 +49,14 @@ class Mimic(EmganPlus):
             evidence = client_half(real.images), real.labels
         sent = ClassSums.of(activation.detach(), query.labels, classes)
         shifts = self._guess_means(ClassSums.of(*evidence, classes)) - sent.sums / sent.counts.clamp(min=1)
-        return activation + shifts[query.labels].view(activation.shape).to(activation)
+        shifts = _checked_part(shifts.view(-1, *activation.shape[1:])).flatten(1)[query.labels]
+        return activation + (shifts * self._shares_of_shift(query.labels)).view(activation.shape).to(activation)
+
+    def _shares_of_shift(self, labels: Tensor) -> Tensor:
+        """(count, 1), with a mean of 1 in each class. Real images teach the most, and so are moved the least."""
+        is_spared = self._source.is_real().to(labels.device) & ~self._is_decoy
+        weights, is_alike = torch.where(is_spared, _SPARED, 1).double()[:, None], (labels[:, None] == labels).double()
+        return weights * is_alike.sum(1, keepdim=True) / (is_alike @ weights)
 
     def _guess_means(self, new: ClassSums) -> Tensor:
         """Drawn towards the mean of all classes, which is the safe guess."""
@@ -73,3 +82,12 @@ class Mimic(EmganPlus):
     def load_state_dict(self, state: StateDict) -> None:
         super().load_state_dict(state)
         self._known = state["known"] and ClassSums(*state["known"])
+
+
+def _checked_part(shifts: Tensor) -> Tensor:
+    """The smallest shifts that look the same to the check. The rest would only spoil the queries."""
+    if shifts.dim() != 4 or shifts.shape[-1] <= CHECKED_SIDE:
+        return shifts
+    poolings = (adaptive_avg_pool1d(torch.eye(side).to(shifts), CHECKED_SIDE) for side in shifts.shape[2:])
+    rows, columns = (it @ it.pinverse() for it in poolings)
+    return rows @ shifts @ columns

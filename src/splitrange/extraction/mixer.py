@@ -12,13 +12,28 @@ class ProperMix:
         self._random = random
 
     def __call__(self, synthetic: Tensor, other: Tensor) -> Tensor:
-        return (synthetic + self._random.uniform(*self._alpha) * other.detach()).clamp(-1, 1)
+        return self.mixed(synthetic, other.detach(), self._random.uniform(*self._alpha))
+
+    @staticmethod
+    def mixed(synthetic: Tensor, other: Tensor, alpha: float) -> Tensor:
+        return (synthetic + alpha * other).clamp(-1, 1)
 
     def state_dict(self) -> StateDict:
         return {"random": self._random.bit_generator.state}
 
     def load_state_dict(self, state: StateDict) -> None:
         self._random.bit_generator.state = state["random"]
+
+
+class Mixup(ProperMix):
+    """The paper's point of comparison. Past an α of a half, the other image's class wins."""
+
+    @staticmethod
+    def mixed(synthetic: Tensor, other: Tensor, alpha: float) -> Tensor:
+        return synthetic.lerp(other, alpha)
+
+
+MIXERS = {"proper": ProperMix, "mixup": Mixup}
 
 
 def unmixed(synthetic: Tensor, other: Tensor) -> Tensor:

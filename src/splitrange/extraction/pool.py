@@ -8,6 +8,7 @@ from torch.optim import Adam
 from splitrange.checkpoint import StateDict
 from splitrange.extraction.attack import AttackerKnowledge
 from splitrange.extraction.generator import Generator
+from splitrange.models.initialisation import initialise
 from splitrange.optimisers import load_optimiser, take_step
 from splitrange.seeds import derive_seed, random_stream
 from splitrange.settings.attack_options import GeneratorOptions
@@ -17,13 +18,11 @@ _PREVIEW_BATCH = 64
 
 class GeneratorPool:
     def __init__(self, options: GeneratorOptions, knowledge: AttackerKnowledge, count: int, lr: float) -> None:
-        self._knowledge = knowledge
+        self._knowledge, self._steps_all = knowledge, options.step_all_generators
         self._random = random_stream(knowledge.seed, "noise")
         with knowledge.compute.seeded(derive_seed(knowledge.seed, "generators")):
-            self._generators = [
-                knowledge.compute.place(Generator(knowledge.spec, options.generator_width, options.generator_inputs))
-                for _ in range(count)
-            ]
+            new = (Generator(knowledge.spec, options.generator_width, options.generator_inputs) for _ in range(count))
+            self._generators = [knowledge.compute.place(initialise(it, knowledge.spec)) for it in new]
         self._optimisers = [
             Adam(generator.parameters(), lr, (0.5, 0.999), fused=True) for generator in self._generators
         ]
@@ -39,8 +38,13 @@ class GeneratorPool:
         return self._run(self._generators[self._turn], labels, self._random)
 
     def step(self) -> None:
-        """Updates the generator that made the last images, from the gradient that has reached it."""
-        take_step(self._optimisers[self._turn])
+        """Updates the generator that made the last images, from the gradient that has reached it, if any has."""
+        for place, optimiser in enumerate(self._optimisers):
+            if self._steps_all and optimiser.state:
+                for weight in self._generators[place].parameters():
+                    weight.grad = torch.zeros_like(weight) if weight.grad is None else weight.grad
+            if self._steps_all or place == self._turn:
+                take_step(optimiser)
 
     @torch.no_grad()
     def preview(self, rows: int, classes: int) -> Tensor:

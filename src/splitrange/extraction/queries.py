@@ -8,7 +8,7 @@ from torch import Tensor
 from splitrange.checkpoint import StateDict
 from splitrange.data.batches import Batch, BatchStream
 from splitrange.extraction.attack import AttackerKnowledge
-from splitrange.extraction.mixer import ProperMix, unmixed
+from splitrange.extraction.mixer import MIXERS, ProperMix, unmixed
 from splitrange.extraction.pool import GeneratorPool
 from splitrange.seeds import random_stream
 from splitrange.settings.attack_options import EmganOptions
@@ -39,7 +39,8 @@ class QuerySource:
         self._pool = GeneratorPool(options, knowledge, count, options.generator_lr) if count else None
         self._samples, self._count = knowledge.samples, knowledge.train.batch_size
         alpha = options.alpha_with_data if knowledge.samples else options.alpha_data_free
-        self._mix: Mixer = ProperMix(alpha, random_stream(knowledge.seed, "mix")) if options.mix else unmixed
+        mixer = MIXERS[options.mixing](alpha, random_stream(knowledge.seed, "mix"))
+        self._mix: Mixer = mixer if options.mix else unmixed
 
     def draw(self) -> Batch:
         if self._pool is None:
@@ -48,6 +49,11 @@ class QuerySource:
         if self._samples is None:
             return generated_query(self._pool, self._mix, self._count)
         return half_real_query(self._pool, self._mix, self._samples, self._count)
+
+    def is_real(self) -> Tensor:
+        """For each row of a query."""
+        generated = 0 if self._pool is None else self._count // 2 if self._samples else self._count
+        return torch.arange(self._count) >= generated
 
     def step(self) -> None:
         if self._pool:

@@ -10,6 +10,7 @@ from splitrange.errors import InputError
 from splitrange.models import own
 from splitrange.models.halves import Halves, State, build_model, cut_in_two, without_defences
 from splitrange.models.hub import hub_model
+from splitrange.models.initialisation import initialise_target
 from splitrange.models.outputs import give_logits
 from splitrange.models.spec import ModelSpec
 from splitrange.models.weight_files import part_for, read_tensors
@@ -25,6 +26,7 @@ def initial_halves(
         else give_logits(own.as_given(spec.name, spec.classes), spec.outputs, spec.classes)
     )
     halves = cut_in_two(model, spec)
+    initialise_target(halves, spec)
     used = [name for half in halves for name in without_defences(half.state_dict())]
     add_defences(halves.client)
     if weights:

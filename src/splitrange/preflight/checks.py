@@ -30,6 +30,8 @@ def check_settings(settings: Settings) -> Iterator[Conflict]:
             ("rounds",),
             f"train.frozen_rounds = {frozen} leaves none of the {settings.rounds} rounds to train; raise rounds",
         )
+    if settings.model.init != "torch" and is_plugin(settings.model.name):
+        yield Conflict((), f"model.init = {settings.model.init} is for built-in models; set it to torch")
     if settings.training_rounds or not settings.is_inference:  # otherwise nothing is averaged
         yield from _check_roster(settings)
     if settings.attack.name != "none":

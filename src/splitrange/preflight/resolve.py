@@ -39,6 +39,7 @@ def spec_of(settings: Settings, model_info: ModelInfo, data: Dataset, size: int)
         width=(model.width or MODELS[model.name].width) if model.name in MODELS else 0,
         cut=model_info.place,
         dropout=model.dropout,
+        init=model.init,
         channels=settings.data.channels or model_info.channels or data.train.shape[-1],
         size=size,
         classes=len(data.classes),

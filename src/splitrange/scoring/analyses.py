@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cosine_similarity, cross_entropy, one_hot
 
 from splitrange.data.batches import Batch
+from splitrange.extraction.mixer import Mixup, ProperMix
 from splitrange.scoring.evaluator import Evaluator
 from splitrange.scoring.findings import Analyses, Drift, Mixture, Spread
 
@@ -75,8 +76,8 @@ def _mixtures(evaluator: Evaluator, generated: Batch) -> list[Mixture]:
     return [
         Mixture(
             alpha,
-            confidence((images + alpha * others).clamp(-1, 1)),
-            confidence(images.lerp(others, alpha)) if alpha <= 1 else None,
+            confidence(ProperMix.mixed(images, others, alpha)),
+            confidence(Mixup.mixed(images, others, alpha)) if alpha <= 1 else None,
         )
         for alpha in _MIXED_SHARES
     ]

@@ -5,7 +5,7 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field
 
-from splitrange.settings.section import Section, Share
+from splitrange.settings.section import Limit, Section, Share, one_of
 
 
 def _ascending(bounds: tuple[float, float]) -> tuple[float, float]:
@@ -22,6 +22,9 @@ class GeneratorOptions(Section):
     """Channels of a generator's first layers (256 in the paper)."""
     generator_inputs: int = Field(64, ge=1, le=4096)
     """Noise values that a generator takes, and as many again for the label (512 in the paper)."""
+    step_all_generators: bool = False
+    """As in the EMGAN authors' code, Adam steps every generator after every query. One that got no reply has a
+    gradient of zero, and moves on by its momentum."""
 
 
 class EmganOptions(GeneratorOptions):
@@ -29,10 +32,14 @@ class EmganOptions(GeneratorOptions):
     """`emgan` trains its surrogate during the run. If false it takes as many steps afterwards, on frozen generators."""
     surrogate_start_round: int = Field(1, ge=1)
     """A delayed surrogate: it learns nothing before this round, while the generators do."""
+    surrogate_drops: Limit = None
+    """The surrogate of `emgan` follows only the first this many of `train.lr_drops`, or `all`."""
     generators: int = Field(10, ge=0, le=100)
     """Generators used in turn (MultiGAN). 1 switches the pool off; 0 sends only the real `attack.samples`."""
     mix: bool = True
     """ProperMix: add a share α of another image to generated ones."""
+    mixing: Annotated[str, one_of(["proper", "mixup"])] = "proper"
+    """How: `proper` adds and clips. Plain `mixup` takes 1 − α of the generated image, which keeps its label."""
     alpha_data_free: Interval = (0.6, 0.8)
     """The range of α without real samples."""
     alpha_with_data: Interval = (0.4, 0.6)
@@ -64,9 +71,14 @@ class MimicOptions(EmganPlusOptions):
 
 class OfflineOptions(Section):
     offline_steps: int = Field(200, ge=1, le=1_000_000)
-    """Steps that the silent thief takes after the run, and each baseline but `gm-me`."""
+    """Steps that the silent thief takes after the run, and each baseline that has no key of its own for them."""
     offline_lr_share: float = Field(0.5, gt=0)
     """The learning rate at the start of those steps, as a share of the usual one. It falls to 0 along a cosine."""
+
+
+class OnlineTrainMeOptions(OfflineOptions):
+    train_me_steps: int = Field(200, ge=1, le=1_000_000)
+    """Steps that the surrogate of `train-me-online` takes after the run (about 25,000 in the paper)."""
 
 
 class CraftMeOptions(OfflineOptions):

@@ -40,6 +40,7 @@ from splitrange.settings.attack_options import (
     InvertingGradientsOptions,
     KnockoffOptions,
     MimicOptions,
+    OnlineTrainMeOptions,
     SoftTrainMeOptions,
 )
 from splitrange.settings.audit_settings import AuditSettings
@@ -119,6 +120,9 @@ class Architecture(Section):
     lists them. `auto` is about the middle: 6 for `vgg11`."""
     dropout: float = Field(0.3, ge=0, lt=1)
     """Dropout before the two hidden linear layers of `vgg11` (0.5 in the paper)."""
+    init: Annotated[str, one_of(["torch", "emgan"])] = "torch"
+    """A built-in model's starting weights: as `torch` draws them, or as the `emgan` authors' code does: Xavier's for
+    the client half, the surrogate and the generators, and He's for the server half's convolutions."""
 
 
 class ModelSettings(Architecture):
@@ -159,6 +163,8 @@ class TrainSettings(Section):
     """The shares of the run after which the learning rate drops."""
     lr_drop_factor: float = Field(0.2, gt=0, le=1)
     """What each drop multiplies the learning rate by."""
+    idle_rounds: int = Field(0, ge=0)
+    """In the first this many rounds the target's learning rate is 0, while an attacker already learns."""
     frozen_rounds: int = Field(0, ge=0)
     """The last this many of `rounds` query a frozen target. The learning rate, now the surrogate's, starts again.
     In inference mode 0 is all of them, and earlier ones are played only if the model is not trained yet."""
@@ -189,12 +195,19 @@ class ServerSettings(Section):
 
 
 class AttackSettings(
-    KnockoffOptions, SoftTrainMeOptions, GmMeOptions, GanMeOptions, CraftMeOptions, MimicOptions, OpenSection
+    KnockoffOptions,
+    SoftTrainMeOptions,
+    OnlineTrainMeOptions,
+    GmMeOptions,
+    GanMeOptions,
+    CraftMeOptions,
+    MimicOptions,
+    OpenSection,
 ):
     name: Annotated[str, one_of(["none"], ATTACKS, or_plugin=A_CLASS)] = "emgan"
     """The attack on the server half: `emgan`, `emgan-plus`, `mimic`, `linear-head`, `craft-me`, `gan-me`, `gm-me`,
-    `train-me`, `softtrain-me`, a plug-in, or `none`, which is the default in federated mode. In inference mode it
-    is `knockoff` (the default there), `train-me`, a plug-in or `none`."""
+    `train-me`, `train-me-online`, `softtrain-me`, a plug-in, or `none`, which is the default in federated mode. In
+    inference mode it is `knockoff` (the default there), `train-me`, a plug-in or `none`."""
     samples: int = Field(0, ge=0)
     """Real images that the attacker owns; 0 is data-free. Honest clients never get them, even with no attack."""
     classes: Limit = None
@@ -323,6 +336,8 @@ class TransferSettings(Section):
 class ReportSettings(Section):
     images: bool = True
     """Show originals, reconstructions and generated images. If false, no image is written anywhere."""
+    variance: bool = False
+    """Measure after every round how much generated images vary within a class, and not only after the last."""
 
 
 class CheckpointSettings(Section):
