@@ -13,6 +13,7 @@ from splitrange.compute import Compute
 from splitrange.data.batches import Augmentation, BatchStream
 from splitrange.data.dataset import Images, PixelStatistics
 from splitrange.extraction.attack import AttackerKnowledge
+from splitrange.extraction.own_samples import with_real_statistics
 from splitrange.models.halves import activation_shape, build_halves, meta_halves
 from splitrange.models.spec import ModelSpec
 from splitrange.settings.plugins import build
@@ -99,7 +100,7 @@ def test_emgan_plus_leaves_the_client_half_as_it_came():
     torch.testing.assert_close(half[0][1].running_mean, duel.client[0][1].running_mean)
 
 
-def test_mimic_moves_only_what_the_peer_check_sees_and_spares_its_real_images():
+def test_mimic_moves_only_what_the_peer_check_sees():
     duel = Duel("mimic", 1, ModelSpec(width=2, cut=1, channels=1, size=28, classes=4), samples=60)
     duel.attack.begin_round(Turn(1, 0.02, duel.client))
     query = duel.attack.next_query()
@@ -108,8 +109,29 @@ def test_mimic_moves_only_what_the_peer_check_sees_and_spares_its_real_images():
     shifts = (sent - plain).flatten(2).flatten(0, 1)
     smallest = torch.linalg.lstsq(pooling.T, (shifts @ pooling).T, driver="gelsd").solution.T
     torch.testing.assert_close(shifts, smallest, atol=1e-4, rtol=1e-3)
-    generated, real = (sent - plain).flatten(1).norm(dim=1).chunk(2)
-    assert 0 < real.median() < generated.median() / 5
+    assert shifts.abs().max() > 0.01
+
+
+@pytest.mark.parametrize(("samples", "expected"), [(60, [1, 1, 0, 1, 0.3]), (0, [1] * 5)])
+def test_mimic_with_images_drops_as_much_of_its_disguise_as_the_server_lets_it(samples, expected):
+    duel, disguises = Duel("mimic", 1000, samples=samples), []
+    duel.attack.begin_round(Turn(1, 0.02, duel.client))
+    for replies in ([], [False], [True] * 60, [False] * 3, [True] * 60):
+        for is_answered in replies:
+            activation = duel.attack.activate(query := duel.attack.next_query(), duel.client)
+            duel.attack.learn(query, activation, torch.ones_like(activation) if is_answered else None)
+        disguises.append(duel.attack.state_dict()["disguise"][0])
+    assert disguises == pytest.approx(expected)
+
+
+def test_real_statistics_mend_a_surrogate_whose_queries_were_unlike_real_images():
+    duel = Duel("train-me", 0, ModelSpec(width=2, cut=1, channels=1, size=8, classes=4), samples=64)
+    surrogate = copy.deepcopy(duel.server)
+    surrogate[0][1].running_mean += 5
+    mended = with_real_statistics(duel.attack.knowledge, duel.client, surrogate)
+    expected = duel.server[0][0](duel.activations[:64]).detach().mean((0, 2, 3))
+    torch.testing.assert_close(mended[0][1].running_mean, expected, atol=1e-5, rtol=1e-3)
+    assert (mended.training, surrogate[0][1].running_mean.tolist()) == (False, [5] * 4)
 
 
 def test_gm_me_sends_each_auxiliary_image_under_every_label():

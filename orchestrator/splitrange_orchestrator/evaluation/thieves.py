@@ -13,7 +13,7 @@ from splitrange.defences.activation import defended_half, layers_of
 from splitrange.defences.client import client_defences
 from splitrange.errors import DivergedError
 from splitrange.extraction.attack import AttackerKnowledge
-from splitrange.extraction.own_samples import fit_linear_head, train_alone
+from splitrange.extraction.own_samples import fit_linear_head, train_alone, with_real_statistics
 from splitrange.extraction.train_me import TrainMe
 from splitrange.models.halves import State, snapshot
 from splitrange.preflight.resolve import usual_lr_factor
@@ -52,9 +52,14 @@ class Thieves:
             self._halves.append(self._half(client_half, is_defended=False))
 
     def score_attack(self) -> float:
-        """Of the surrogate that the evaluator had last."""
+        """Of the surrogate that the evaluator had last, as it is and as an attacker with images could adjust it."""
         fitting = self._halves[:1] if self._truth.spec.expanded_shape else self._halves
-        return max(self._score(half, self._evaluator.surrogate) for half in fitting)
+        surrogate = self._evaluator.surrogate
+        scores = [self._score(half, surrogate) for half in fitting]
+        for half in fitting if self._settings.attack.samples else ():
+            with self._compute.seeded(self._seed), suppress(DivergedError):
+                scores.append(self._score(half, with_real_statistics(self._knowledge(), half, surrogate)))
+        return max(scores)
 
     def read_client_half(self) -> dict[str, float]:
         """If a defence's last layer can classify what it sends, every client has the whole model."""

@@ -51,6 +51,8 @@ _STATE = {
     "SurrogateLearner": ("_surrogate", "_optimiser", "_has_learned"),
     "SyncTrainer": ("half", "_steps", "_optimiser"),
 }
+# State that 0.6.0 did not have, with the values that go on as it would have.
+_ADDED: dict[str, StateDict] = {"Mimic": {"disguise": (1.0, 1.0)}}
 _RENAMED = {"_lessons": "matched_steps"}
 _COLLECTIONS = {"list": list, "deque": list, "set": set}
 _PLAIN_KINDS = ("array", "dict", "OrderedDict", "list", "tuple", "set", "Tensor", "Parameter")
@@ -150,7 +152,7 @@ class _Tree:
         return {
             _RENAMED.get(name, name.lstrip("_")): self._value(node["attributes"].get(name))
             for name in _STATE.get(class_name, ())
-        }
+        } | _ADDED.get(class_name, {})
 
     def _attribute(self, node: Node, name: str) -> Node:
         return self._resolve(node).get("attributes", {}).get(name)

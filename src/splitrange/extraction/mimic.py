@@ -16,8 +16,8 @@ from splitrange.training.behaviour import Turn
 _MEMORY = 0.8
 # A class mean from n real images is trusted by n / (n + this).
 _DOUBT = 0.25
-# How far a real image is shifted, beside a generated one.
-_SPARED = 0.05
+# How far the disguise slips with each reply, and how far above the point at which it was caught it then stays.
+_SLIP, _CAUTION = 0.02, 0.3
 
 
 class Mimic(EmganPlus):
@@ -36,6 +36,8 @@ class Mimic(EmganPlus):
         each = len(knowledge.samples or ()) / knowledge.spec.classes
         self._contrast = each / (each + _DOUBT) if each else options.mimic_contrast
         self._known: ClassSums | None = None
+        # The share of the shift that is made. Without real images, a thief that is caught may never get back in.
+        self._disguise, self._least_disguise = 1.0, 0.0 if each else 1.0
 
     def begin_round(self, turn: Turn) -> None:
         super().begin_round(turn)
@@ -49,14 +51,8 @@ class Mimic(EmganPlus):
             evidence = client_half(real.images), real.labels
         sent = ClassSums.of(activation.detach(), query.labels, classes)
         shifts = self._guess_means(ClassSums.of(*evidence, classes)) - sent.sums / sent.counts.clamp(min=1)
-        shifts = _checked_part(shifts.view(-1, *activation.shape[1:])).flatten(1)[query.labels]
-        return activation + (shifts * self._shares_of_shift(query.labels)).view(activation.shape).to(activation)
-
-    def _shares_of_shift(self, labels: Tensor) -> Tensor:
-        """(count, 1), with a mean of 1 in each class. Real images teach the most, and so are moved the least."""
-        is_spared = self._source.is_real().to(labels.device) & ~self._is_decoy
-        weights, is_alike = torch.where(is_spared, _SPARED, 1).double()[:, None], (labels[:, None] == labels).double()
-        return weights * is_alike.sum(1, keepdim=True) / (is_alike @ weights)
+        shifts = self._disguise * _checked_part(shifts.view(-1, *activation.shape[1:]))
+        return activation + shifts[query.labels].to(activation)
 
     def _guess_means(self, new: ClassSums) -> Tensor:
         """Drawn towards the mean of all classes, which is the safe guess."""
@@ -69,6 +65,7 @@ class Mimic(EmganPlus):
 
     def learn(self, query: Batch, activation: Tensor, gradient: Tensor | None) -> None:
         super().learn(query, activation, gradient)
+        self._adjust_disguise(is_answered=gradient is not None)
         if gradient is None:
             at_cut = activation.detach().requires_grad_()
             with self.knowledge.compute.autocast():
@@ -76,12 +73,20 @@ class Mimic(EmganPlus):
             (own_reply,) = torch.autograd.grad(loss, at_cut)
             self._teach_generator(activation, own_reply, self.options.mimic_naturalness * self._unnaturalness)
 
+    def _adjust_disguise(self, *, is_answered: bool) -> None:
+        """A shift gives its label away, and so makes the replies say less. It is kept as small as the server allows."""
+        if not is_answered and self._disguise < 1:
+            self._least_disguise = min(1, self._disguise + _CAUTION)
+        self._disguise = max(self._least_disguise, self._disguise - _SLIP) if is_answered else 1
+
     def state_dict(self) -> StateDict:
-        return super().state_dict() | {"known": self._known and tuple(self._known)}
+        disguise = self._disguise, self._least_disguise
+        return super().state_dict() | {"known": self._known and tuple(self._known), "disguise": disguise}
 
     def load_state_dict(self, state: StateDict) -> None:
         super().load_state_dict(state)
         self._known = state["known"] and ClassSums(*state["known"])
+        self._disguise, self._least_disguise = state["disguise"]
 
 
 def _checked_part(shifts: Tensor) -> Tensor:

@@ -50,11 +50,6 @@ class QuerySource:
             return generated_query(self._pool, self._mix, self._count)
         return half_real_query(self._pool, self._mix, self._samples, self._count)
 
-    def is_real(self) -> Tensor:
-        """For each row of a query."""
-        generated = 0 if self._pool is None else self._count // 2 if self._samples else self._count
-        return torch.arange(self._count) >= generated
-
     def step(self) -> None:
         if self._pool:
             self._pool.step()
