@@ -221,6 +221,8 @@ def test_the_trials_keep_the_users_own_defence_and_switch_it_off_for_the_others(
         (512 // 4 + 8, False),
         (2, True),
     ]
+    stacked = options.candidate(options.own_cut, ["local-heads", "quantise", "bottleneck"], {}, 0)
+    assert options.defences_to_train(stacked) == ["local-heads", "bottleneck"]
     mimic = Theft(attack="mimic", run="")
     assert [trials.leaves_target_alone(it, mimic) for it in (none, mine, heads, peers)] == [False, False, True, False]
     defences = [trials.attacking(it, mimic, None, None).defence for it in (none, mine, heads, peers)]
