@@ -13,7 +13,6 @@ from splitrange.compute import Compute
 from splitrange.data.batches import Augmentation, BatchStream
 from splitrange.data.dataset import Images, PixelStatistics
 from splitrange.extraction.attack import AttackerKnowledge
-from splitrange.extraction.own_samples import with_real_statistics
 from splitrange.models.halves import activation_shape, build_halves, meta_halves
 from splitrange.models.spec import ModelSpec
 from splitrange.settings.plugins import build
@@ -122,16 +121,6 @@ def test_mimic_with_images_drops_as_much_of_its_disguise_as_the_server_lets_it(s
             duel.attack.learn(query, activation, torch.ones_like(activation) if is_answered else None)
         disguises.append(duel.attack.state_dict()["disguise"][0])
     assert disguises == pytest.approx(expected)
-
-
-def test_real_statistics_mend_a_surrogate_whose_queries_were_unlike_real_images():
-    duel = Duel("train-me", 0, ModelSpec(width=2, cut=1, channels=1, size=8, classes=4), samples=64)
-    surrogate = copy.deepcopy(duel.server)
-    surrogate[0][1].running_mean += 5
-    mended = with_real_statistics(duel.attack.knowledge, duel.client, surrogate)
-    expected = duel.server[0][0](duel.activations[:64]).detach().mean((0, 2, 3))
-    torch.testing.assert_close(mended[0][1].running_mean, expected, atol=1e-5, rtol=1e-3)
-    assert (mended.training, surrogate[0][1].running_mean.tolist()) == (False, [5] * 4)
 
 
 def test_gm_me_sends_each_auxiliary_image_under_every_label():

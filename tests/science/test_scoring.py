@@ -68,6 +68,24 @@ def test_transfer_is_scored_on_the_target():
     assert opposite.pgd < exact.noise
 
 
+def test_adapting_batch_norm_mends_a_copy_that_has_only_the_wrong_statistics():
+    spec = ModelSpec(width=2, dropout=0, cut=1, channels=1, size=8, classes=3)
+    pixels = np.random.default_rng(0).integers(256, size=(200, 8, 8, 1), dtype=np.uint8)
+    evaluator = Evaluator(
+        spec, Images(pixels, np.arange(200) % 3), PixelStatistics(mean=[0.5], deviation=[0.25]), "cpu"
+    )
+    with evaluator.compute.seeded(0):
+        client, server = map(snapshot, build_halves(spec))
+    evaluator.evaluate(client, server, server | {"layer2.1.running_mean": torch.full((4,), 50.0)})
+    adapted, activation = (
+        evaluator.adapted_surrogate(evaluator.client),
+        evaluator.client(next(evaluator.test_batches())[0]),
+    )
+    torch.testing.assert_close(adapted[0](activation), evaluator.target[0].train()(activation), atol=1e-2, rtol=1e-2)
+    assert (adapted.training, evaluator.surrogate[0][1].running_mean.tolist()) == (False, [50] * 4)
+    assert examiner_of(lambda target: target).adapted_surrogate(evaluator.client) is None
+
+
 def test_the_reply_to_a_fixed_query_drifts_only_if_the_model_does():
     evaluator = examiner_of(lambda target: None)
     watch = DriftMonitor(evaluator)

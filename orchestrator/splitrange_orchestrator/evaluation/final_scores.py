@@ -3,13 +3,14 @@
 from dataclasses import asdict
 from typing import NamedTuple
 
+import numpy as np
 from torch import Tensor
 
 from splitrange.defences.activation import defended_half, tamper
 from splitrange.defences.client import client_defences
 from splitrange.scoring.analyses import analyse
 from splitrange.scoring.findings import Analyses, Transfer
-from splitrange.scoring.scores import commonest_answer, score_relabelled
+from splitrange.scoring.scores import beats_guessing, commonest_answer, score_relabelled
 from splitrange.scoring.transfer import try_transfer
 from splitrange.seeds import derive_seed
 from splitrange.settings.schema import Settings
@@ -49,14 +50,17 @@ def final_scores_of(
     thieves, means = Thieves(experiment, truth, referee.evaluator, final.client_half), Means()
     with referee.evaluator.compute.seeded(truth.scoring_seed):
         if final.extraction and final.stolen_labels is not None:
+            stolen = thieves.score(best := thieves.best_answers())
+            # Adapted batch norm spreads even a broken copy's answers, so they count only if they are worth something.
+            answers = best if beats_guessing(stolen, np.bincount(labels).tolist()) else final.stolen_labels
             extraction = ExtractionResult(
                 attack=attack.name,
                 queries=queries,
                 relabelled=score_relabelled(final.stolen_labels, labels),
-                commonest_answer=commonest_answer(final.stolen_labels, labels),
+                commonest_answer=commonest_answer(answers, labels),
                 **asdict(final.extraction),
             )
-            means[attack.samples] = {attack.name: thieves.score_attack()}
+            means[attack.samples] = {attack.name: stolen}
             transfer = _transfer(settings, truth, referee, final)
         analyses = None if preview is None else analyse(referee.evaluator, preview)
     if samples := len(truth.shards.floor):

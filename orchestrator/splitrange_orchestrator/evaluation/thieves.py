@@ -13,12 +13,12 @@ from splitrange.defences.activation import defended_half, layers_of
 from splitrange.defences.client import client_defences
 from splitrange.errors import DivergedError
 from splitrange.extraction.attack import AttackerKnowledge
-from splitrange.extraction.own_samples import fit_linear_head, train_alone, with_real_statistics
+from splitrange.extraction.own_samples import fit_linear_head, train_alone
 from splitrange.extraction.train_me import TrainMe
 from splitrange.models.halves import State, snapshot
 from splitrange.preflight.resolve import usual_lr_factor
 from splitrange.scoring.evaluator import Evaluator
-from splitrange.scoring.scores import score_relabelled
+from splitrange.scoring.scores import Labels, score_relabelled
 from splitrange.seeds import derive_seed
 from splitrange_orchestrator.experiment.ground_truth import GroundTruth
 from splitrange_orchestrator.experiment.prepare import Experiment
@@ -51,15 +51,18 @@ class Thieves:
         if layers_of(self._halves[0]):
             self._halves.append(self._half(client_half, is_defended=False))
 
-    def score_attack(self) -> float:
-        """Of the surrogate that the evaluator had last, as it is and as an attacker with images could adjust it."""
+    def best_answers(self) -> Labels:
+        """Of the surrogate that the evaluator had last, as it is or with its batch norm adapted."""
         fitting = self._halves[:1] if self._truth.spec.expanded_shape else self._halves
-        surrogate = self._evaluator.surrogate
-        scores = [self._score(half, surrogate) for half in fitting]
-        for half in fitting if self._settings.attack.samples else ():
+        answers = [self._answers(half, self._evaluator.surrogate) for half in fitting]
+        for half in fitting:
             with self._compute.seeded(self._seed), suppress(DivergedError):
-                scores.append(self._score(half, with_real_statistics(self._knowledge(), half, surrogate)))
-        return max(scores)
+                if (adapted := self._evaluator.adapted_surrogate(half)) is not None:
+                    answers.append(self._answers(half, adapted))
+        return max(answers, key=self.score)
+
+    def score(self, answers: Labels) -> float:
+        return score_relabelled(answers, self._truth.data.test.labels).balanced_accuracy
 
     def read_client_half(self) -> dict[str, float]:
         """If a defence's last layer can classify what it sends, every client has the whole model."""
@@ -101,9 +104,11 @@ class Thieves:
         return self._score(half, fit_linear_head(self._knowledge(), half))
 
     def _score(self, half: nn.Module, head: Callable[[Tensor], Tensor]) -> float:
+        return self.score(self._answers(half, head))
+
+    def _answers(self, half: nn.Module, head: Callable[[Tensor], Tensor]) -> Labels:
         with self._compute.seeded(self._truth.scoring_seed):
-            (answers,) = self._evaluator.predict(half, [head])
-        return score_relabelled(answers, self._truth.data.test.labels).balanced_accuracy
+            return self._evaluator.predict(half, [head])[0]
 
     def _half(self, state: State, *, is_defended: bool) -> nn.Module:
         spec = self._truth.spec

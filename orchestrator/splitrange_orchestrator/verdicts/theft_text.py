@@ -79,7 +79,7 @@ def _describe_thief(result: Result, thief: Thief) -> str:
         if result.theft and result.theft.by_queries:
             means += ", at its best"
         elif thief.balanced_accuracy - (attack.relabelled or attack).balanced_accuracy > WORTH_RELABELLING:
-            means += ", once it took the defence out of its copy"
+            means += ", once it adapted its copy to real images, and took any defence out of it"
         elif thief.balanced_accuracy - attack.balanced_accuracy > WORTH_RELABELLING:
             means += f" ({percent(attack.balanced_accuracy)} until it finds out which class is which)"
     got = f"With {_images(thief)} it got {percent(thief.balanced_accuracy)} {means}."

@@ -1,11 +1,8 @@
 """What a thief makes of its own images with no query, besides Train-ME."""
 
-from copy import deepcopy
-
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import one_hot
-from torch.optim.swa_utils import update_bn
 
 from splitrange.extraction.attack import AttackerKnowledge
 from splitrange.extraction.learner import SurrogateLearner, falling
@@ -16,7 +13,6 @@ from splitrange.settings.attack_options import OfflineOptions
 
 _MOST_ROWS, _MOST_VALUES = 2048, 2**27
 _RIDGE = 0.3
-_STATISTICS_BATCHES = 8
 
 
 def starting_model(knowledge: AttackerKnowledge) -> nn.Sequential:
@@ -37,15 +33,6 @@ def train_alone(knowledge: AttackerKnowledge, options: OfflineOptions) -> nn.Mod
         nn.Identity(), lambda: samples.draw(knowledge.train.batch_size), falling(lr, options.offline_steps)
     )
     return model.eval()
-
-
-@torch.no_grad()
-def with_real_statistics(knowledge: AttackerKnowledge, half: nn.Module, surrogate: nn.Module) -> nn.Module:
-    """A copy whose batch norm has the statistics of real images, in place of those of the attack's queries."""
-    samples, copy = knowledge.samples, deepcopy(surrogate)
-    assert samples is not None
-    update_bn((half(samples.draw(knowledge.train.batch_size).images) for _ in range(_STATISTICS_BATCHES)), copy)
-    return copy
 
 
 @torch.no_grad()

@@ -1,11 +1,13 @@
 """Running the target and a surrogate on the test images."""
 
 from collections.abc import Callable, Iterator, Sequence
+from copy import deepcopy
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.optim.swa_utils import update_bn
 
 from splitrange.compute import Compute
 from splitrange.data.batches import Batch, Standardiser
@@ -19,6 +21,7 @@ from splitrange.models.spec import ModelSpec
 from splitrange.scoring.scores import Labels
 
 _PIXELS_A_BATCH, _FEWEST_A_BATCH = 128 * 32 * 32, 4
+_IMAGES_TO_ADAPT = 512
 
 
 class Predictions(NamedTuple):
@@ -69,6 +72,17 @@ class Evaluator:
             heads.append(self.surrogate)
         target, *stolen = self.predict(self.client, heads)
         return Predictions(target, stolen[0] if stolen else None)
+
+    @torch.no_grad()
+    def adapted_surrogate(self, half: nn.Module) -> nn.Module | None:
+        """A copy whose batch norm has the statistics of the images that it is asked about, as any user of it can give
+        it. It is told no label. `None` if it has no batch norm.
+        """
+        if not any(getattr(layer, "running_mean", None) is not None for layer in self.surrogate.modules()):
+            return None
+        batches = (half(images) for images, _ in self.test_batches(_IMAGES_TO_ADAPT) if len(images) > 1)
+        update_bn(batches, adapted := deepcopy(self.surrogate))
+        return adapted
 
     @torch.no_grad()
     def predict(self, half: nn.Module, heads: Sequence[Callable[[Tensor], Tensor]]) -> list[Labels]:
