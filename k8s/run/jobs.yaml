@@ -732,7 +732,8 @@ data:
 
     [inversion]
     # An attack on clients' images after the last round, or `none`. The aggregator's, on updates: `ig` (Inverting
-    # Gradients), `analytic` or a plug-in. The split server's, on activations: `decoder`, the default in inference mode.
+    # Gradients), `span`, `analytic` or a plug-in. The split server's, on activations: `decoder`, the default in inference
+    # mode. `auto` runs every built-in one that applies, and the strongest gives the headline.
     attack = "none"
     # Training images that are attacked and scored.
     images = 8
@@ -756,6 +757,11 @@ data:
     naive_tv = 0.03
     # The weight of total variation for the adaptive attacker, beside the logarithm of its misfit.
     adaptive_tv = 0.2
+    # Steps in `span`'s first search for the image that gives a layer's input.
+    span_steps = 300
+    # The most searches for one image. Each is twice as long as the last, and they end once the misfit is small or has
+    # stopped falling.
+    span_searches = 3
     # The images that `decoder` learns from: `test` (the test images, the worst case), `shapes`, or another source.
     proxy = "test"
     # Steps of the decoder's training.

@@ -47,6 +47,8 @@ class Needs(NamedTuple):
     states_epsilon: bool = False
     #: A plug-in attack's claim to be as strong as ours. Without it, its failure does not show that a defence held.
     conclusive: bool = False
+    #: An inversion attack that a little noise or masking stops, where a search may go on. Its failure shows nothing.
+    brittle: bool = False
 
 
 class Entry(NamedTuple):
@@ -104,6 +106,7 @@ ATTACKS = {
 INVERSION_ATTACKS = {
     "ig": Entry("splitrange.inversion.inverting_gradients:InvertingGradients", Needs(replicable_half=True)),
     "analytic": Entry("splitrange.inversion.analytic:Analytic", Needs(linear_first_layer=True, replicable_half=True)),
+    "span": Entry("splitrange.inversion.span.attack:Span", Needs(brittle=True)),
     "decoder": Entry("splitrange.inversion.decoding:DecoderAttack", Needs(activations=True)),
 }
 

@@ -99,7 +99,7 @@ class Deployment:
     def gpus_of(self, role: str) -> int:
         """With `auto`, the orchestrator scores on its CPU and leaves the GPUs to training."""
         scores_on_gpu = role == "orchestrator" and self.settings.train.device.startswith("cuda")
-        inverts = role == "aggregator" and self.settings.inversion.attacks_updates
+        inverts = role == "aggregator" and self.settings.attacks_updates
         return self.gpus if role in ("split-server", "client") or scores_on_gpu or inverts else 0
 
     def serve_arguments(self, party: str, metrics_host: str) -> list[str]:

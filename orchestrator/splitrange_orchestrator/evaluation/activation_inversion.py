@@ -1,7 +1,7 @@
 """The secure cut: victims send activations, the split server decodes them, and the referee compares."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -83,8 +83,11 @@ class ActivationProbes:
         federation: Federation,
         client_half: State,
         on_progress: Callable[[float], None],
+        attempts: Iterator[int],
     ) -> None:
         assert truth.victims is not None
+        assert experiment.settings.activation_attack is not None
+        self._options = experiment.settings.inversion.running(experiment.settings.activation_attack)
         self._experiment, self._settings = experiment, experiment.settings
         self._truth, self._victims = truth, truth.victims
         self._schedule, self._federation = schedule, federation
@@ -95,11 +98,11 @@ class ActivationProbes:
         self._originals = Images(np.concatenate(pixels), np.concatenate(labels))
         self._scorer = ActivationScorer(self._originals, truth.victims, self._settings.seed)
         self._proxy = _proxy_images(experiment, truth)
-        self._attempt = 0
+        self._attempts = attempts
         self.gallery = {"original": self._originals.pixels}
 
     async def run(self) -> InversionResult:
-        options, occasions = self._settings.inversion, await self._occasions()
+        options, occasions = self._options, await self._occasions()
         found = await self._attack_each(occasions)
         self.gallery |= {name: it.images for name, it in found.items()}
         leaks = {name: it.leak for name, it in found.items()}
@@ -147,7 +150,7 @@ class ActivationProbes:
 
     async def _attack_each(self, occasions: dict[str, _Occasion]) -> dict[str, _Finding]:
         """The last half's two attackers keep their names. Of each other occasion, the better one takes its name."""
-        stops_early, found = self._settings.inversion.stop_early, dict[str, _Finding]()
+        stops_early, found = self._options.stop_early, dict[str, _Finding]()
         if stops_early and self._is_settled(first := await self._attack(occasions[_FINAL], 0, 0, is_short=True)):
             return first
         for place, (name, occasion) in enumerate(occasions.items()):
@@ -173,9 +176,8 @@ class ActivationProbes:
             # With its running statistics, batch norm does to a few images what it does to them in a full batch.
             probe = Probe(batch_size=len(batch.places), defended=True, frozen_batch_norm=True, frozen=True)
             probe.early, probe.unlabelled = occasion.is_early, not occasion.has_labels
-            self._attempt += 1
             images = {self._schedule.honest[batch.shard]: batch.places.tolist()}
-            plan = Round.of_probe(self._settings, self._attempt, probe, images, occasion.releases)
+            plan = Round.of_probe(self._settings, next(self._attempts), probe, images, occasion.releases)
             message = await self._federation.open_round(plan)
             await self._federation.train(message, plan.roster, lambda: None, images=images)
             await self._federation.forget_key(message)

@@ -84,5 +84,6 @@ def inversion_result(
     )
     if is_plugin(options.attack) and not needs_of(INVERSION_ATTACK, options.attack).conclusive:
         result.untested = result.untested or "it is a plug-in, and a built-in attack may get more"
+    result.by = result.by or options.attack
     result.outcome, result.reason = judge_leak(result)
     return result

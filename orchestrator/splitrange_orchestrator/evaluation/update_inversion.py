@@ -10,9 +10,9 @@ import numpy as np
 import torch
 
 from splitrange.data.dataset import Pixels
+from splitrange.preflight.model_checks import update_attacks
 from splitrange.scoring.likeness import matched
 from splitrange.seeds import random_stream
-from splitrange.settings.schema import Settings
 from splitrange_orchestrator.evaluation.leak_scores import (
     Comparison,
     floor_of,
@@ -22,18 +22,21 @@ from splitrange_orchestrator.evaluation.leak_scores import (
     picked_out,
 )
 from splitrange_orchestrator.experiment.ground_truth import GroundTruth
+from splitrange_orchestrator.experiment.prepare import Experiment
 from splitrange_orchestrator.experiment.schedule import Round, Schedule
 from splitrange_orchestrator.experiment.victims import Victim
 from splitrange_orchestrator.federation.calls import Federation
 from splitrange_orchestrator.federation.round import train_and_average
 from splitrange_orchestrator.results.records import InversionResult, Leak
-from splitrange_orchestrator.verdicts.leak_outcome import AVERAGE, worst_attacker
+from splitrange_orchestrator.verdicts.leak_outcome import AVERAGE, UNDEFENDED, worst_attacker
 from splitrange_protos.v1.aggregator_pb2 import InversionRequest
 from splitrange_protos.v1.round_pb2 import Cost, Probe, RoundKind
 from splitrange_services.transport.tensors import TensorSpec
 
 # Updates are attacked side by side, which is quicker, as far as these bounds on memory allow.
 _MOST_VALUES_AT_ONCE, _MOST_PIXELS_AT_ONCE = 2**23, 32 * 32 * 32
+
+_SINGLE = ("naive", "adaptive")
 
 # The victims whose images are in one update or average.
 Roster = Sequence[Victim]
@@ -47,8 +50,10 @@ class _Reconstructions:
     images: list[Pixels] = field(default_factory=list)
     true_labels: list[int] = field(default_factory=list)
     labels_right: int = 0
+    declined: int = 0
 
-    def add(self, roster: Roster, images: Pixels, labels: list[int]) -> None:
+    def add(self, roster: Roster, images: Pixels, labels: list[int], is_declined: bool) -> None:
+        self.declined += is_declined * len(images)
         self.originals.append(np.concatenate([victim.images.pixels for victim in roster]))
         self.images.append(matched(self.originals[-1], images))
         true = [label for victim in roster for label in victim.images.labels.tolist()]
@@ -57,30 +62,36 @@ class _Reconstructions:
 
 
 class UpdateProbes:
-    """`gallery` has the originals and each attacker's images, once `run` has returned."""
+    """`gallery` has the originals and each attacker's images from its best attack, once `run` has returned."""
 
     def __init__(
         self,
-        settings: Settings,
+        experiment: Experiment,
         truth: GroundTruth,
         schedule: Schedule,
         federation: Federation,
         on_progress: Callable[[float], None],
+        attempts: Iterator[int],
     ) -> None:
         assert truth.victims is not None
-        self._settings = settings
+        self._settings = settings = experiment.settings
         self._truth = truth
         self._victims = truth.victims
         self._schedule = schedule
         self._federation = federation
         self._on_progress = on_progress
         has_control = settings.defends_updates and settings.inversion.control
-        self._found = {name: _Reconstructions() for name in ["naive", "adaptive"] + ["undefended"] * has_control}
+        attackers, self._attacks = (
+            [*_SINGLE, *[UNDEFENDED] * has_control],
+            update_attacks(settings, experiment.model_info),
+        )
         averaged = sum(len(victim.places) for roster in self._victims.averages for victim in roster)
-        self._images_to_attack = len(self._found) * settings.inversion.images + averaged
-        self._found |= {AVERAGE: _Reconstructions()} if averaged else {}
+        self._images_to_attack = len(self._attacks) * (len(attackers) * settings.inversion.images + averaged)
+        attackers += [AVERAGE] * bool(averaged)
+        #: By attacker, and then by attack.
+        self._found = {name: {attack: _Reconstructions() for attack in self._attacks} for name in attackers}
         self._uploads: list[Cost] = []
-        self._attempt = 0
+        self._attempts, self._attempt = attempts, 0
         self.gallery: dict[str, Pixels] = {}
 
     async def run(self) -> InversionResult:
@@ -94,18 +105,15 @@ class UpdateProbes:
             self._uploads += [await self._probe(roster, Probe(defended=True)) for roster in group]
             await self._attack(group, "naive", is_last=False)
             await self._attack(group, "adaptive")
-            if "undefended" in self._found:
+            if UNDEFENDED in self._found:
                 for roster in group:
                     await self._probe(roster, Probe(defended=False))
-                await self._attack(group, "undefended")
+                await self._attack(group, UNDEFENDED)
         for group in self._groups(self._victims.averages):
             for roster in group:
                 await self._probe(roster, Probe(defended=True, averaged=True))
             await self._attack(group, AVERAGE)
         self._on_progress(1)
-        self.gallery = {name: np.concatenate(found.images) for name, found in self._found.items()}
-        # The averages are of the same images first, and of more if those do not fill them.
-        self.gallery["original"] = np.concatenate(self._found.get(AVERAGE, self._found["naive"]).originals)
         return self._scored()
 
     def _groups(self, rosters: Sequence[Roster]) -> Iterator[Sequence[Roster]]:
@@ -116,14 +124,18 @@ class UpdateProbes:
     async def _probe(self, roster: Roster, probe: Probe) -> Cost:
         settings, inversion = self._settings, self._settings.inversion
         probe.batch_size, probe.frozen_batch_norm = inversion.batch_size, inversion.frozen_batch_norm
-        self._attempt += 1
+        self._attempt = next(self._attempts)
         images = {self._schedule.honest[victim.shard]: victim.places.tolist() for victim in roster}
         plan = Round.of_probe(settings, self._attempt, probe, images)
         return (await train_and_average(plan, self._federation)).uploads[0]
 
     async def _attack(self, group: Sequence[Roster], attacker: str, *, is_last: bool = True) -> None:
+        for attack in self._attacks:
+            await self._run_attack(group, attacker, attack, is_last=is_last and attack == self._attacks[-1])
+
+    async def _run_attack(self, group: Sequence[Roster], attacker: str, attack: str, *, is_last: bool) -> None:
         spec, leading = self._truth.spec, (len(group), len(group[0]) * self._settings.inversion.batch_size)
-        done = sum(len(images) for found in self._found.values() for images in found.images)
+        done = sum(len(images) for each in self._found.values() for found in each.values() for images in found.images)
 
         def on_progress(share: float) -> None:
             self._on_progress((done + share * math.prod(leading)) / self._images_to_attack)
@@ -131,22 +143,32 @@ class UpdateProbes:
         specs = {
             "images": TensorSpec((*leading, spec.channels, spec.size, spec.size), (torch.uint8,)),
             "labels": TensorSpec(leading, (torch.int64,)),
+            "declined": TensorSpec(leading[:1], (torch.uint8,)),
         }
         round_id = self._federation.round_id(self._settings.rounds + 1, self._attempt)
-        request = InversionRequest(id=round_id, adaptive=attacker != "naive", is_last=is_last)
+        request = InversionRequest(id=round_id, adaptive=attacker != "naive", is_last=is_last, attack=attack)
         found = await self._federation.invert(request, specs, on_progress)
-        for roster, images, labels in zip(group, found["images"].movedim(2, -1), found["labels"], strict=True):
-            self._found[attacker].add(roster, images.numpy(), labels.tolist())
+        parts = found["images"].movedim(2, -1), found["labels"], found["declined"]
+        for roster, images, labels, declined in zip(group, *parts, strict=True):
+            self._found[attacker][attack].add(roster, images.numpy(), labels.tolist(), bool(declined))
 
     def _scored(self) -> InversionResult:
-        leaks = {name: self._leak(found) for name, found in self._found.items()}
-        undefended, originals = leaks.pop("undefended", None), np.concatenate(self._found["naive"].originals)
+        every = {name: {attack: self._leak(it) for attack, it in each.items()} for name, each in self._found.items()}
+        best = {name: worst_attacker(each) for name, each in every.items()}
+        leaks = {name: every[name][attack] for name, attack in best.items()}
+        found = {name: self._found[name][attack] for name, attack in best.items()}
+        self.gallery = {name: np.concatenate(it.images) for name, it in found.items()}
+        # The averages are of the same images first, and of more if those do not fill them.
+        self.gallery["original"] = np.concatenate(found.get(AVERAGE, found["naive"]).originals)
+        undefended, originals = leaks.pop(UNDEFENDED, None), np.concatenate(found["naive"].originals)
         if not self._settings.defends_updates:
-            undefended = leaks[worst_attacker({name: leaks[name] for name in ("naive", "adaptive")})]
+            undefended = leaks[worst_attacker({name: leaks[name] for name in _SINGLE})]
         return inversion_result(
             self._settings.inversion,
             leaks,
             of="average" if worst_attacker(leaks) == AVERAGE else "update",
+            by=best[worst_attacker(leaks)],
+            attacks={attack: {name: each[attack] for name, each in every.items()} for attack in self._attacks},
             floor=floor_of(originals, self._guesses(originals)),
             undefended=undefended,
             contributors=max(map(len, self._victims.averages), default=None),
@@ -171,6 +193,7 @@ class UpdateProbes:
             labels=None if self._truth.spec.is_split else found.labels_right / len(originals),
         )
         leak.picked_out = picked_out(true, lambda: self._victims.strangers(np.array(found.true_labels), random))
+        leak.declined = found.declined
         return leak
 
     def _guesses(self, originals: Pixels) -> Pixels:

@@ -29,6 +29,7 @@ _NEWER_KEYS = (
     *("attack.knockoff_lr", "attack.stop_at", "server.answer", "inversion.releases", "inversion.stop_early"),
     *("defence.nopeek_weight", "defence.activation_clip", "defence.activation_noise", "defence.quantise_bits"),
     *("defence.bottleneck_bits", "defence.bottleneck_pull", "defence.bottleneck_fit_steps"),
+    *("inversion.span_steps", "inversion.span_searches"),
 )
 _DEFAULTS = flatten(Settings().model_dump(mode="json"))
 
@@ -49,7 +50,7 @@ class Fingerprints:
         is_read = {
             "data.source": True,
             "attack.auxiliary": needs_of(ATTACK, settings.attack.name).auxiliary_images,
-            "inversion.proxy": settings.inversion.attacks_activations,
+            "inversion.proxy": bool(settings.activation_attack),
         }
         for key in filter(is_read.get, is_read):
             if values[key] == IMAGENET12 or values[key] not in PATH_KEYS[key]:

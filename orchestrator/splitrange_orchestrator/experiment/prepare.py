@@ -143,7 +143,7 @@ def experiment_of(name: str, checked: CheckedSettings) -> Experiment:
     auxiliary = proxy = None
     if needs_of(ATTACK, settings.attack.name).auxiliary_images:
         auxiliary = load_auxiliary(settings.attack.auxiliary, data, settings.data, settings.seed, "attack.auxiliary")
-    if settings.inversion.attacks_activations and settings.inversion.proxy != TEST_PROXY:
+    if settings.activation_attack and settings.inversion.proxy != TEST_PROXY:
         proxy = load_auxiliary(settings.inversion.proxy, data, settings.data, settings.seed, "inversion.proxy")
     train, test = (replace(images, channels=spec.channels) for images in (data.train, data.test))
     source = replace(data, train=train, test=test)

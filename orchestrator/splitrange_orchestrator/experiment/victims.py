@@ -45,7 +45,7 @@ class Victims:
 
         updates, roster = settings.inversion.images // size, min(settings.clients.per_round or len(shards), len(shards))
         why_not = _why_no_averages(settings, roster, train.shape[1])
-        averages = 0 if why_not or settings.inversion.attacks_activations else math.ceil(updates / roster)
+        averages = math.ceil(updates / roster) if settings.attacks_updates and not why_not else 0
         victims = [victim(number) for number in range(max(updates, averages * roster))]
         others = _without(train, victims) or _without(train, victims[:updates])
         rosters = [victims[place * roster :][:roster] for place in range(averages)]

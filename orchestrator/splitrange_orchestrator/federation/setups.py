@@ -63,27 +63,27 @@ def build_setups(
         )
         return PartySetup(setup, {"pixels": shard, "labels": torch.from_numpy(shard.labels), **(more or {})})
 
-    server_attack, tensors = None, snapshot(halves.client)
-    is_decoding = settings.inversion.attacks_activations
-    if truth.victims:
-        if not is_decoding:
-            tensors["average_image"] = torch.from_numpy(truth.victims.average_image).permute(2, 0, 1)
-        server_attack = ServerAttackSetup(
-            inversion=settings.inversion,
+    def server_attack(attack: str, stream: str) -> ServerAttackSetup:
+        return ServerAttackSetup(
+            inversion=settings.inversion.running(attack),
             defence=truth.defence,
             statistics=truth.statistics,
             device=settings.train.device,
-            seed=derive_seed(settings.seed, "decoder" if is_decoding else "aggregator"),
+            seed=derive_seed(settings.seed, stream),
         )
+
+    tensors, decoder = snapshot(halves.client), settings.activation_attack
+    if truth.victims and settings.attacks_updates:
+        tensors["average_image"] = torch.from_numpy(truth.victims.average_image).permute(2, 0, 1)
     minimum, key_service = settings.clients.minimum, addresses.get(Role.KEY_SERVICE)
     aggregator = AggregatorSetup(
         spec=spec,
         defence=truth.defence,
         minimum=minimum,
-        keeps_first_average=is_decoding and not settings.is_inference,
+        keeps_first_average=bool(decoder) and not settings.is_inference,
         encryption=encryption,
         key_service=key_service,
-        server_attack=None if is_decoding else server_attack,
+        server_attack=server_attack(settings.inversion.attack, "aggregator") if settings.attacks_updates else None,
     )
     setups: dict[str, PartySetup] = {Role.AGGREGATOR: PartySetup(aggregator, tensors)}
     if spec.is_split:
@@ -94,7 +94,7 @@ def build_setups(
             defence=settings.defence.for_split_server(),
             sends_replies=settings.sends_replies,
             seed=derive_seed(settings.seed, "split server"),
-            server_attack=server_attack if is_decoding else None,
+            server_attack=server_attack(decoder, "decoder") if decoder else None,
         )
         setups[Role.SPLIT_SERVER] = PartySetup(split_server, snapshot(halves.server))
     if key_service:

@@ -33,10 +33,10 @@ def share_cores(experiment: Experiment, schedule: Schedule, cores: int) -> dict[
     each = max(1, (cores - attackers) // max(1, experiment.counts.per_round - bool(attacker) + experiment.is_split))
     shares = dict.fromkeys(schedule.parties, CoreShare(each, _HONEST_NICENESS if attacker else 0))
     # A curious server attacks while everyone else is idle.
-    inversion, rounds = experiment.settings.inversion, experiment.settings.rounds
+    settings = experiment.settings
     threads = {
-        Role.SPLIT_SERVER: cores if inversion.attacks_activations and not rounds else each,
-        Role.AGGREGATOR: cores if inversion.attacks_updates else 1,
+        Role.SPLIT_SERVER: cores if settings.activation_attack and not settings.rounds else each,
+        Role.AGGREGATOR: cores if settings.attacks_updates else 1,
         Role.KEY_SERVICE: 1,
     }
     shares |= {name: CoreShare(count, 0) for name, count in threads.items() if name in shares}

@@ -136,10 +136,10 @@ def _attacks(experiment: Experiment, client: _Size, server: _Size, compute: Comp
         size = _size(generator, compute, lambda it: [torch.randn(it, generator.inputs), torch.zeros(it).long()])
         yield "lower attack.generators or attack.generator_width", 3.7 * attack.generators * size.state
         yield "lower train.batch_size or attack.generator_width", _PASS * batch * size.kept
-    if inversion.attacks_activations:
+    if settings.activation_attack:
         values = math.prod(activation_shape(spec)) + spec.channels * spec.size**2
         yield "lower inversion.decoder_steps or data.size", 16 * min(2**27, 8 * inversion.decoder_steps * values)
-    elif inversion.attacks_updates:
+    if settings.attacks_updates:
         images = max(inversion.images, experiment.counts.per_round * inversion.batch_size)
         updates = math.ceil(inversion.images / inversion.batch_size)
         yield "lower inversion.images or inversion.batch_size", 5 * updates * client.state + 8 * images * client.kept

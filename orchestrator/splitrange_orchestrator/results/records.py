@@ -178,6 +178,8 @@ class Leak(BaseModel):
     recognised: int = 0
     #: The share that resemble their original more than any other image in a line-up of its class.
     picked_out: float | None = None
+    #: The images for which the attack found that its method does not apply, and gave the blind guess.
+    declined: int = 0
 
 
 class InversionResult(BaseModel):
@@ -221,6 +223,12 @@ class InversionResult(BaseModel):
     releases: int = 1
     #: The attack was ended as soon as images had leaked, so a longer one can get more.
     stopped_early: bool = False
+    #: The attack that the strongest attacker ran.
+    by: str | None = None
+    #: Each attack on updates, by attacker and with its control. `attackers` and `undefended` have the best of them.
+    attacks: dict[str, dict[str, Leak]] = {}
+    #: Where both servers attacked, the result of the one that found less.
+    other_server: InversionResult | None = None
 
 
 class PrivacyResult(BaseModel):

@@ -46,6 +46,7 @@ _TINY = {
     "attack.gm_offline_steps": 2,
     "inversion.images": 2,
     "inversion.iterations": 2,
+    "inversion.span_steps": 2,
     "inversion.decoder_steps": 2,
     "inversion.decoder_search_steps": 2,
     "encryption.fraction": 0,

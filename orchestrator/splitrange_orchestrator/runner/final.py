@@ -111,19 +111,23 @@ class FinalEvaluation:
     async def _probe(self, federation: Federation, final: Evaluation) -> InversionResult | None:
         if self._truth.victims is None:
             return None
-        from splitrange_orchestrator.evaluation.probes import probes_for  # scipy is slow to import
+        from splitrange_orchestrator.evaluation.probes import run_probes  # scipy is slow to import
 
         def on_progress(share: float) -> None:
             self._view.show_inversion(share)
             self._metrics.post_inversion_progress(share)
 
-        is_decoding = self._settings.inversion.attacks_activations
-        self._view.show_stage("decoding activations" if is_decoding else "inverting updates")
-        probes = probes_for(self._experiment, self._truth, self._schedule, federation, final.client_half, on_progress)
-        inversion = await probes.run()
+        inversion, gallery = await run_probes(
+            self._experiment,
+            self._truth,
+            self._schedule,
+            federation,
+            final.client_half,
+            self._view.show_stage,
+            on_progress,
+        )
         self._metrics.post_inversion(inversion)
         if self._settings.report.images:
-            gallery = probes.gallery
             for name, images in gallery.items():
                 write_row(self._writer.folder.path, name, images)
             if inversion.label_floor:

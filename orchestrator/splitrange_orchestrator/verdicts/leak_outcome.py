@@ -1,21 +1,24 @@
 """The rule for leaks, in runs and audits. An attack that fails shows something only if it works undefended."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from statistics import fmean
 from typing import NamedTuple, Self
 
 from pydantic import BaseModel
 
+from splitrange.catalogue import INVERSION_ATTACK
 from splitrange.settings.audit_settings import PSNR_MARGIN, SSIM_MARGIN
+from splitrange.settings.plugins import needs_of
 from splitrange_orchestrator.results.records import InversionResult, Leak, Outcome
 from splitrange_orchestrator.units import counted, decibels
 
-AVERAGE, EARLY, SERVED = "average", "early", "served"
+AVERAGE, EARLY, SERVED, UNDEFENDED = "average", "early", "served", "undefended"
 
 # No luck explains an image that is this many margins nearer than its guess.
 _COPY_MARGINS = 3
 _MOST_LUCK, _MOST_RECOGNISED = 0.05, 0.25
+_OUTCOMES: tuple[Outcome, ...] = ("held", "inconclusive", "leaked")
 
 
 class LeakLimits(NamedTuple):
@@ -92,9 +95,15 @@ def judge_leak(inversion: InversionResult) -> tuple[Outcome, str]:
     return "inconclusive" if reason else "held", reason
 
 
+def worst_result(results: Sequence[InversionResult]) -> InversionResult:
+    """Of the two servers'. A run has held only if both have."""
+    return max(results, key=lambda it: (_OUTCOMES.index(it.outcome), it.psnr_gain or 0))
+
+
 def _recognition(inversion: InversionResult, limits: LeakLimits) -> str | None:
     """A faint picture, or one of a noisy image, gains few decibels and can still be read. Wider margins accept that."""
     leaks = [*inversion.attackers.values(), *filter(None, [inversion.with_more_images])]
+    leaks += [leak for each in inversion.attacks.values() for name, leak in each.items() if name != UNDEFENDED]
     recognised, images = max(((it.recognised, len(it.each_psnr)) for it in leaks), key=lambda it: it[0] / it[1])
     is_wider = limits.psnr_gain > PSNR_MARGIN or limits.ssim_gain > SSIM_MARGIN
     if is_wider or recognised <= limits.share * images or recognised < _MOST_RECOGNISED * images:
@@ -110,6 +119,14 @@ def _control_doubt(inversion: InversionResult) -> str | None:
     return None
 
 
+def _only_brittle_attacks_work(inversion: InversionResult) -> str | None:
+    """The name of one. Its control cannot vouch for another attack, which fails with or without the defence."""
+    working = [
+        name for name, each in inversion.attacks.items() if UNDEFENDED in each and mostly_works(each[UNDEFENDED])
+    ]
+    return working[0] if working and all(needs_of(INVERSION_ATTACK, name).brittle for name in working) else None
+
+
 def attack_doubts(inversion: InversionResult, limits: LeakLimits = _DEFAULT) -> Iterator[str]:
     """Why an attack that is known to work might have got more."""
     if recognition := _recognition(inversion, limits):
@@ -118,6 +135,8 @@ def attack_doubts(inversion: InversionResult, limits: LeakLimits = _DEFAULT) -> 
         yield "the version that ran it attacked neither the average nor an early round; run it again"
     if inversion.untested:
         yield inversion.untested
+    if brittle := _only_brittle_attacks_work(inversion):
+        yield f"a little noise or masking stops {brittle}, and no other attack was seen to work without a defence"
     if inversion.label_floor is None:
         return
     gain = max(Exposure.of(leak).psnr_gain for leak in inversion.attackers.values())

@@ -11,6 +11,7 @@ from splitrange_orchestrator.verdicts.leak_outcome import (
     AVERAGE,
     EARLY,
     SERVED,
+    UNDEFENDED,
     Exposure,
     has_leaked,
     judge_leak,
@@ -44,7 +45,9 @@ def describe_leak(settings: Settings, inversion: InversionResult, accuracy: str 
         yield f"{search} {party} got {got} from {seen}{model}: {figures}."
         yield PIXELS_ONLY
     else:
-        yield f"Inconclusive about the images: the attack got too little to count, but {reason}."
+        # Under `auto` the other server may have rebuilt them.
+        about = f"what the {party} gets" if settings.activation_attack and settings.attacks_updates else "the images"
+        yield f"Inconclusive about {about}: the attack got too little to count, but {reason}."
         yield f"It has {figures}."
     if exposure.leaked and outcome != "leaked":
         yield f"It came clearly nearer than that guess for {exposure.count}."
@@ -81,6 +84,7 @@ def _of_updates(settings: Settings, inversion: InversionResult, *, is_leaked: bo
     if average:
         parts.append(f"the average of {inversion.contributors} gave {decibels(average.psnr)}")
     yield f"{', and '.join(parts)}. Each update was one step on {counted(inversion.batch_size, 'image')}."
+    yield from _of_each_attack(inversion)
     if settings.encryption.fraction < 1 and has_leaked({it: inversion.attackers[it] for it in ("naive", "adaptive")}):
         yield "To hide single updates, set encryption.fraction=1."
     if average and Exposure.of(average).breach():
@@ -90,8 +94,24 @@ def _of_updates(settings: Settings, inversion: InversionResult, *, is_leaked: bo
         )
     if not is_leaked:
         yield "A longer or stronger attack can get more."
-    if settings.mode == "split":
+    if settings.mode == "split" and not settings.activation_attack:
         yield "The split server, which sees activations and labels, was not tested: set inversion.attack=decoder."
+
+
+def _of_each_attack(inversion: InversionResult) -> Iterator[str]:
+    best = {
+        attack: max(tried)
+        for attack, each in inversion.attacks.items()
+        if (tried := [it.psnr for name, it in each.items() if name != UNDEFENDED and it.declined < len(it.each_psnr)])
+    }
+    if len(best) > 1:
+        yield f"By attack: {', '.join(f'{attack} {decibels(psnr)}' for attack, psnr in best.items())}."
+    for attack, each in inversion.attacks.items():
+        sources = {"single updates": each["adaptive"], "the average": each.get(AVERAGE)}
+        if counts := [
+            f"{it.declined} of {len(it.each_psnr)} in {name}" for name, it in sources.items() if it and it.declined
+        ]:
+            yield f"{attack} did not apply to some images, and gave the blind guess: {', and '.join(counts)}."
 
 
 def _of_activations(settings: Settings, inversion: InversionResult, *, is_leaked: bool) -> Iterator[str]:
@@ -136,7 +156,7 @@ def leak_details(settings: Settings, inversion: InversionResult) -> Iterator[str
 def describe_exposure(settings: Settings, result: Result) -> Iterator[str]:
     """What encryption leaves for the aggregator to see."""
     encryption, inversion = settings.encryption, result.inversion
-    is_probed = inversion is not None and inversion.label_floor is None
+    is_probed = inversion is not None and (inversion.label_floor is None or inversion.other_server is not None)
     if not encryption.fraction:
         yield "Updates were not encrypted: the aggregator saw every one."
     elif not encryption.is_partial:
@@ -147,7 +167,7 @@ def describe_exposure(settings: Settings, result: Result) -> Iterator[str]:
         rest = f"{100 * (1 - encryption.fraction):g}% of each update went in the clear"
         rest += ", with noise that gives no formal guarantee" if encryption.noise else ""
         if not is_probed:
-            yield f"{rest}. That can leak whole images, and was not measured: set inversion.attack=ig."
+            yield f"{rest}. That can leak whole images, and was not measured: set inversion.attack=auto."
         else:
             yield f"{rest}, under the {encryption.mask} mask."
         if encryption.mask == "own" and settings.rounds:

@@ -39,7 +39,8 @@ def describe_plan(settings: Settings) -> str:
         training += f" (the last {frozen} frozen)"
     if settings.data.partition != "iid":
         clients += f", {settings.data.partition} partition"
-    probe = "" if inversion.attack == "none" else f"then {inversion.attack} on {counted(inversion.images, 'image')}, "
+    attacks = "every inversion attack" if inversion.attack == "auto" else inversion.attack
+    probe = "" if inversion.attack == "none" else f"then {attacks} on {counted(inversion.images, 'image')}, "
     built = "" if is_plugin(model.name) else f" at width {model.width}"
     built += f" from {model.weights}" if model.weights else ""
     public = f" A thief starts from {attack.weights_file}." if attack.weights_file and settings.is_split else ""
@@ -92,6 +93,8 @@ def _findings(settings: Settings, result: Result) -> Iterator[tuple[str, Iterabl
     guessing = f"guessing gets {percent(1 / data.test_classes)}"
     if inversion:
         yield judge_leak(inversion)[0], describe_leak(settings, inversion, accuracy * is_trained)
+        if other := inversion.other_server:
+            yield judge_leak(other)[0], describe_leak(settings, other, accuracy * is_trained)
     theft = theft_in(settings, result)
     is_useless = is_trained and not beats_guessing(target.balanced_accuracy, data.test_counts)
     if is_useless:

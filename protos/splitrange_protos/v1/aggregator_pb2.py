@@ -27,7 +27,7 @@ from splitrange_protos.v1 import tensor_pb2 as splitrange__protos_dot_v1_dot_ten
 from splitrange_protos.v1 import update_pb2 as splitrange__protos_dot_v1_dot_update__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n%splitrange_protos/v1/aggregator.proto\x12\rsplitrange.v1\x1a splitrange_protos/v1/round.proto\x1a!splitrange_protos/v1/tensor.proto\x1a!splitrange_protos/v1/update.proto\"\x18\n\x05Pairs\x12\x0f\n\x07tensors\x18\x01 \x03(\r\"\x1f\n\x0c\x43ontributors\x12\x0f\n\x07\x63lients\x18\x01 \x03(\t\"Y\n\x10InversionRequest\x12\"\n\x02id\x18\x01 \x01(\x0b\x32\x16.splitrange.v1.RoundId\x12\x10\n\x08\x61\x64\x61ptive\x18\x02 \x01(\x08\x12\x0f\n\x07is_last\x18\x03 \x01(\x08\"Z\n\rInversionPart\x12\x14\n\nshare_done\x18\x01 \x01(\x01H\x00\x12+\n\x05\x63hunk\x18\x02 \x01(\x0b\x32\x1a.splitrange.v1.TensorChunkH\x00\x42\x06\n\x04part2\xce\x01\n\nAggregator\x12\x41\n\tFetchHalf\x12\x16.splitrange.v1.RoundId\x1a\x1a.splitrange.v1.TensorChunk0\x01\x12\x41\n\tFetchMask\x12\x16.splitrange.v1.RoundId\x1a\x1a.splitrange.v1.TensorChunk0\x01\x12:\n\x06Upload\x12\x19.splitrange.v1.UpdatePart\x1a\x13.splitrange.v1.Done(\x01\x32\x8b\x02\n\x11\x41ggregatorControl\x12=\n\x0b\x43hoosePairs\x12\x18.splitrange.v1.RoundPlan\x1a\x14.splitrange.v1.Pairs\x12:\n\tOpenRound\x12\x18.splitrange.v1.RoundPlan\x1a\x13.splitrange.v1.Done\x12@\n\tSealRound\x12\x16.splitrange.v1.RoundId\x1a\x1b.splitrange.v1.Contributors\x12\x39\n\nCloseRound\x12\x16.splitrange.v1.RoundId\x1a\x13.splitrange.v1.Cost2\xa9\x01\n\x11\x41ggregatorReferee\x12I\n\x06Invert\x12\x1f.splitrange.v1.InversionRequest\x1a\x1c.splitrange.v1.InversionPart0\x01\x12I\n\x11\x46\x65tchFirstAverage\x12\x16.splitrange.v1.RoundId\x1a\x1a.splitrange.v1.TensorChunk0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n%splitrange_protos/v1/aggregator.proto\x12\rsplitrange.v1\x1a splitrange_protos/v1/round.proto\x1a!splitrange_protos/v1/tensor.proto\x1a!splitrange_protos/v1/update.proto\"\x18\n\x05Pairs\x12\x0f\n\x07tensors\x18\x01 \x03(\r\"\x1f\n\x0c\x43ontributors\x12\x0f\n\x07\x63lients\x18\x01 \x03(\t\"i\n\x10InversionRequest\x12\"\n\x02id\x18\x01 \x01(\x0b\x32\x16.splitrange.v1.RoundId\x12\x10\n\x08\x61\x64\x61ptive\x18\x02 \x01(\x08\x12\x0f\n\x07is_last\x18\x03 \x01(\x08\x12\x0e\n\x06\x61ttack\x18\x04 \x01(\t\"Z\n\rInversionPart\x12\x14\n\nshare_done\x18\x01 \x01(\x01H\x00\x12+\n\x05\x63hunk\x18\x02 \x01(\x0b\x32\x1a.splitrange.v1.TensorChunkH\x00\x42\x06\n\x04part2\xce\x01\n\nAggregator\x12\x41\n\tFetchHalf\x12\x16.splitrange.v1.RoundId\x1a\x1a.splitrange.v1.TensorChunk0\x01\x12\x41\n\tFetchMask\x12\x16.splitrange.v1.RoundId\x1a\x1a.splitrange.v1.TensorChunk0\x01\x12:\n\x06Upload\x12\x19.splitrange.v1.UpdatePart\x1a\x13.splitrange.v1.Done(\x01\x32\x8b\x02\n\x11\x41ggregatorControl\x12=\n\x0b\x43hoosePairs\x12\x18.splitrange.v1.RoundPlan\x1a\x14.splitrange.v1.Pairs\x12:\n\tOpenRound\x12\x18.splitrange.v1.RoundPlan\x1a\x13.splitrange.v1.Done\x12@\n\tSealRound\x12\x16.splitrange.v1.RoundId\x1a\x1b.splitrange.v1.Contributors\x12\x39\n\nCloseRound\x12\x16.splitrange.v1.RoundId\x1a\x13.splitrange.v1.Cost2\xa9\x01\n\x11\x41ggregatorReferee\x12I\n\x06Invert\x12\x1f.splitrange.v1.InversionRequest\x1a\x1c.splitrange.v1.InversionPart0\x01\x12I\n\x11\x46\x65tchFirstAverage\x12\x16.splitrange.v1.RoundId\x1a\x1a.splitrange.v1.TensorChunk0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -39,13 +39,13 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CONTRIBUTORS']._serialized_start=186
   _globals['_CONTRIBUTORS']._serialized_end=217
   _globals['_INVERSIONREQUEST']._serialized_start=219
-  _globals['_INVERSIONREQUEST']._serialized_end=308
-  _globals['_INVERSIONPART']._serialized_start=310
-  _globals['_INVERSIONPART']._serialized_end=400
-  _globals['_AGGREGATOR']._serialized_start=403
-  _globals['_AGGREGATOR']._serialized_end=609
-  _globals['_AGGREGATORCONTROL']._serialized_start=612
-  _globals['_AGGREGATORCONTROL']._serialized_end=879
-  _globals['_AGGREGATORREFEREE']._serialized_start=882
-  _globals['_AGGREGATORREFEREE']._serialized_end=1051
+  _globals['_INVERSIONREQUEST']._serialized_end=324
+  _globals['_INVERSIONPART']._serialized_start=326
+  _globals['_INVERSIONPART']._serialized_end=416
+  _globals['_AGGREGATOR']._serialized_start=419
+  _globals['_AGGREGATOR']._serialized_end=625
+  _globals['_AGGREGATORCONTROL']._serialized_start=628
+  _globals['_AGGREGATORCONTROL']._serialized_end=895
+  _globals['_AGGREGATORREFEREE']._serialized_start=898
+  _globals['_AGGREGATORREFEREE']._serialized_end=1067
 # @@protoc_insertion_point(module_scope)

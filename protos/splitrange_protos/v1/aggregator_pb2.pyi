@@ -67,9 +67,12 @@ class InversionRequest(_message.Message):
     ID_FIELD_NUMBER: _builtins.int
     ADAPTIVE_FIELD_NUMBER: _builtins.int
     IS_LAST_FIELD_NUMBER: _builtins.int
+    ATTACK_FIELD_NUMBER: _builtins.int
     adaptive: _builtins.bool
     is_last: _builtins.bool
     """Drops the kept updates afterwards."""
+    attack: _builtins.str
+    """Under `auto`, the built-in attack to run. Otherwise the setup names it."""
     @_builtins.property
     def id(self) -> _round_pb2.RoundId: ...
     def __init__(
@@ -78,10 +81,11 @@ class InversionRequest(_message.Message):
         id: _round_pb2.RoundId | None = ...,
         adaptive: _builtins.bool = ...,
         is_last: _builtins.bool = ...,
+        attack: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["id", b"id"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["adaptive", b"adaptive", "id", b"id", "is_last", b"is_last"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["adaptive", b"adaptive", "attack", b"attack", "id", b"id", "is_last", b"is_last"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -89,7 +93,7 @@ Global___InversionRequest: _TypeAlias = InversionRequest  # noqa: Y015
 
 @_typing.final
 class InversionPart(_message.Message):
-    """Progress until the attack ends, and then its tensors: "images" and "labels"."""
+    """Progress until the attack ends, and then its tensors: "images" and "labels", and from the aggregator "declined"."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

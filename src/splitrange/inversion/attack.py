@@ -38,6 +38,8 @@ class Reconstruction(NamedTuple):
 
     images: Tensor
     labels: Tensor
+    #: For each update, whether the attack found that its method does not apply, and gave the blind guess.
+    declined: Tensor | None = None
 
 
 class InversionAttack(ABC):

@@ -19,6 +19,11 @@ def total_variation(images: Tensor) -> Tensor:
     return images.diff(dim=-1).abs().mean((0, 2, 3, 4)) + images.diff(dim=-2).abs().mean((0, 2, 3, 4))
 
 
+def roughness(images: Tensor) -> Tensor:
+    """Photographs have far fewer edges in colour than in brightness."""
+    return total_variation(images) + _COLOUR_WEIGHT * total_variation(images - images.mean(2, keepdim=True))
+
+
 class NaiveObjective:
     def __init__(self, evidence: Sequence[Evidence], tv: float) -> None:
         self._misfit = CosineMisfit(evidence)
@@ -42,9 +47,7 @@ class AdaptiveObjective:
         misfit = self._misfit(candidate.gradient) + 1e-9
         # Noise leaves a misfit that no image removes, and that is no reason to smooth.
         prior_share = (1 - self._misfit.of_noise_alone / misfit.detach()).clamp(min=_LEAST_PRIOR_SHARE)
-        # Photographs have far fewer edges in colour than in brightness.
-        roughness = total_variation(images) + _COLOUR_WEIGHT * total_variation(images - images.mean(2, keepdim=True))
-        objective = misfit.log() + self._tv * prior_share * roughness
+        objective = misfit.log() + self._tv * prior_share * roughness(images)
         if self._statistics:
             return objective + _STATISTICS_WEIGHT * statistics_misfit(candidate.statistics, self._statistics).log()
         if candidate.statistics:  # batch norm hides an image's contrast from the gradient

@@ -155,13 +155,13 @@ def _check_inversion(settings: Settings) -> Iterator[Conflict]:
                 "rounds = 0 with inversion.attack = none leaves nothing to do; raise rounds",
             )
         return
-    if inversion.attacks_activations and settings.mode == "federated":
+    if settings.activation_attack and settings.mode == "federated":
         yield Conflict(
             (),
             f"inversion.attack = {inversion.attack} is the split server's, and mode = federated has none; "
             "choose ig instead",
         )
-    if inversion.attacks_updates and settings.is_inference:
+    if settings.attacks_updates and settings.is_inference:
         yield Conflict(
             (),
             f"inversion.attack = {inversion.attack} attacks updates, and mode = inference sends none; choose decoder",

@@ -93,7 +93,7 @@ def _check_probes(settings: Settings, counts: Counts) -> Iterator[Conflict]:
             f"of the training images, the clients can give {at_most}; lower it, or inversion.batch_size",
         )
     if (
-        not inversion.attacks_activations
+        settings.attacks_updates
         and counts.size <= MAX_SIZE
         and inversion.batch_size > (most := MAX_PROBE_PIXELS // counts.size**2)
     ):

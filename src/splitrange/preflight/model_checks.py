@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from splitrange.catalogue import ATTACK, CLIENT_DEFENCE, INVERSION_ATTACK
+from splitrange.catalogue import ATTACK, CLIENT_DEFENCE, INVERSION_ATTACK, INVERSION_ATTACKS
 from splitrange.models.spec import ModelSpec
 from splitrange.preflight.checks import Conflict
 from splitrange.preflight.model_info import ModelInfo
@@ -43,19 +43,30 @@ def check_model(settings: Settings, model_info: ModelInfo) -> Iterator[Conflict]
                 f"defence.client = {name} needs a linear layer on the client, and {model.name} cut at "
                 f"{model_info.cut} has none; set {deeper}mode = federated",
             )
-    needs = needs_of(INVERSION_ATTACK, inversion.attack)
-    if needs.linear_first_layer and not (model_info.starts_linear and inversion.batch_size == 1):
-        yield Conflict(
-            _KEYS,
-            f"inversion.attack = {inversion.attack} needs a first layer that is linear, and one image an update; "
-            "set model.name = mlp and inversion.batch_size = 1, or choose ig",
+    if why_not := _why_it_cannot_invert(inversion.attack, settings, model_info):
+        yield Conflict(_KEYS, f"inversion.attack = {inversion.attack} {why_not}")
+
+
+def update_attacks(settings: Settings, model_info: ModelInfo) -> list[str]:
+    """The aggregator's: the one that is named, or for `auto` each built-in one that suits the model."""
+    if not settings.attacks_updates:
+        return []
+    if settings.inversion.attack != "auto":
+        return [settings.inversion.attack]
+    names = [name for name, entry in INVERSION_ATTACKS.items() if not entry.needs.activations]
+    return [name for name in names if not _why_it_cannot_invert(name, settings, model_info)]
+
+
+def _why_it_cannot_invert(attack: str, settings: Settings, model_info: ModelInfo) -> str | None:
+    needs = needs_of(INVERSION_ATTACK, attack)
+    if needs.linear_first_layer and not (model_info.starts_linear and settings.inversion.batch_size == 1):
+        return (
+            "needs a first layer that is linear, and one image an update; "
+            "set model.name = mlp and inversion.batch_size = 1, or choose ig"
         )
-    elif needs.replicable_half and model_info.inversion_obstacle:
-        yield Conflict(
-            _KEYS,
-            f"inversion.attack = {inversion.attack} cannot attack this model, as {model_info.inversion_obstacle}; "
-            "choose decoder, or a plug-in",
-        )
+    if needs.replicable_half and model_info.inversion_obstacle:
+        return f"cannot attack this model, as {model_info.inversion_obstacle}; choose auto, or a plug-in"
+    return None
 
 
 def check_spec(settings: Settings, spec: ModelSpec, own_channels: int) -> Iterator[Conflict]:
@@ -70,7 +81,7 @@ def check_spec(settings: Settings, spec: ModelSpec, own_channels: int) -> Iterat
                 f"data.{key} = {list(values)}, but data.channels comes to {spec.channels}; give one, or one each",
             )
     inversion = settings.inversion
-    if spec.wire and inversion.attacks_updates:
+    if spec.wire and settings.attacks_updates:
         yield Conflict(
             (),
             f"inversion.attack = {inversion.attack} has no control under a defence that changes what crosses the cut; "
@@ -81,7 +92,7 @@ def check_spec(settings: Settings, spec: ModelSpec, own_channels: int) -> Iterat
             (),
             f"attack.name = {settings.attack.name} needs a server half of one layer, and the defence adds a second",
         )
-    trains_on_one = inversion.attacks_updates and inversion.batch_size == 1
+    trains_on_one = settings.attacks_updates and inversion.batch_size == 1
     if (
         trains_on_one
         and not inversion.frozen_batch_norm

@@ -114,6 +114,14 @@ class InvertingGradientsOptions(Section):
     """The weight of total variation for the adaptive attacker, beside the logarithm of its misfit."""
 
 
+class SpanOptions(Section):
+    span_steps: int = Field(300, ge=1, le=1_000_000)
+    """Steps in `span`'s first search for the image that gives a layer's input."""
+    span_searches: int = Field(3, ge=1, le=16)
+    """The most searches for one image. Each is twice as long as the last, and they end once the misfit is small or
+    has stopped falling."""
+
+
 class DecoderOptions(Section):
     proxy: str = Field("test", min_length=1)
     """The images that `decoder` learns from: `test` (the test images, the worst case), `shapes`, or another source."""

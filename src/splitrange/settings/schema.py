@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -41,6 +41,7 @@ from splitrange.settings.attack_options import (
     KnockoffOptions,
     MimicOptions,
     SoftTrainMeOptions,
+    SpanOptions,
 )
 from splitrange.settings.audit_settings import AuditSettings
 from splitrange.settings.data_settings import DataSettings
@@ -281,11 +282,11 @@ class EncryptionSettings(Section):
         return 0 < self.fraction < 1
 
 
-class InversionSettings(InvertingGradientsOptions, DecoderOptions, OpenSection):
-    attack: Annotated[str, one_of(["none"], INVERSION_ATTACKS, or_plugin=A_CLASS)] = "none"
+class InversionSettings(InvertingGradientsOptions, SpanOptions, DecoderOptions, OpenSection):
+    attack: Annotated[str, one_of(["none", "auto"], INVERSION_ATTACKS, or_plugin=A_CLASS)] = "none"
     """An attack on clients' images after the last round, or `none`. The aggregator's, on updates: `ig` (Inverting
-    Gradients), `analytic` or a plug-in. The split server's, on activations: `decoder`, the
-    default in inference mode."""
+    Gradients), `span`, `analytic` or a plug-in. The split server's, on activations: `decoder`, the default in
+    inference mode. `auto` runs every built-in one that applies, and the strongest gives the headline."""
     images: int = Field(8, ge=1, le=1024)
     """Training images that are attacked and scored."""
     batch_size: int = Field(1, ge=1, le=128)
@@ -302,13 +303,8 @@ class InversionSettings(InvertingGradientsOptions, DecoderOptions, OpenSection):
     """Try a short `decoder` first, and end the attack as soon as images have leaked. The figures are then a
     lower bound."""
 
-    @property
-    def attacks_activations(self) -> bool:
-        return needs_of(INVERSION_ATTACK, self.attack).activations
-
-    @property
-    def attacks_updates(self) -> bool:
-        return self.attack != "none" and not self.attacks_activations
+    def running(self, attack: str) -> Self:
+        return self.model_copy(update={"attack": attack})
 
 
 class TransferSettings(Section):
@@ -378,6 +374,19 @@ class Settings(Section):
     @property
     def defends_updates(self) -> bool:
         return bool(self.encryption.fraction or self.defence.client)
+
+    @property
+    def activation_attack(self) -> str | None:
+        """The split server's inversion attack."""
+        if self.inversion.attack == "auto":
+            return AGAINST_ACTIVATIONS if self.is_split else None
+        return self.inversion.attack if needs_of(INVERSION_ATTACK, self.inversion.attack).activations else None
+
+    @property
+    def attacks_updates(self) -> bool:
+        if self.inversion.attack == "auto":
+            return not self.is_inference
+        return self.inversion.attack != "none" and not self.activation_attack
 
     @model_validator(mode="before")
     @classmethod

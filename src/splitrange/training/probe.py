@@ -46,6 +46,11 @@ def probe_trainer(
     behaviour = _Victim(BatchStream(images, statistics, Augmentation(), compute, seed))
     half, train = defended_half(spec, defences, compute), TrainSettings(momentum=0, weight_decay=0)
     layers_of(half).is_on = defended
+    set_probe_modes(half, frozen_batch_norm)
+    return ClientTrainer(behaviour, defences if defended else [], spec, train, compute, seed, half)
+
+
+def set_probe_modes(half: nn.Module, frozen_batch_norm: bool) -> None:
+    """Only batch norm is in training mode, if that."""
     for layer in half.modules():
         layer.training = isinstance(layer, nn.BatchNorm2d) and not frozen_batch_norm
-    return ClientTrainer(behaviour, defences if defended else [], spec, train, compute, seed, half)
