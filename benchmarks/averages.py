@@ -18,6 +18,7 @@ def settings_of(clients, batch, noise):
         f"data.source={arguments.data}",
         "data.test_samples=500",
         "encryption.fraction=1",
+        "inversion.attack=ig",
         "inversion.control=false",
     ]
     sizes = [f"clients.count={clients}", f"inversion.batch_size={batch}", f"inversion.images={max(8, batch)}"]

@@ -56,7 +56,8 @@ if __name__ == "__main__":
     parser.add_argument("--tv", type=float, nargs="+", default=[0.01], help="breaching's prior; the best counts")
     arguments = parser.parse_args()
     python = arguments.environment / "bin/python"
-    settings = ["encryption.fraction=0", "encryption.mask=shared", "inversion.frozen_batch_norm=true", *arguments.set]
+    settings = ["encryption.fraction=0", "encryption.mask=shared", "inversion.frozen_batch_norm=true"]
+    settings += ["inversion.attack=ig", *arguments.set]
     with tempfile.TemporaryDirectory() as folder:
         assert not start_run("inversion-demo", [*settings, "inversion.iterations=1"], Path(folder, "run")).wait()
         theirs = []

@@ -48,6 +48,7 @@ def result_of(model, cell):
 def settings_of(model, cell):
     # The row without a defence is the others' control.
     common = [f"data.source={arguments.data}", "data.test_samples=2000", "inversion.control=false"]
+    common.append("inversion.attack=ig")
     return [*common, *MODELS[model][0].split(), *MODELS[model][1][cell].split(), *arguments.set]
 
 

@@ -6,7 +6,12 @@ from measured_run import measured_run
 
 ONE_STEP = ["rounds=2", "train.steps_per_round=1", "inversion.attack=none"]
 CASES = {
-    "three rounds, then a short attack": ["rounds=3", "inversion.images=1", "inversion.iterations=3"],
+    "three rounds, then a short attack": [
+        "rounds=3",
+        "inversion.attack=ig",
+        "inversion.images=1",
+        "inversion.iterations=3",
+    ],
     "10 clients a round, one step each": [*ONE_STEP, "clients.per_round=10"],
     "100 clients a round, one step each": [*ONE_STEP, "clients.per_round=100"],
 }

@@ -31,7 +31,7 @@ RUNS = {
         "model.name=timm.models:vit_tiny_patch16_224 data.size=224 train.batch_size=6 train.steps_per_round=2 "
         "attack.name=mimic data.train_samples=500 data.test_samples=60",
     ),
-    "`inversion-demo`": ("inversion-demo", "rounds=0 inversion.iterations=100"),
+    "`inversion-demo`": ("inversion-demo", "rounds=0 inversion.attack=ig inversion.iterations=100"),
     "the decoder at 64 pixels": (
         "demo",
         "inversion.attack=decoder data.size=64 model.cut=2 attack.name=none "

@@ -104,7 +104,7 @@ ATTACKS = {
 }
 
 INVERSION_ATTACKS = {
-    "ig": Entry("splitrange.inversion.inverting_gradients:InvertingGradients", Needs(replicable_half=True)),
+    "ig": Entry("splitrange.inversion.inverting_gradients:InvertingGradients"),
     "analytic": Entry("splitrange.inversion.analytic:Analytic", Needs(linear_first_layer=True, replicable_half=True)),
     "span": Entry("splitrange.inversion.span.attack:Span", Needs(brittle=True)),
     "decoder": Entry("splitrange.inversion.decoding:DecoderAttack", Needs(activations=True)),

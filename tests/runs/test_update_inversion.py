@@ -10,7 +10,9 @@ import torch
 from PIL import Image
 
 from command import read_result, read_rounds, splitrange
+from own_experiments import OWN
 from splitrange.data.sources.load import load_source
+from splitrange.inversion.general_replica import GeneralReplica
 from splitrange.inversion.replica import Replica
 from splitrange.models.halves import build_halves
 from splitrange.models.spec import ModelSpec
@@ -19,6 +21,7 @@ from splitrange_orchestrator.experiment.ground_truth import GroundTruth
 from splitrange_orchestrator.experiment.prepare import prepare
 
 QUICK = {"data.size": 16, "inversion.images": 4, "inversion.iterations": 300, "data.test_samples": 100}
+QUICK |= {"inversion.attack": "ig"}
 
 
 @pytest.fixture
@@ -87,11 +90,12 @@ def test_full_encryption_hides_each_update_and_the_average_gives_the_images_away
     assert "From the decrypted average of 3 updates, the aggregator rebuilt 6 of 6 images" in printed
 
 
-def test_an_average_is_attacked_with_each_clients_own_batch_norm():
+@pytest.mark.parametrize("kind", [Replica, GeneralReplica])
+def test_an_average_is_attacked_with_each_clients_own_batch_norm(kind):
     spec = ModelSpec(name="resnet20", width=4, cut=2, channels=1, size=8, classes=10)
     half, images = build_halves(spec).client, torch.randn(2, 3, 1, 8, 8)
     gradients = [torch.autograd.grad(half(images[:, it]).square().sum(), [*half.parameters()]) for it in range(3)]
-    replica, batch = Replica(half, frozen_batch_norm=False, contributors=3), images.flatten(0, 1)[:, None]
+    replica, batch = kind(half, frozen_batch_norm=False, contributors=3), images.flatten(0, 1)[:, None]
     found = replica.run(batch.requires_grad_(), lambda outputs: outputs.square().sum()).gradient[0]
     torch.testing.assert_close(
         found, sum(torch.cat([it.flatten() for it in each]) for each in gradients), atol=1e-2, rtol=1e-3
@@ -152,6 +156,44 @@ def test_the_analytic_attack_is_exact(probed, tmp_path, mode, fraction):
     inversion, _ = probed(tmp_path, changes | {"rounds": 1, "train.steps_per_round": 2})
     assert (inversion["attackers"]["adaptive"]["mse"], inversion["ssim"]) == (0, 1)
     assert inversion["attackers"]["average"]["psnr"] > 50
+
+
+RESNET = {"model.name": "resnet20", "data.size": 8, "model.width": 8, "inversion.images": 2, "clients.count": 3}
+RESNET |= {"inversion.iterations": 2, "inversion.span_steps": 100, "inversion.span_searches": 1}
+
+
+def test_auto_takes_its_headline_from_the_strongest_attack(probed, tmp_path):
+    inversion, printed = probed(tmp_path, RESNET | {"inversion.attack": "auto", "encryption.fraction": 0})
+    attacks = inversion["attacks"]
+    assert (list(attacks), inversion["by"], inversion["outcome"]) == (["ig", "span"], "span", "leaked")
+    assert inversion["attackers"]["adaptive"] == attacks["span"]["adaptive"]
+    assert attacks["span"]["adaptive"]["psnr"] > attacks["ig"]["adaptive"]["psnr"] + 6
+    assert re.search(r"By attack: ig [\d.]+ dB, span [\d.]+ dB", printed)
+
+
+@pytest.mark.parametrize("attack", ["span", "auto"])
+def test_what_stops_the_span_attack_has_not_held_unless_another_attack_works(probed, tmp_path, attack):
+    inversion, printed = probed(tmp_path, RESNET | DROWNED | {"inversion.attack": attack, "inversion.iterations": 1})
+    assert (inversion["undefended"]["leaked"], inversion["outcome"]) == (2, "inconclusive")
+    assert "a little noise or masking stops span" in printed
+    assert "span did not apply to some images, and gave the blind guess: 3 of 3 in the average" in printed
+
+
+def test_auto_has_both_servers_attack_a_split_model(probed, tmp_path):
+    changes = {"mode": "split", "model.cut": 1, "inversion.attack": "auto", "inversion.iterations": 1}
+    inversion, printed = probed(tmp_path, DROWNED | changes | {"inversion.decoder_steps": 30})
+    assert (inversion["outcome"], inversion["of"], inversion["by"]) == ("leaked", "activation", "decoder")
+    assert inversion["other_server"]["outcome"] == "inconclusive"
+    assert "Inconclusive about what the aggregator gets" in printed
+    assert "was not tested" not in printed
+
+
+@pytest.mark.parametrize("model", ["vit", "weight_normed"])
+def test_ig_attacks_a_model_of_other_layers(probed, tmp_path, model):
+    changes = {"model.name": f"{OWN}:{model}", "encryption.fraction": 0, "inversion.images": 1, "clients.count": 3}
+    inversion, _ = probed(tmp_path, changes | {"inversion.iterations": 60})
+    print(inversion["attackers"]["adaptive"], inversion["floor_psnr"])
+    assert inversion["attackers"]["adaptive"]["psnr"] > inversion["floor_psnr"] + 3
 
 
 def test_a_probe_changes_no_model_and_no_other_score(services, tmp_path):

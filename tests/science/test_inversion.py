@@ -16,6 +16,7 @@ from splitrange.data.dataset import PixelStatistics
 from splitrange.defences.privacy import epsilon
 from splitrange.evidence import Evidence, GradientEvidence
 from splitrange.inversion.attack import AggregatorKnowledge
+from splitrange.inversion.general_replica import GeneralReplica
 from splitrange.inversion.inverting_gradients import InvertingGradients
 from splitrange.inversion.labels import recover_labels
 from splitrange.inversion.misfit import BoundedMisfit
@@ -43,11 +44,11 @@ def evidence_of(model, images, labels):
 
 
 @pytest.mark.parametrize(("batch", "frozen"), [(1, False), (3, False), (2, True)])
-@pytest.mark.parametrize("name", MODELS)
-def test_the_replica_gives_each_updates_gradient_and_its_derivative(name, batch, frozen):
+@pytest.mark.parametrize(("name", "replica"), [*((name, Replica) for name in MODELS), ("resnet20", GeneralReplica)])
+def test_the_replica_gives_each_updates_gradient_and_its_derivative(name, replica, batch, frozen):
     model = model_named(name)[1].double().train(not frozen)
     images, labels = torch.randn(batch, 2, 3, 20, 20).double().requires_grad_(), torch.randint(10, (batch, 2))
-    candidate = Replica(model, frozen).run(
+    candidate = replica(model, frozen).run(
         images, lambda outputs: cross_entropy(outputs.flatten(0, 1), labels.flatten(), reduction="sum")
     )
     for layer in model.modules():

@@ -15,6 +15,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 import own_models
 from command import read_result, run_arguments, splitrange
 from own_experiments import CPU, OWN, prepared, problem
+from splitrange.inversion.replica import obstacle_to_replica
 from splitrange.models.cuts import list_cuts
 from splitrange.models.halves import build_halves, build_model, cut_in_two
 from splitrange.models.weights import initial_halves
@@ -67,7 +68,7 @@ async def test_it_trains_under_attack_and_is_saved_under_its_own_names(services,
 
 
 def test_what_cannot_read_a_computed_weight_refuses_it():
-    assert "computes its weight" in problem("weight_normed", mode="federated", inversion__attack="ig")
+    assert "computes its weight" in obstacle_to_replica(build_model(prepared("weight_normed").spec), IMAGES)
     assert "one linear layer" in problem("weight_normed", model__cut=2, attack__name="linear-head")
 
 

@@ -86,7 +86,6 @@ def test_a_cut_is_a_count_or_a_name(cut, name):
         ("Homemade", {"data__size": 28}, "fails on images of 3×28×28"),
         ("Homemade", {"attack__name": "linear-head"}, "choose another attack"),
         ("Moody", {}, "torch.fx cannot follow the model"),
-        ("vit", {"inversion__attack": "ig"}, "choose decoder"),
         ("vit", {"defence__client": "soteria"}, "has none; set mode = federated"),
         ("three_outputs", {}, "gives 3 outputs an image, but the data has 10 classes"),
         ("no_model", {}, "returned a dict"),

@@ -1,5 +1,7 @@
 """The split server's attack on activations."""
 
+from itertools import count
+
 import numpy as np
 import pytest
 import torch
@@ -43,7 +45,9 @@ async def decoded(services, changes):
         for number in range(1, run.experiment.settings.rounds + 1):
             await run.play(number)
         half = await run.half("aggregator", 0)
-        probes = ActivationProbes(run.experiment, run.truth, run.schedule, run.federation, half, lambda share: None)
+        probes = ActivationProbes(
+            run.experiment, run.truth, run.schedule, run.federation, half, lambda share: None, count(1)
+        )
         return await probes.run(), probes.gallery, run
 
 

@@ -16,6 +16,7 @@ TINY = {
     "attack.gm_offline_steps": 1,
     "inversion.images": 1,
     "inversion.iterations": 1,
+    "inversion.span_steps": 1,
     "inversion.decoder_steps": 1,
     "inversion.decoder_search_steps": 1,
     "audit.minutes": 600,  # so that no machine is too slow to finish

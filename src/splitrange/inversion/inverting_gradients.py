@@ -3,18 +3,21 @@
 import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import cross_entropy, one_hot
 from torch.optim import Adam
 
 from splitrange.catalogue import INVERSION_ATTACKS
 from splitrange.evidence import Evidence
 from splitrange.inversion.attack import InversionAttack, Reconstruction
-from splitrange.inversion.labels import recover_labels, shows_labels
+from splitrange.inversion.general_replica import GeneralReplica
+from splitrange.inversion.labels import ends_in_classifier, recover_labels, shows_labels
 from splitrange.inversion.objectives import AdaptiveObjective, NaiveObjective
-from splitrange.inversion.replica import Replica
+from splitrange.inversion.replica import Replica, obstacle_to_replica
 from splitrange.models.halves import activation_shape
 from splitrange.optimisers import take_step
 from splitrange.seeds import derive_seed
@@ -37,7 +40,8 @@ class InvertingGradients(InversionAttack):
         restarts = self.options.restarts
         searches: list[_Tensors] = []
         for restart in range(restarts):
-            with self.knowledge.compute.seeded(derive_seed(self.seed, "start", restart)):
+            # Fused attention has no second derivative.
+            with self.knowledge.compute.seeded(derive_seed(self.seed, "start", restart)), sdpa_kernel(SDPBackend.MATH):
                 searches.append(self._share(evidence, lambda done: on_progress((len(searches) + done) / restarts)))
         objectives, images, labels = (torch.stack(part) for part in zip(*searches, strict=True))
         chosen = objectives.argmin(0), torch.arange(len(evidence))
@@ -62,7 +66,10 @@ class InvertingGradients(InversionAttack):
     def _search(self, evidence: Sequence[Evidence], start: _Tensors, on_progress: Callable[[float], None]) -> _Tensors:
         """For each update: the lowest objective that was met, and the images and labels that had it."""
         options, knowledge = self.options, self.knowledge
-        replica = Replica(knowledge.half, knowledge.frozen_batch_norm, evidence[0].contributors)
+        is_plain = not obstacle_to_replica(knowledge.half, start[0][0].detach())
+        replica = (Replica if is_plain else GeneralReplica)(
+            knowledge.half, knowledge.frozen_batch_norm, evidence[0].contributors
+        )
         objective = (
             AdaptiveObjective(evidence, options.adaptive_tv)
             if self.adaptive
@@ -73,8 +80,8 @@ class InvertingGradients(InversionAttack):
 
         def loss(outputs: Tensor) -> Tensor:
             # A trained classifier's softmax saturates, and leads the search astray. So the adaptive attacker searches
-            # for the gradient at the outputs as well. In split mode both must: the server half is not theirs.
-            if self.adaptive or knowledge.spec.is_split:
+            # for the gradient at the outputs as well. Both must if they have no labels, as in split mode.
+            if self.adaptive or not self._reads_labels:
                 return (outputs * reply).sum()
             return cross_entropy(outputs.flatten(0, 1), labels.flatten(), reduction="sum")
 
@@ -98,7 +105,8 @@ class InvertingGradients(InversionAttack):
                 images.clamp_(darkest, brightest)
             on_progress(done)
         if self.adaptive and not knowledge.spec.is_split:
-            labels = labels.where(labels.new_tensor(list(map(shows_labels, evidence))).bool(), reply.argmin(-1))
+            are_shown = [self._reads_labels and shows_labels(it) for it in evidence]
+            labels = labels.where(labels.new_tensor(are_shown).bool(), reply.argmin(-1))
         return lowest, best.transpose(0, 1), labels.T
 
     def _start(self, evidence: Sequence[Evidence]) -> tuple[Tensor, Tensor, Tensor]:
@@ -107,13 +115,18 @@ class InvertingGradients(InversionAttack):
         leading = (self.knowledge.batch_size, len(evidence))
         noise = torch.randn(*leading, *average.shape, device=average.device)
         images = average + 0.1 * noise if self.adaptive else noise
-        if spec.is_split:
+        if not self._reads_labels:
             labels = torch.full(leading, -1, device=average.device)
             reply = 0.1 * torch.randn(*leading, *activation_shape(spec), device=average.device)
         else:
             labels = torch.stack([recover_labels(it, self.knowledge.batch_size) for it in evidence], 1)
             reply = 1 / spec.classes - one_hot(labels, spec.classes)
         return images.contiguous(), labels, reply
+
+    @cached_property
+    def _reads_labels(self) -> bool:
+        spec = self.knowledge.spec
+        return not spec.is_split and ends_in_classifier(self.knowledge.half, spec.classes)
 
     def _lr_share(self, done: float) -> float:
         if self.adaptive:

@@ -1,9 +1,15 @@
 """Reading a batch's labels off the classifier's gradient (after Zhao et al., 2020, and Wainakh et al., 2022)."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from splitrange.evidence import Evidence
+
+
+def ends_in_classifier(half: nn.Module, classes: int) -> bool:
+    """Whether its last weights are a linear classifier's and its bias, which the other functions here suppose."""
+    shapes = [it.shape for it in half.parameters()][-2:]
+    return [(len(it), it[:1]) for it in shapes] == [(2, (classes,)), (1, (classes,))]
 
 
 def shows_labels(evidence: Evidence) -> bool:

@@ -49,6 +49,16 @@ class SoftGateRelu(nn.Module):
         return output if self._ceiling is None else output.clamp(max=self._ceiling)
 
 
+def with_soft_gates(half: nn.Module) -> list[SoftGateRelu]:
+    """Replaces each ReLU module, and gives the new ones."""
+    gates = []
+    for name, layer in list(half.named_modules(remove_duplicate=False)):
+        if isinstance(layer, nn.ReLU | nn.ReLU6):
+            gates.append(SoftGateRelu(6 if isinstance(layer, nn.ReLU6) else None))
+            half.set_submodule(name, gates[-1])
+    return gates
+
+
 class _Relu(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, input: Tensor, softness: float) -> Tensor:

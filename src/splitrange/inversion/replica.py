@@ -1,6 +1,7 @@
 """The attacker's copy of the client half, which gives several updates' gradients in one pass."""
 
 import copy
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.graph import GradientEdge, get_gradient_edge
 
-from splitrange.inversion.layers import BatchStandardiser, ScaleAndShift, SoftGateRelu, WeightGradient
+from splitrange.inversion.layers import BatchStandardiser, ScaleAndShift, WeightGradient, with_soft_gates
 
 
 class Candidate(NamedTuple):
@@ -32,7 +33,7 @@ class Replica:
         self._contributors = contributors
         self._half = copy.deepcopy(half).eval().requires_grad_(False)
         self._standardisers: dict[str, BatchStandardiser] = {}
-        self._gates: list[SoftGateRelu] = []
+        self._gates = with_soft_gates(self._half)
         for name, layer in list(self._half.named_modules(remove_duplicate=False)):
             if isinstance(layer, nn.BatchNorm2d):
                 scale_and_shift = ScaleAndShift(layer)
@@ -40,9 +41,6 @@ class Replica:
                 if not frozen_batch_norm:
                     self._standardisers[name] = BatchStandardiser(layer.eps)
                 self._half.set_submodule(name, nn.Sequential(self._standardisers.get(name, layer), scale_and_shift))
-            elif isinstance(layer, nn.ReLU | nn.ReLU6):
-                self._gates.append(SoftGateRelu(6 if isinstance(layer, nn.ReLU6) else None))
-                self._half.set_submodule(name, self._gates[-1])
         self._layers = [layer for layer in self._half.modules() if list(layer.parameters(recurse=False))]
         self._passes: dict[nn.Module, _Pass] = {}
         for layer in self._layers:
@@ -87,3 +85,23 @@ def _gradients_of(layer: nn.Module, inputs: Tensor, pull: Tensor, updates: int) 
         yield (inputs * pull).sum(over)
     if layer.bias is not None:
         yield pull.sum(over)
+
+
+@torch.no_grad()
+def obstacle_to_replica(half: nn.Module, images: Tensor) -> str:
+    """The first thing that `Replica` does not compute, if any."""
+    outputs, watched = defaultdict[nn.Module, list[int]](list), copy.deepcopy(half).eval()
+    layers = {name: it for name, it in watched.named_modules() if list(it.parameters(recurse=False))}
+    for layer in layers.values():
+        layer.register_forward_hook(lambda it, _, output: outputs[it].append(getattr(output, "ndim", 0)))
+    watched(images)
+    for name, layer in layers.items():
+        if outputs[layer] != {nn.Conv2d: [4], nn.BatchNorm2d: [4], nn.Linear: [2]}.get(type(layer)):
+            return f"{name or 'the model'} is no plain Conv2d, BatchNorm2d or Linear that is called once"
+        if not {own_name for own_name, _ in layer.named_parameters()} <= {"weight", "bias"}:
+            return f"{name} computes its weight from others"
+        if getattr(layer, "padding_mode", "zeros") != "zeros" or isinstance(getattr(layer, "padding", 0), str):
+            return f"{name} is not padded by a number of zeros"
+        if not all(it.requires_grad for it in layer.parameters()):
+            return f"{name} is frozen"
+    return ""

@@ -25,7 +25,7 @@ class ModelInfo(NamedTuple):
     outputs: tuple[Output, ...] = ()
     #: A trained model's own `mean` and `deviation`, if it states them.
     statistics: tuple[tuple[float, ...], tuple[float, ...]] | None = None
-    #: Why the aggregator's attacks cannot copy the client half.
+    #: Why the client half does not suit an attack that needs a `replicable_half`.
     inversion_obstacle: str = ""
     #: The classes that its outputs stand for, if it states them.
     classes: tuple[str, ...] = ()

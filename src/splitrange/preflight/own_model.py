@@ -1,7 +1,6 @@
 """Trying a user's model before a run: what it takes and gives, and whether its cut is sound."""
 
 import copy
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,6 +11,8 @@ from torch import Tensor, nn
 
 from splitrange.compute.convolutions import avoid_narrow_strides
 from splitrange.errors import InputError
+from splitrange.inversion.labels import ends_in_classifier
+from splitrange.inversion.replica import obstacle_to_replica
 from splitrange.models import own
 from splitrange.models.cuts import Cut, list_cuts, why_not
 from splitrange.models.halves import cut_in_two
@@ -200,23 +201,9 @@ def _runs_channels_last(model: nn.Module, images: Tensor) -> bool:
     return True
 
 
-@torch.no_grad()
 def _inversion_obstacle(half: nn.Module, images: Tensor, spec: ModelSpec) -> str:
-    """What `inversion.replica` does not compute."""
-    outputs, watched = defaultdict[nn.Module, list[int]](list), copy.deepcopy(half).eval()
-    layers = {name: it for name, it in watched.named_modules() if list(it.parameters(recurse=False))}
-    for layer in layers.values():
-        layer.register_forward_hook(lambda it, _, output: outputs[it].append(getattr(output, "ndim", 0)))
-    watched(images)
-    for name, layer in layers.items():
-        if outputs[layer] != {nn.Conv2d: [4], nn.BatchNorm2d: [4], nn.Linear: [2]}.get(type(layer)):
-            return f"{name or 'the model'} is no plain Conv2d, BatchNorm2d or Linear that is called once"
-        if not {own_name for own_name, _ in layer.named_parameters()} <= {"weight", "bias"}:
-            return f"{name} computes its weight from others"
-        if getattr(layer, "padding_mode", "zeros") != "zeros" or isinstance(getattr(layer, "padding", 0), str):
-            return f"{name} is not padded by a number of zeros"
-        if not all(it.requires_grad for it in layer.parameters()):
-            return f"{name} is frozen"
-    if not spec.is_split and [*half.parameters()][-1].shape != (spec.classes,):
-        return "its last weights are not the classifier's bias"
-    return ""
+    if obstacle := obstacle_to_replica(half, images):
+        return obstacle
+    return (
+        "" if spec.is_split or ends_in_classifier(half, spec.classes) else "its last weights are not the classifier's"
+    )
