@@ -761,7 +761,7 @@ data:
     span_steps = 300
     # The most searches for one image. Each is twice as long as the last, and they end once the misfit is small or has
     # stopped falling.
-    span_searches = 3
+    span_searches = 2
     # The images that `decoder` learns from: `test` (the test images, the worst case), `shapes`, or another source.
     proxy = "test"
     # Steps of the decoder's training.

@@ -162,6 +162,16 @@ NONE, ONE = [0] * 32, [4] + [0] * 31
 
 
 @pytest.mark.parametrize(
+    ("controls", "outcome"),
+    [({"span": 9}, "inconclusive"), ({"span": 9, "ig": 0}, "inconclusive"), ({"span": 0, "ig": 9}, "held")],
+)
+def test_the_span_attacks_control_does_not_show_that_a_defence_held(controls, outcome):
+    inversion = probed(NONE, NONE, 8)
+    inversion.attacks = {name: inversion.attackers | {"undefended": leak([it] * 8)} for name, it in controls.items()}
+    assert judge_leak(inversion)[0] == outcome
+
+
+@pytest.mark.parametrize(
     ("figures", "words"),
     [
         ((NONE, NONE, 4), "got no image from"),

@@ -119,12 +119,11 @@ def _control_doubt(inversion: InversionResult) -> str | None:
     return None
 
 
-def _only_brittle_attacks_work(inversion: InversionResult) -> str | None:
-    """The name of one. Its control cannot vouch for another attack, which fails with or without the defence."""
-    working = [
-        name for name, each in inversion.attacks.items() if UNDEFENDED in each and mostly_works(each[UNDEFENDED])
-    ]
-    return working[0] if working and all(needs_of(INVERSION_ATTACK, name).brittle for name in working) else None
+def _unbacked_brittle_attack(inversion: InversionResult) -> str | None:
+    """Its control cannot vouch for another attack, which may fail with or without the defence."""
+    brittle = [name for name in inversion.attacks if needs_of(INVERSION_ATTACK, name).brittle]
+    controls = (each.get(UNDEFENDED) for name, each in inversion.attacks.items() if name not in brittle)
+    return brittle[0] if brittle and not any(it and mostly_works(it) for it in controls) else None
 
 
 def attack_doubts(inversion: InversionResult, limits: LeakLimits = _DEFAULT) -> Iterator[str]:
@@ -135,7 +134,7 @@ def attack_doubts(inversion: InversionResult, limits: LeakLimits = _DEFAULT) -> 
         yield "the version that ran it attacked neither the average nor an early round; run it again"
     if inversion.untested:
         yield inversion.untested
-    if brittle := _only_brittle_attacks_work(inversion):
+    if brittle := _unbacked_brittle_attack(inversion):
         yield f"a little noise or masking stops {brittle}, and no other attack was seen to work without a defence"
     if inversion.label_floor is None:
         return

@@ -117,7 +117,7 @@ class InvertingGradientsOptions(Section):
 class SpanOptions(Section):
     span_steps: int = Field(300, ge=1, le=1_000_000)
     """Steps in `span`'s first search for the image that gives a layer's input."""
-    span_searches: int = Field(3, ge=1, le=16)
+    span_searches: int = Field(2, ge=1, le=16)
     """The most searches for one image. Each is twice as long as the last, and they end once the misfit is small or
     has stopped falling."""
 
