@@ -188,12 +188,11 @@ def test_auto_has_both_servers_attack_a_split_model(probed, tmp_path):
     assert "was not tested" not in printed
 
 
-@pytest.mark.parametrize("model", ["vit", "weight_normed"])
-def test_ig_attacks_a_model_of_other_layers(probed, tmp_path, model):
-    changes = {"model.name": f"{OWN}:{model}", "encryption.fraction": 0, "inversion.images": 1, "clients.count": 3}
+def test_ig_attacks_a_vision_transformer(probed, tmp_path):
+    changes = {"model.name": f"{OWN}:vit", "encryption.fraction": 0, "inversion.images": 1, "clients.count": 3}
     inversion, _ = probed(tmp_path, changes | {"inversion.iterations": 60})
-    print(inversion["attackers"]["adaptive"], inversion["floor_psnr"])
-    assert inversion["attackers"]["adaptive"]["psnr"] > inversion["floor_psnr"] + 3
+    found = inversion["attackers"]["adaptive"]
+    assert (found["labels"], found["ssim"] > inversion["floor"]["ssim"]) == (1, True)
 
 
 def test_a_probe_changes_no_model_and_no_other_score(services, tmp_path):

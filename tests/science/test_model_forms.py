@@ -15,6 +15,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 import own_models
 from command import read_result, run_arguments, splitrange
 from own_experiments import CPU, OWN, prepared, problem
+from splitrange.inversion.general_replica import GeneralReplica
 from splitrange.inversion.replica import obstacle_to_replica
 from splitrange.models.cuts import list_cuts
 from splitrange.models.halves import build_halves, build_model, cut_in_two
@@ -70,6 +71,15 @@ async def test_it_trains_under_attack_and_is_saved_under_its_own_names(services,
 def test_what_cannot_read_a_computed_weight_refuses_it():
     assert "computes its weight" in obstacle_to_replica(build_model(prepared("weight_normed").spec), IMAGES)
     assert "one linear layer" in problem("weight_normed", model__cut=2, attack__name="linear-head")
+
+
+@pytest.mark.parametrize("name", ["weight_normed", "torchvision_vit"])
+def test_the_general_replica_gives_the_gradient_of_other_layers(name):
+    spec = prepared(name, mode="federated").spec
+    half, images = build_halves(spec).client.eval(), torch.randn(3, 1, spec.channels, spec.size, spec.size)
+    found = GeneralReplica(half, frozen_batch_norm=True).run(images, lambda outputs: outputs.square().sum())
+    plain = torch.autograd.grad(half(images[:, 0]).square().sum(), [*half.parameters()])
+    torch.testing.assert_close(found.gradient[0], torch.cat([it.flatten() for it in plain]), rtol=1e-3, atol=1e-3)
 
 
 def test_a_model_that_breaks_on_some_batch_is_named(services, tmp_path):
