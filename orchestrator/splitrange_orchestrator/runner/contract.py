@@ -15,7 +15,7 @@ from splitrange.models.halves import State, activation_shape, build_halves, snap
 from splitrange.settings.plugins import blaming_plugins, build, needs_of
 from splitrange.training.schedules import SyncTrainer
 from splitrange.training.server import ServerConfig
-from splitrange_orchestrator.evaluation.probes import probes_for
+from splitrange_orchestrator.evaluation.probes import run_probes
 from splitrange_orchestrator.evaluation.referee import Referee
 from splitrange_orchestrator.experiment.ground_truth import GroundTruth
 from splitrange_orchestrator.experiment.prepare import Experiment, prepare
@@ -142,8 +142,9 @@ class Contract:
                 f"the {name}'s {key}": it for name, state in final.whole_models().items() for key, it in state.items()
             }
             if truth.victims:
-                probes = probes_for(experiment, truth, schedule, federation, final.client_half, lambda share: None)
-                inversion = await probes.run()
+                inversion, _ = await run_probes(
+                    experiment, truth, schedule, federation, final.client_half, lambda stage: None, lambda share: None
+                )
                 outcome["the PSNR"] = torch.tensor(inversion.psnr)
             return outcome
 

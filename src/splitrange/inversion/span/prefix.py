@@ -34,7 +34,7 @@ class Prefix:
         self._half = copy.deepcopy(knowledge.half).requires_grad_(False)
         set_probe_modes(self._half, knowledge.frozen_batch_norm)
         self._format = torch.channels_last if knowledge.spec.channels_last else torch.contiguous_format
-        self._half.to(memory_format=self._format)  # type: ignore[call-overload]
+        self._half.to(memory_format=self._format)
         avoid_narrow_strides(self._half)
         norms = (name for name, it in self._half.named_modules() if isinstance(it, nn.BatchNorm2d))
         self.first_batch_norm = next(norms, "")
