@@ -31,6 +31,7 @@ _NEWER_KEYS = (
     *("defence.bottleneck_bits", "defence.bottleneck_pull", "defence.bottleneck_fit_steps"),
     *("model.init", "train.idle_rounds", "attack.surrogate_drops", "attack.mixing", "attack.step_all_generators"),
     *("attack.train_me_steps", "report.variance"),
+    *("inversion.span_steps", "inversion.span_searches"),
 )
 _DEFAULTS = flatten(Settings().model_dump(mode="json"))
 
@@ -51,7 +52,7 @@ class Fingerprints:
         is_read = {
             "data.source": True,
             "attack.auxiliary": needs_of(ATTACK, settings.attack.name).auxiliary_images,
-            "inversion.proxy": settings.inversion.attacks_activations,
+            "inversion.proxy": bool(settings.activation_attack),
         }
         for key in filter(is_read.get, is_read):
             if values[key] == IMAGENET12 or values[key] not in PATH_KEYS[key]:
