@@ -50,7 +50,8 @@ def describe_candidate(candidate: Candidate) -> str:
 
 def describe_finding(candidate: Candidate, threat: str) -> str:
     """One line, as soon as a candidate's figures are in."""
-    judgements = [candidate.against(threat), candidate.accuracy]
+    # A model that was not trained with its defence says nothing of that defence's cost.
+    judgements = [candidate.against(threat), *[candidate.accuracy] * (not candidate.is_screened)]
     outcome = candidate.outcome_against([threat])
     reasons = "; ".join([it.reason for it in judgements if it.outcome == outcome][: 2 - (outcome == "inconclusive")])
     return f"{threat}, {describe_candidate(candidate)}, seed {candidate.seed}: {outcome}, as {reasons}."

@@ -57,7 +57,7 @@ def describe_theft(settings: Settings, result: Result, theft: TheftResult) -> It
         yield f"Inconclusive about theft: {theft.reason}."
         yield f"The real model has {target} {measure}."
     for thief in thieves:
-        yield _describe_thief(result, thief)
+        yield _describe_thief(settings, result, thief)
     yield from _describe_queries(settings, theft)
     yield from _what_to_try(settings, theft)
 
@@ -71,7 +71,7 @@ def _images(thief: Thief) -> str:
     return counted(thief.samples, "image") if thief.samples else "no images"
 
 
-def _describe_thief(result: Result, thief: Thief) -> str:
+def _describe_thief(settings: Settings, result: Result, thief: Thief) -> str:
     means, attack = _MEANS.get(thief.by, f"with the attack {thief.by}"), result.extraction
     if attack and attack.attack == thief.by:
         if has_collapsed(attack) and not has_stolen(thief):
@@ -79,7 +79,8 @@ def _describe_thief(result: Result, thief: Thief) -> str:
         if result.theft and result.theft.by_queries:
             means += ", at its best"
         elif thief.balanced_accuracy - (attack.relabelled or attack).balanced_accuracy > WORTH_RELABELLING:
-            means += ", once it adapted its copy to real images, and took any defence out of it"
+            means += ", once its copy had adapted to the inputs that it was asked about"
+            means += ", with any defence taken out" * bool(settings.defence.client)
         elif thief.balanced_accuracy - attack.balanced_accuracy > WORTH_RELABELLING:
             means += f" ({percent(attack.balanced_accuracy)} until it finds out which class is which)"
     got = f"With {_images(thief)} it got {percent(thief.balanced_accuracy)} {means}."
