@@ -18,7 +18,16 @@ from splitrange_orchestrator.results.stored_run import read_settings
 
 _LIMIT = "#009e73"
 _FROM_0_6 = "Run this audit again: 0.6.0 made it, and could pass what leaks or is stolen. Its verdict follows."
-_STYLES = [(MUTED, "o"), (HONEST, "s"), (FIDELITY, "^"), (ATTACKER, "D"), ("#cc79a7", "v"), ("#56b4e9", "P")]
+_STYLES = [
+    (MUTED, "o"),
+    (HONEST, "s"),
+    (FIDELITY, "^"),
+    (ATTACKER, "D"),
+    ("#cc79a7", "v"),
+    ("#56b4e9", "P"),
+    ("#009e73", "X"),
+    ("#000000", "*"),
+]
 
 
 def write_audit_report(folder: Path, name: str | None = None, settings: Settings | None = None) -> list[str]:

@@ -24,22 +24,24 @@ class Emgan(ExtractionAttack):
         self._postponed_lrs: list[float] = []
 
     def begin_round(self, turn: Turn) -> None:
-        train, drops = self.knowledge.train, self.options.surrogate_drops
-        self._round = turn.number
-        # The surrogate does not wait through the target's idle rounds.
-        self._lr = max(turn.lr or train.first_lr, train.first_lr * train.lr_drop_factor**drops if drops else 0)
+        self._turn = turn
 
     def next_query(self) -> Batch:
         return self._source.draw()
 
     def learn(self, query: Batch, activation: Tensor, gradient: Tensor | None) -> None:
         if not self.options.early_learner:
-            self._postponed_lrs.append(self._lr)
-        elif self._round >= self.options.surrogate_start_round:
-            self._learner.step(activation, query.labels, self._lr)
+            self._postponed_lrs.append(self._surrogate_lr())
+        elif self._turn.number >= self.options.surrogate_start_round:
+            self._learner.step(activation, query.labels, self._surrogate_lr())
         if gradient is not None:
             activation.backward(gradient)
         self._source.step()
+
+    def _surrogate_lr(self) -> float:
+        """It does not wait through the target's idle rounds, and may skip its later drops."""
+        train, drops = self.knowledge.train, self.options.surrogate_drops
+        return max(self._turn.lr or train.first_lr, train.first_lr * train.lr_drop_factor**drops if drops else 0)
 
     def finish(self, client_half: nn.Module) -> None:
         """Without the early learner, the surrogate now takes the steps that it missed, at the rates that they had."""
