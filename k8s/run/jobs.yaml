@@ -538,8 +538,8 @@ data:
     cut = "auto"
     # Dropout before the two hidden linear layers of `vgg11` (0.5 in the paper).
     dropout = 0.3
-    # A built-in model's starting weights: as `torch` draws them, or as the `emgan` authors' code does: Xavier's for the
-    # client half, the surrogate and the generators, and He's for the server half's convolutions.
+    # A built-in model's starting weights: as `torch` draws them, or `xavier-he`, as in the EMGAN authors' code: Xavier's
+    # for the client half, the surrogate and the generators, and He's for the server's convolutions.
     init = "torch"
 
     [clients]

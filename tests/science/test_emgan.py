@@ -164,7 +164,7 @@ def test_the_surrogate_skips_the_targets_idle_rounds_and_its_later_drops(drops, 
 
 
 def test_the_authors_starting_weights_have_the_deviations_of_xavier_and_he():
-    spec = ModelSpec(width=16, init="emgan", channels=3, size=32, classes=10)
+    spec = ModelSpec(width=16, init="xavier-he", channels=3, size=32, classes=10)
     with CPU.seeded(0):
         client, server = (half.state_dict() for half in initial_halves(spec, None))
     surrogate = AttackerKnowledge(spec, TrainSettings(), None, None, 9, CPU, 1).new_server_half().state_dict()

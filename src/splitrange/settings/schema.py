@@ -121,9 +121,9 @@ class Architecture(Section):
     lists them. `auto` is about the middle: 6 for `vgg11`."""
     dropout: float = Field(0.3, ge=0, lt=1)
     """Dropout before the two hidden linear layers of `vgg11` (0.5 in the paper)."""
-    init: Annotated[str, one_of(["torch", "emgan"])] = "torch"
-    """A built-in model's starting weights: as `torch` draws them, or as the `emgan` authors' code does: Xavier's for
-    the client half, the surrogate and the generators, and He's for the server half's convolutions."""
+    init: Annotated[str, one_of(["torch", "xavier-he"])] = "torch"
+    """A built-in model's starting weights: as `torch` draws them, or `xavier-he`, as in the EMGAN authors' code:
+    Xavier's for the client half, the surrogate and the generators, and He's for the server's convolutions."""
 
 
 class ModelSettings(Architecture):
