@@ -106,7 +106,9 @@ ATTACKS = {
 
 INVERSION_ATTACKS = {
     "ig": Entry("splitrange.inversion.inverting_gradients:InvertingGradients"),
-    "analytic": Entry("splitrange.inversion.analytic:Analytic", Needs(linear_first_layer=True, replicable_half=True)),
+    "analytic": Entry(
+        "splitrange.inversion.analytic:Analytic", Needs(linear_first_layer=True, replicable_half=True, brittle=True)
+    ),
     "span": Entry("splitrange.inversion.span.attack:Span", Needs(brittle=True)),
     "decoder": Entry("splitrange.inversion.decoding:DecoderAttack", Needs(activations=True)),
 }

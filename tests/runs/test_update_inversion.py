@@ -239,3 +239,13 @@ def test_sampled_federated_clients_learn_and_dp_counts_the_busiest(services, tmp
 def test_dp_has_no_epsilon_in_split_mode(services, tmp_path):
     assert "There is no ε" in services.run(tmp_path, {"defence.client": "dp"})
     assert read_result(tmp_path)["privacy"] is None
+
+
+def test_noise_that_stops_the_analytic_attack_has_not_held(services, tmp_path):
+    model = {"mode": "federated", "rounds": 0, "model.name": "mlp", "attack.name": "none", "defence.client": "noise"}
+    services.run(
+        tmp_path, model | {"inversion.attack": "analytic", "inversion.images": 2, "defence.noise_deviation": 100}
+    )
+    inversion = read_result(tmp_path)["inversion"]
+    assert (inversion["undefended"]["leaked"], inversion["outcome"]) == (2, "inconclusive")
+    assert "noise or masking stops analytic" in inversion["reason"]

@@ -158,6 +158,12 @@ def probed(single, average, control, chance=0):
     return inversion_result(options, attackers, floor=leak([0]), undefended=undefended, of="update", contributors=4)
 
 
+def test_where_nothing_leaked_the_headline_is_the_attacker_whose_pictures_are_recognised():
+    faint = leak([-1] * 4).model_copy(update={"recognised": 3})
+    assert worst_attacker({"naive": leak([0] * 4), "average": faint}) == "average"
+    assert worst_attacker({"naive": leak([9] * 4), "average": faint}) == "naive"
+
+
 NONE, ONE = [0] * 32, [4] + [0] * 31
 
 

@@ -75,8 +75,12 @@ class Exposure(BaseModel):
 
 
 def worst_attacker(attackers: dict[str, Leak], limits: LeakLimits = _DEFAULT) -> str:
-    exposures = {name: Exposure.of(leak, limits) for name, leak in attackers.items()}
-    return max(exposures, key=lambda name: (bool(exposures[name].breach(limits)), exposures[name].psnr_gain))
+    def severity(name: str) -> tuple[bool, bool, float]:
+        leak = attackers[name]
+        has_breach = bool((exposure := Exposure.of(leak, limits)).breach(limits))
+        return has_breach, has_breach or leak.recognised >= _MOST_RECOGNISED * exposure.images, exposure.psnr_gain
+
+    return max(attackers, key=severity)
 
 
 def has_leaked(attackers: dict[str, Leak], limits: LeakLimits = _DEFAULT) -> bool:
