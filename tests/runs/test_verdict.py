@@ -9,7 +9,7 @@ from splitrange.scoring.scores import Score
 from splitrange.settings.loading import validate
 from splitrange_orchestrator.evaluation.leak_scores import Comparison, inversion_result, leak_of
 from splitrange_orchestrator.results.records import DataResult, ExtractionResult, Leak, Result, TheftConditions
-from splitrange_orchestrator.verdicts.leak_outcome import LeakLimits, attack_doubts, judge_leak
+from splitrange_orchestrator.verdicts.leak_outcome import LeakLimits, attack_doubts, judge_leak, worst_attacker
 from splitrange_orchestrator.verdicts.leak_text import describe_leak
 from splitrange_orchestrator.verdicts.text import verdict
 from splitrange_orchestrator.verdicts.theft_outcome import judge_theft, stronger_thief, thief_of
